@@ -1,0 +1,76 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "autotune/cluster.h"
+#include "autotune/layout.h"
+
+namespace autotune {
+
+// What one rank holds at its peak. The parts sum to peak_allocated_bytes.
+struct MemoryByKind {
+  Bytes weights = 0;
+  Bytes gradients = 0;
+  Bytes optimizer = 0;
+  Bytes activations = 0;
+  Bytes logits = 0;
+  Bytes transient = 0;
+  Bytes buffers = 0;  // workspaces, communication buffers and the padded vocabulary
+};
+
+// Seconds of a step, as the busiest stage spends them. The parts sum to step_s.
+struct TimeByCause {
+  double gemm = 0;
+  double attention = 0;
+  double elementwise = 0;
+  double recompute = 0;
+  double host = 0;  // the GPU waits for kernel launches
+  double tp_communication = 0;
+  double cp_communication = 0;
+  double ep_communication = 0;
+  double pp_communication = 0;
+  double bubble = 0;
+  double dp_communication = 0;
+  double optimizer = 0;
+};
+
+struct Stage {
+  int layers = 0;
+  std::vector<int> chunk_layers;
+  std::int64_t parameters = 0;  // on one rank
+  Bytes peak_allocated_bytes = 0;
+  Bytes peak_reserved_bytes = 0;
+  Bytes required_bytes = 0;
+  MemoryByKind memory;
+};
+
+struct Estimate {
+  std::int64_t parameters = 0;  // as transformers counts them: no padding, no MTP layers
+  std::int64_t active_parameters = 0;
+  Layout layout;
+  int micro_batches = 0;
+
+  bool fits = false;    // required_bytes <= capacity_bytes
+  bool tight = false;   // it fits, but near the limit
+  double oom_risk = 0;  // the chance of running out of memory, from the model's own error
+
+  double step_s = 0;
+  std::array<double, 2> step_s_range{};
+  double tokens_per_s = 0;
+  double mfu = 0;  // against the device's peak in the job's precision
+  TimeByCause time;
+
+  Bytes peak_allocated_bytes = 0;  // torch.cuda.max_memory_allocated, on the worst rank
+  Bytes peak_reserved_bytes = 0;   // torch.cuda.max_memory_reserved
+  Bytes required_bytes = 0;        // with the CUDA context, NCCL's buffers and memory_margin
+  Bytes capacity_bytes = 0;
+  std::vector<Stage> stages;
+
+  // Sentences for the reader: how layers were split, what overflows, where evidence is thin.
+  std::vector<std::string> notes;
+};
+
+}  // namespace autotune

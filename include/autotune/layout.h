@@ -1,0 +1,79 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace autotune {
+
+enum class Recompute { none, selective, full };
+enum class CpExchange { ring, all_to_all, all_gather };
+
+// What selective recomputation runs again, under Megatron's names. Join them with |.
+using Modules = unsigned;
+namespace modules {
+inline constexpr Modules core_attn = 1U << 0U;
+inline constexpr Modules layernorm = 1U << 1U;
+inline constexpr Modules mla_up_proj = 1U << 2U;
+inline constexpr Modules mlp = 1U << 3U;
+inline constexpr Modules moe = 1U << 4U;
+inline constexpr Modules moe_act = 1U << 5U;
+inline constexpr Modules shared_experts = 1U << 6U;
+}  // namespace modules
+
+// One way to run a job, with every choice made. gpus = tp * pp * dp * cp.
+struct Layout {
+  int tp = 1;
+  int pp = 1;
+  int dp = 1;
+  int cp = 1;
+  int ep = 1;
+  int etp = 1;
+  int vpp = 1;  // chunks on each pipeline stage
+  int micro_batch = 1;
+  int first_stage_layers = 0;
+  int last_stage_layers = 0;
+  std::string pipeline_layout;  // Megatron's string, such as "Et|(tt|)*30mL"
+  bool sequence_parallel = false;
+  int zero_stage = 1;
+  Recompute recompute = Recompute::none;
+  int recompute_layers = 0;       // with full: the layers of each stage that are recomputed
+  Modules recompute_modules = 0;  // with selective
+  CpExchange cp_exchange = CpExchange::ring;
+  bool tp_overlap = false;
+  bool dp_overlap = true;
+  std::string order = "tp-cp-ep-dp-pp";  // fastest-varying first
+
+  bool operator==(const Layout&) const = default;
+};
+
+// One value pins a key and several limit it. An empty key is searched by `search`, and takes its
+// default in `estimate`.
+struct LayoutChoices {
+  std::vector<int> tp;
+  std::vector<int> pp;
+  std::vector<int> dp;
+  std::vector<int> cp;
+  std::vector<int> ep;
+  std::vector<int> etp;
+  std::vector<int> vpp;
+  std::vector<int> micro_batch;
+  std::vector<int> first_stage_layers;
+  std::vector<int> last_stage_layers;
+  std::vector<std::string> pipeline_layout;
+  std::vector<bool> sequence_parallel;
+  std::vector<int> zero_stage;
+  std::vector<Recompute> recompute;
+  std::vector<int> recompute_layers;
+  std::vector<Modules> recompute_modules;
+  std::vector<CpExchange> cp_exchange;
+  std::vector<bool> tp_overlap;
+  std::vector<bool> dp_overlap;
+  std::vector<std::string> order;
+
+  bool operator==(const LayoutChoices&) const = default;
+};
+
+// The choices that admit this layout and no other.
+LayoutChoices pin(const Layout& layout);
+
+}  // namespace autotune

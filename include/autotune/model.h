@@ -1,0 +1,77 @@
+#pragma once
+
+#include <string>
+
+namespace autotune {
+
+enum class Norm { rms, layer };
+enum class Activation { automatic, silu, gelu, squared_relu };
+enum class Positions { rotary, learned, none };
+enum class RotaryScaling { none, linear, llama3, yarn, other };
+enum class RouterScore { softmax, sigmoid };
+
+// A decoder-only transformer. Each field is the job file's key of the same name.
+struct Model {
+  std::string name;
+  int layers = 0;
+  int hidden = 0;
+  int ffn_hidden = 0;
+  int heads = 0;
+  int kv_heads = 0;  // 0: as many as heads
+  int head_dim = 0;  // 0: hidden / heads
+  int vocab = 0;
+  bool gated_mlp = true;
+  bool tied_embeddings = false;
+  bool dropout = false;
+  int head = 0;  // 0: a language-model head; otherwise the outputs of a critic or classifier
+
+  Norm norm = Norm::rms;
+  Activation activation = Activation::automatic;  // silu if gated_mlp, else gelu
+  Positions positions = Positions::rotary;
+  int max_positions = 0;  // rows of a learned position table; 0: seq_len
+  bool qkv_bias = false;
+  bool attention_output_bias = false;
+  bool mlp_bias = false;           // experts included
+  bool qk_norm = false;            // a norm of head_dim weights on queries, and one on keys
+  bool post_norms = false;         // a second norm after attention and after the MLP
+  bool parallel_residual = false;  // attention and the MLP read the same input
+  bool attention_sinks = false;    // one learned softmax offset a head
+  int sliding_window = 0;          // 0: every layer sees the whole sequence
+  int full_attention_every = 0;    // every n-th layer ignores the window; 0: none does
+
+  // Mixture of experts, if experts > 0.
+  int experts = 0;
+  int top_k = 0;
+  int expert_ffn_hidden = 0;         // 0: ffn_hidden
+  int shared_expert_ffn_hidden = 0;  // all shared experts together
+  bool shared_expert_gate = false;
+  int dense_layers = 0;  // leading layers that have no experts
+  bool router_bias = false;
+
+  // Multi-head latent attention, if kv_lora_rank > 0.
+  int q_lora_rank = 0;  // 0: queries are not compressed
+  int kv_lora_rank = 0;
+  int qk_nope_head_dim = 0;
+  int qk_rope_head_dim = 0;
+  int v_head_dim = 0;
+
+  int mtp_layers = 0;  // multi-token prediction
+
+  // These change neither memory nor time. They reach the launch flags, so that the model that
+  // trains is the one described.
+  double norm_epsilon = 1e-5;
+  double rotary_base = 10000;
+  double rotary_fraction = 1;
+  RotaryScaling rotary_scaling = RotaryScaling::none;
+  double rotary_scaling_factor = 1;
+  int rotary_original_positions = 0;
+  RouterScore router_score = RouterScore::softmax;
+  bool router_normalize = true;  // the chosen experts' weights sum to 1
+  double router_scale = 1;
+  int router_groups = 0;  // routing is limited to router_group_top_k of these groups; 0: it is not
+  int router_group_top_k = 0;
+
+  bool operator==(const Model&) const = default;
+};
+
+}  // namespace autotune

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "autotune/estimate.h"
+
+namespace autotune {
+
+struct SearchOptions {
+  int top = 10;        // plans to return
+  int threads = 0;     // 0: every core. The result does not depend on it.
+  bool prune = true;   // false prices every layout; the plans are the same
+  bool advise = true;  // false skips the extra searches behind `suggestions`
+};
+
+// A nearby job that fits, or that runs much better.
+struct Suggestion {
+  std::string key;  // "cluster.gpus", "training.seq_len" or "training.global_batch"
+  int value = 0;
+  Estimate best;
+};
+
+struct SearchResult {
+  std::int64_t candidates = 0;  // legal layouts in the space, priced or ruled out by a bound
+  std::vector<Estimate> plans;  // by expected throughput, (1 - oom_risk) / step_s, best first
+
+  // If nothing fits: the layout that needs the least memory. Its notes say what overflows.
+  std::optional<Estimate> closest;
+  std::vector<Suggestion> suggestions;
+};
+
+}  // namespace autotune

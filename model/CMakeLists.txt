@@ -1,0 +1,1 @@
+autotune_folder(autotune_model framework.cpp)

@@ -1,0 +1,64 @@
+#pragma once
+
+// The words that job files, tables and JSON use for each enumeration.
+
+#include <array>
+#include <cstddef>
+#include <string>
+#include <string_view>
+
+#include "autotune/job.h"
+
+namespace autotune {
+
+template <class... Words>
+constexpr auto words(Words... each) {
+  return std::array<std::string_view, sizeof...(each)>{each...};
+}
+
+// In the order of the enumerators.
+constexpr auto names(Norm /*tag*/) { return words("rms", "layer"); }
+constexpr auto names(Activation /*tag*/) { return words("auto", "silu", "gelu", "squared-relu"); }
+constexpr auto names(Positions /*tag*/) { return words("rotary", "learned", "none"); }
+constexpr auto names(RotaryScaling /*tag*/) {
+  return words("none", "linear", "llama3", "yarn", "other");
+}
+constexpr auto names(RouterScore /*tag*/) { return words("softmax", "sigmoid"); }
+constexpr auto names(Architecture /*tag*/) {
+  return words("volta", "ampere", "ada", "hopper", "blackwell", "cdna3");
+}
+constexpr auto names(Framework /*tag*/) {
+  return words("megatron", "deepspeed", "fsdp", "torchtitan", "transformers", "megatron-deepspeed",
+               "nanotron", "other");
+}
+constexpr auto names(Precision /*tag*/) { return words("bf16", "fp16", "fp8", "fp32"); }
+constexpr auto names(GradPrecision /*tag*/) { return words("auto", "fp32", "bf16"); }
+constexpr auto names(Attention /*tag*/) {
+  return words("auto", "unfused", "flash1", "flash2", "flash3", "cudnn");
+}
+constexpr auto names(Loss /*tag*/) {
+  return words("auto", "gathered", "parallel", "fused", "chunked");
+}
+constexpr auto names(Recompute /*tag*/) { return words("none", "selective", "full"); }
+constexpr auto names(CpExchange /*tag*/) { return words("ring", "all-to-all", "all-gather"); }
+
+template <class Enum>
+constexpr std::string_view name_of(Enum value) {
+  return names(value).at(static_cast<std::size_t>(value));
+}
+
+// In the order of the bits.
+inline constexpr auto kModuleNames =
+    words("core_attn", "layernorm", "mla_up_proj", "mlp", "moe", "moe_act", "shared_experts");
+
+inline std::string join_modules(Modules set) {
+  std::string text;
+  for (std::size_t bit = 0; bit < kModuleNames.size(); ++bit) {
+    if ((set >> bit & 1U) == 0) continue;
+    if (!text.empty()) text += ',';
+    text += kModuleNames.at(bit);
+  }
+  return text;
+}
+
+}  // namespace autotune

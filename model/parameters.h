@@ -1,0 +1,16 @@
+#pragma once
+
+#include "autotune/model.h"
+
+namespace autotune {
+
+// Doubles, so that an absurd model can be counted and refused; they are exact up to 2^53.
+struct ParameterCount {
+  double total = 0;   // as transformers counts: a tied embedding once, no padding, no MTP layers
+  double active = 0;  // without the experts that a token does not visit
+};
+
+// The model must have its defaults filled in.
+ParameterCount count_parameters(const Model& model);
+
+}  // namespace autotune
