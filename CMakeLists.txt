@@ -19,7 +19,9 @@ add_library(autotune_headers INTERFACE)
 target_include_directories(autotune_headers INTERFACE include)
 target_compile_features(autotune_headers INTERFACE cxx_std_20)
 
-add_subdirectory(model)
+foreach(folder model search src/input src/api src/output src/export src/cli)
+  add_subdirectory(${folder})
+endforeach()
 
 if(AUTOTUNE_TESTS)
   enable_testing()
