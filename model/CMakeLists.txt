@@ -1,1 +1,12 @@
-autotune_folder(autotune_model framework.cpp)
+autotune_folder(
+  autotune_model
+  attention_block.cpp
+  blocks.cpp
+  calibration.cpp
+  framework.cpp
+  grid.cpp
+  layout.cpp
+  parameters.cpp
+  schedule_order.cpp
+  shard.cpp
+  split.cpp)

@@ -10,8 +10,8 @@ FrameworkTraits traits_of(Framework framework) {
               .pads_vocabulary = true,
               .accumulates_in_gemm = true,
               .keeps_dummy_gradients = true,
-              .overlaps_sends = true,
-              .scatters_sends = true};
+              .always_fuses_norms = true,
+              .overlaps_sends = true};
     case Framework::megatron_deepspeed:
       return {.pads_vocabulary = true, .scatters_sends = true};
     case Framework::deepspeed:
@@ -19,8 +19,9 @@ FrameworkTraits traits_of(Framework framework) {
     case Framework::fsdp:
       return {.grad_precision = GradPrecision::bf16, .loss = Loss::gathered};
     case Framework::torchtitan:
-    case Framework::nanotron:
       return {};
+    case Framework::nanotron:
+      return {.always_fuses_norms = true};
     case Framework::other:
       return {.replicates_kv_heads = true};
   }

@@ -12,8 +12,9 @@ struct FrameworkTraits {
   bool pads_vocabulary = false;      // to a multiple of 128 * tp
 
   // Memory and time
-  bool accumulates_in_gemm = false;  // weight gradients are added to the buffer by the GEMM
+  bool accumulates_in_gemm = false;    // weight gradients are added to the buffer by the GEMM
   bool keeps_dummy_gradients = false;  // one 16-bit stand-in gradient for each weight shape
+  bool always_fuses_norms = false;     // whatever fused_kernels says
   bool overlaps_sends = false;         // an interleaved pipeline computes while it sends
   bool scatters_sends = false;  // without sequence parallelism, each tp rank sends only its share
 

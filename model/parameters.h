@@ -13,4 +13,8 @@ struct ParameterCount {
 // The model must have its defaults filled in.
 ParameterCount count_parameters(const Model& model);
 
+// What MFU counts: the GEMMs and the masked attention of a forward and a backward pass, with no
+// recomputation.
+double flops_per_sequence(const Model& model, int seq_len);
+
 }  // namespace autotune

@@ -1,0 +1,80 @@
+#include "model/calibration.h"
+
+namespace autotune {
+namespace {
+
+using Constants = std::vector<Constant>;
+
+Constants list(GemmCurve& c) {
+  return {{"efficiency", &c.efficiency, 1e-5, 1.2},
+          {"latency_s", &c.latency_s, 1e-7, 1e-3},
+          {"depth_ramp", &c.depth_ramp, 1, 4096},
+          {"wave_share", &c.wave_share, 0.001, 1},
+          {"bandwidth", &c.bandwidth, 1e-4, 2}};
+}
+
+Constants list(AttentionCurve& c) {
+  return {{"forward", &c.forward, 1e-5, 1.2},
+          {"backward", &c.backward, 1e-5, 1.2},
+          {"latency_s", &c.latency_s, 1e-7, 1e-3},
+          {"key_ramp", &c.key_ramp, 1, 8192},
+          {"tail_waves", &c.tail_waves, 0.001, 8},
+          {"head_ramp", &c.head_ramp, 1, 1024},
+          {"wide_head_backward", &c.wide_head_backward, 0.1, 1.5}};
+}
+
+Constants list(StreamCurve& c) {
+  return {{"bandwidth", &c.bandwidth, 1e-4, 2}, {"latency_s", &c.latency_s, 1e-7, 1e-3}};
+}
+
+Constants list(LinkCurve& c) {
+  return {{"latency_s", &c.latency_s, 1e-7, 1e-2},
+          {"hop_s", &c.hop_s, 1e-8, 1e-3},
+          {"ramp", &c.ramp, 0.001, 8},
+          {"all_gather", &c.all_gather, 1e-4, 16},
+          {"all_reduce", &c.all_reduce, 1e-4, 16},
+          {"all_to_all", &c.all_to_all, 1e-4, 16},
+          {"send", &c.send, 1e-4, 16}};
+}
+
+Constants list(RunConstants& c) {
+  return {{"sustained_clock", &c.sustained_clock, 0.6, 1.05},
+          {"unaligned_rate", &c.unaligned_rate, 0.05, 1},
+          {"flash1_rate", &c.flash1_rate, 0.2, 1},
+          {"operator_host_s", &c.operator_host_s, 1e-6, 1e-3},
+          {"expert_host_s", &c.expert_host_s, 1e-6, 1e-3},
+          {"routing_sync_s", &c.routing_sync_s, 1e-5, 1e-2},
+          {"overlap_cost", &c.overlap_cost, 0.02, 1},
+          {"collective_rate", &c.collective_rate, 0.3, 1},
+          {"straggling", &c.straggling, 1e-4, 0.03},
+          {"step_host_s", &c.step_host_s, 1e-4, 0.2},
+          {"slack_of_activations", &c.slack_of_activations, 0.001, 1},
+          {"slack_of_largest", &c.slack_of_largest, 0.01, 4}};
+}
+
+Constants list(ErrorBand& c) { return {{"low", &c.low, 0.1, 1}, {"high", &c.high, 1, 10}}; }
+
+}  // namespace
+
+std::vector<Constant> constants_of(Calibration& calibration) {
+  Constants all;
+  const auto add = [&all](const std::string& prefix, auto& group) {
+    for (Constant constant : list(group)) {
+      constant.name = prefix + "." + constant.name;
+      all.push_back(constant);
+    }
+  };
+  add("gemm", calibration.gemm);
+  add("gemm_fp8", calibration.gemm_fp8);
+  add("flash2", calibration.flash2);
+  add("attention", calibration.attention);
+  add("stream", calibration.stream);
+  add("scale_up", calibration.scale_up);
+  add("network", calibration.network);
+  add("run", calibration.run);
+  add("dense_error", calibration.dense_error);
+  add("moe_error", calibration.moe_error);
+  return all;
+}
+
+}  // namespace autotune

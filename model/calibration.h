@@ -1,0 +1,92 @@
+#pragma once
+
+// Every empirical constant of the model. The values here are only where a fit starts; those in use
+// come from data/fitted/ or from a profile.
+
+#include <string>
+#include <vector>
+
+#include "model/units.h"
+
+namespace autotune {
+
+struct GemmCurve {
+  double efficiency = 0.8;   // share of the peak that an endless GEMM reaches
+  Seconds latency_s = 4e-6;  // of the smallest one
+  double depth_ramp = 100;   // the k at which filling and draining a tile halves the rate
+  double wave_share = 0.3;   // how much of a last, partly filled wave is really lost
+  double bandwidth = 0.85;   // share of the memory's peak, where that is the limit
+};
+
+struct AttentionCurve {
+  double forward = 0.6;  // share of the peak on an endless sequence, with heads of 128
+  double backward = 0.5;
+  Seconds latency_s = 1e-5;
+  double key_ramp = 250;  // the number of keys a query sees at which the rate halves
+  double tail_waves = 0.5;
+  double head_ramp = 50;            // small heads spend more of their time in the softmax
+  double wide_head_backward = 0.8;  // heads above 128 no longer fit the backward pass's tiles
+};
+
+struct StreamCurve {
+  double bandwidth = 0.8;  // share of the memory's peak that norms and element-wise kernels reach
+  Seconds latency_s = 4e-6;
+};
+
+struct LinkCurve {
+  Seconds latency_s = 1e-5;
+  Seconds hop_s = 1e-6;
+  double ramp = 0.5;  // how slowly the bandwidth rises with the message's size
+  // Shares of the link's rate. Reduction in the switch can take all_reduce above 1.
+  double all_gather = 0.8;  // and reduce-scatter
+  double all_reduce = 0.8;
+  double all_to_all = 0.75;
+  double send = 0.8;
+};
+
+// What only whole training runs show.
+struct RunConstants {
+  double sustained_clock = 0.9;       // under a long load, against a short benchmark
+  double unaligned_rate = 0.4;        // of a GEMM with a side that is no multiple of 16 bytes
+  double flash1_rate = 0.55;          // against FlashAttention 2
+  Seconds operator_host_s = 4e-5;     // Python, autograd and the launch, for one operator
+  Seconds expert_host_s = 1e-5;       // one more expert in a grouped GEMM
+  Seconds routing_sync_s = 1e-3;      // the host waits to learn each expert's load, then catches up
+  double overlap_cost = 0.3;          // compute lost for each second of communication that it hides
+  double collective_rate = 0.9;       // in a job whose ranks drift, against a benchmark
+  double straggling = 0.003;          // share of a step lost for each doubling of the GPUs
+  Seconds step_host_s = 0.01;         // data loading, logging and the optimizer's bookkeeping
+  double slack_of_activations = 0.1;  // what the caching allocator holds and cannot use
+  double slack_of_largest = 1;        // the same, in copies of the largest temporary
+};
+
+// The 10th and 90th percentiles of measured over predicted step time.
+struct ErrorBand {
+  double low = 0.9;
+  double high = 1.15;
+};
+
+struct Calibration {
+  GemmCurve gemm;
+  GemmCurve gemm_fp8;
+  AttentionCurve flash2;
+  AttentionCurve attention;  // the architecture's own kernels: cuDNN and FlashAttention 3
+  StreamCurve stream;
+  LinkCurve scale_up;
+  LinkCurve network{.latency_s = 2e-5, .hop_s = 5e-6};
+  RunConstants run;
+  ErrorBand dense_error;
+  ErrorBand moe_error;
+};
+
+// One constant, by the name that files give it, with the range in which it makes physical sense.
+struct Constant {
+  std::string name;
+  double* value;
+  double least;
+  double most;
+};
+
+std::vector<Constant> constants_of(Calibration& calibration);
+
+}  // namespace autotune

@@ -1,0 +1,111 @@
+#pragma once
+
+// The one description of a layer that memory, time and the profiler all read.
+
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "autotune/job.h"
+
+namespace autotune {
+
+// An m x k matrix times a k x n one, `batch` times.
+struct GemmShape {
+  double m = 0;
+  double n = 0;
+  double k = 0;
+  double batch = 1;
+  Precision precision = Precision::bf16;
+  bool accumulates = false;  // adds to an fp32 result, as a weight gradient does
+
+  [[nodiscard]] double flops() const { return 2 * m * n * k * batch; }
+  auto operator<=>(const GemmShape&) const = default;
+};
+
+struct AttentionShape {
+  double batch = 1;
+  double seq_len = 0;
+  double heads = 0;
+  double kv_heads = 0;
+  double qk_dim = 0;
+  double v_dim = 0;
+  double window = 0;  // 0: none
+  bool causal = true;
+
+  // How many keys a query sees on average.
+  [[nodiscard]] double keys() const {
+    if (!causal) return seq_len;
+    return window > 0 && window < seq_len ? window - window * window / seq_len / 2 : seq_len / 2;
+  }
+  [[nodiscard]] double flops() const {
+    return 2 * batch * heads * seq_len * keys() * (qk_dim + v_dim);
+  }
+  auto operator<=>(const AttentionShape&) const = default;
+};
+
+enum class Collective { none, all_reduce, all_gather, reduce_scatter, all_to_all, send, broadcast };
+enum class Group { tp, cp, ep, etp };
+
+// A linear layer (m tokens, k inputs, n outputs; batch experts), or a product of two activations.
+struct Matmul {
+  GemmShape forward;
+  bool has_weights = true;
+  bool accumulates = false;  // the second gradient is added to the fp32 buffer by its GEMM
+
+  [[nodiscard]] GemmShape input_gradient() const {
+    return {forward.m, forward.k, forward.n, forward.batch, forward.precision};
+  }
+  [[nodiscard]] GemmShape weight_gradient() const {
+    return {forward.n, forward.k, forward.m, forward.batch, forward.precision, accumulates};
+  }
+};
+
+struct FusedAttention {
+  AttentionShape shape;
+  double calls = 1;  // below 1 where a rank computes only its share of the queries
+};
+
+// Norms, activations and copies: bound by the bytes that they read and write.
+struct Elementwise {
+  double forward_bytes = 0;
+  double backward_bytes = 0;
+  int kernels = 1;
+};
+
+// Communication. `bytes` is the whole buffer on one rank, as nccl-tests counts it.
+struct Exchange {
+  Group group = Group::tp;
+  double bytes = 0;
+  Collective forward = Collective::none;
+  Collective backward = Collective::none;
+  int calls = 1;
+  // The shares of the next operator's forward and backward time that run beside it.
+  double forward_cover = 0;
+  double backward_cover = 0;
+};
+
+// The host reads a result from the GPU, and cannot queue work until it has it.
+struct HostSync {};
+
+struct Operator {
+  std::string_view name;
+  std::variant<Matmul, FusedAttention, Elementwise, Exchange, HostSync> work;
+
+  // Bytes. What an operator makes for the backward pass is counted with it, not with its reader.
+  double kept = 0;
+  double forward_transient = 0;
+  double backward_transient = 0;
+  bool logits = false;  // the three above are logits, not activations
+
+  Modules rerun_by = 0;  // recomputing any of these runs the operator again
+  Modules freed_by = 0;  // and any of these frees `kept` until then
+
+  double parameters = 0;
+  double padding = 0;   // further parameters that only round the vocabulary up
+  bool expert = false;  // its parameters belong to the experts' grid
+};
+
+using Block = std::vector<Operator>;
+
+}  // namespace autotune

@@ -1,0 +1,33 @@
+#pragma once
+
+#include "autotune/job.h"
+#include "model/calibration.h"
+#include "model/framework.h"
+
+namespace autotune {
+
+// Everything that an estimate depends on but the layout, with every default filled in.
+struct Problem {
+  Model model;
+  Cluster cluster;
+  Training training;
+  Calibration calibration;
+
+  [[nodiscard]] FrameworkTraits traits() const { return traits_of(training.framework); }
+
+  [[nodiscard]] double activation_bytes() const {
+    return element_bytes(activation_precision(training.precision));
+  }
+  [[nodiscard]] double gradient_bytes() const {
+    return training.grad_precision == GradPrecision::fp32 ? kFp32Bytes : 2;
+  }
+  [[nodiscard]] int micro_batches(const Layout& layout) const {
+    return training.global_batch / layout.dp / layout.micro_batch;
+  }
+  // The size of the experts' own data-parallel group.
+  [[nodiscard]] int edp(const Layout& layout) const {
+    return cluster.gpus / layout.etp / layout.ep / layout.pp;
+  }
+};
+
+}  // namespace autotune

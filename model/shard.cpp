@@ -1,0 +1,153 @@
+#include "model/shard.h"
+
+namespace autotune {
+
+Shard::Shard(const Problem& the_problem, const Layout& the_layout, Block& block)
+    : problem(the_problem),
+      layout(the_layout),
+      element(problem.activation_bytes()),
+      gemm_element(element_bytes(problem.training.precision)),
+      tokens(1.0 * layout.micro_batch * problem.training.seq_len / layout.cp),
+      local_tokens(layout.sequence_parallel ? tokens / layout.tp : tokens),
+      block_(block),
+      traits_(problem.traits()),
+      precision_(problem.training.precision) {
+  block_.clear();
+}
+
+void Shard::use_fp8(bool allowed) {
+  const Precision job = problem.training.precision;
+  precision_ = allowed ? job : activation_precision(job);
+}
+
+double Shard::hidden_bytes() const { return local_tokens * problem.model.hidden * element; }
+
+Operator& Shard::add(std::string_view name, const decltype(Operator::work)& work) {
+  return block_.emplace_back(
+      Operator{.name = name, .work = work, .rerun_by = within_, .freed_by = within_});
+}
+
+// A block's input, which its first norm keeps and no recomputation frees.
+Operator& Shard::input() {
+  Operator& op = add("input", Elementwise{.kernels = 0});
+  op.kept = hidden_bytes();
+  op.freed_by = 0;
+  return op;
+}
+
+// Keeps its output, for the linear layer that follows. An unfused RMSNorm is six kernels that pass
+// fp32 tensors to each other, and keeps an fp32 copy of the input and the unscaled result.
+Operator& Shard::norm(std::string_view name, double rows, double width) {
+  const double bytes = rows * width * element;
+  const bool fused = problem.training.fused_kernels || problem.model.norm == Norm::layer ||
+                     traits_.always_fuses_norms;
+  Operator& op =
+      add(name, fused ? Elementwise{2 * bytes, 4 * bytes} : Elementwise{16 * bytes, 32 * bytes, 6});
+  op.kept = rows * width * element_bytes(precision_) + (fused ? 0 : 2 * bytes);
+  op.backward_transient = (fused ? 3 : 8) * bytes;
+  op.parameters = problem.model.norm == Norm::layer ? 2 * width : width;
+  return op;
+}
+
+void Shard::exchange(std::string_view name, const Exchange& exchange) {
+  const int ranks = exchange.group == Group::tp   ? layout.tp
+                    : exchange.group == Group::cp ? layout.cp
+                    : exchange.group == Group::ep ? layout.ep
+                                                  : layout.etp;
+  if (ranks > 1) add(name, exchange);
+}
+
+// An fp8 GEMM reads its input and its output's gradient twice, for the scale and for the cast, and
+// writes each in both orientations.
+void Shard::quantize(double rows, const Weight& weight, double experts) {
+  if (precision_ != Precision::fp8) return;
+  const double bytes = rows * experts * (2 * element + 2);
+  add("quantize", Elementwise{bytes * weight.in, bytes * weight.out});
+}
+
+Operator& Shard::matmul(std::string_view name, double rows, const Weight& weight, double experts) {
+  const bool in_gemm = traits_.accumulates_in_gemm;
+  const double weights = weight.in * weight.out * experts;
+  Operator& op = add(name, Matmul{.forward = {rows, weight.out, weight.in, experts, precision_},
+                                  .accumulates = in_gemm && problem.gradient_bytes() == 4});
+  op.parameters = weights + (weight.bias ? weight.out * experts : 0);
+  op.forward_transient = rows * experts * weight.out * element;
+  op.backward_transient = rows * experts * weight.in * element + (in_gemm ? 0 : weights * element);
+  return op;
+}
+
+Operator& Shard::linear(std::string_view name, double rows, const Weight& weight, double experts) {
+  quantize(rows, weight, experts);
+  return matmul(name, rows, weight, experts);
+}
+
+// Splits the outputs. The backward collectives run beside the two gradient GEMMs in any case; only
+// tp_overlap hides the forward one. With sequence parallelism the input is kept split, and gathered
+// a second time for the weight gradient.
+Operator& Shard::column_linear(std::string_view name, const Weight& weight) {
+  const Weight local{weight.in, weight.out / layout.tp, weight.bias};
+  const double input_bytes = tokens * weight.in * element;
+  const double gathered = tokens * weight.in * element_bytes(precision_);
+  quantize(tokens, {weight.in * local_tokens / tokens, local.out}, 1);
+  if (layout.sequence_parallel) {
+    exchange("tp_gather", {Group::tp, gathered, Collective::all_gather, Collective::all_gather, 1,
+                           overlaps_ ? 1.0 : 0.0, 0.5});
+    exchange("tp_scatter",
+             {Group::tp, input_bytes, Collective::none, Collective::reduce_scatter, 1, 0, 0.5});
+  } else {
+    exchange("tp_reduce",
+             {Group::tp, input_bytes, Collective::none, Collective::all_reduce, 1, 0, 0.5});
+  }
+  Operator& op = matmul(name, tokens, local, 1);
+  if (layout.sequence_parallel) {
+    op.forward_transient += gathered;
+    op.backward_transient += gathered;
+  }
+  return op;
+}
+
+// Splits the inputs, and sums the ranks' results.
+Operator& Shard::row_linear(std::string_view name, const Weight& weight) {
+  const Weight local{weight.in / layout.tp, weight.out, weight.bias};
+  const double output_bytes = tokens * weight.out * element;
+  quantize(tokens, {local.in, weight.out * local_tokens / tokens}, 1);
+  if (layout.sequence_parallel) {
+    const double cover = overlaps_ ? 1 : 0;
+    exchange("tp_scatter", {Group::tp, output_bytes, Collective::reduce_scatter,
+                            Collective::all_gather, 1, cover, cover / 2});
+  } else {
+    exchange("tp_reduce", {Group::tp, output_bytes, Collective::all_reduce});
+  }
+  Operator& op = matmul(name, tokens, local, 1);
+  op.backward_transient += output_bytes;
+  return op;
+}
+
+// Keeps its output, for the linear layer that follows. Unfused, a gated one also keeps act(gate).
+Operator& Shard::activation(std::string_view name, double rows, double width) {
+  const double bytes = rows * width * element;
+  const bool gated = problem.model.gated_mlp;
+  const bool split = gated && !problem.training.fused_kernels;
+  Operator& op = add(name, split   ? Elementwise{5 * bytes, 13 * bytes, 2}
+                           : gated ? Elementwise{3 * bytes, 5 * bytes}
+                                   : Elementwise{2 * bytes, 3 * bytes});
+  op.kept = rows * width * element_bytes(precision_) + (split ? bytes : 0);
+  // The output's gradient takes the place of the output, so only the input's is new.
+  op.backward_transient = (gated ? 2 : 1) * bytes + hidden_bytes();
+  op.forward_transient = precision_ == Precision::fp8 ? bytes : 0;
+  return op;
+}
+
+// Bias, dropout and the sum. Dropout keeps a mask of one byte an element.
+Operator& Shard::residual(std::string_view name) {
+  const double bytes = hidden_bytes();
+  const bool dropout = problem.model.dropout;
+  Operator& op = add(
+      name, dropout ? Elementwise{5.5 * bytes, 5.5 * bytes, 2} : Elementwise{3 * bytes, 3 * bytes});
+  op.kept = dropout ? bytes / element : 0;
+  op.forward_transient = 2 * bytes;
+  op.backward_transient = 2 * bytes;
+  return op;
+}
+
+}  // namespace autotune

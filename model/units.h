@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cmath>
+
+#include "autotune/job.h"
+
+namespace autotune {
+
+// The model counts bytes, elements and FLOPs in doubles: they are exact up to 2^53 and cannot
+// overflow. Only results are converted to Bytes.
+using Seconds = double;
+
+inline constexpr double kMiB = 1024.0 * 1024.0;
+inline constexpr double kGiB = 1024.0 * kMiB;
+inline constexpr double kFp32Bytes = 4;
+
+// Saturates far above any device, and low enough that a sum of parts cannot overflow.
+inline Bytes to_bytes(double bytes) { return std::llround(std::fmin(bytes, 0x1p59)); }
+
+constexpr double element_bytes(Precision precision) {
+  return precision == Precision::fp32 ? 4 : precision == Precision::fp8 ? 1 : 2;
+}
+
+// An fp8 job runs only its layers' GEMMs in fp8, and all else in bf16.
+constexpr Precision activation_precision(Precision precision) {
+  return precision == Precision::fp8 ? Precision::bf16 : precision;
+}
+
+constexpr int ceil_div(int a, int b) { return (a + b - 1) / b; }
+
+}  // namespace autotune
