@@ -1,0 +1,20 @@
+# DeepSeek-V2-Lite. Sizes from the config.json of deepseek-ai/DeepSeek-V2-Lite.
+layers: 27
+hidden: 2048
+ffn_hidden: 10944
+heads: 16
+vocab: 102400
+experts: 64
+top_k: 6
+expert_ffn_hidden: 1408
+shared_expert_ffn_hidden: 2816
+dense_layers: 1
+kv_lora_rank: 512
+qk_nope_head_dim: 128
+qk_rope_head_dim: 64
+v_head_dim: 128
+norm_epsilon: 1.0e-6
+rotary_scaling: yarn
+rotary_scaling_factor: 40
+rotary_original_positions: 4096
+router_normalize: false

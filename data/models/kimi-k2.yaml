@@ -1,0 +1,24 @@
+# Kimi K2. Sizes from the config.json of moonshotai/Kimi-K2-Instruct.
+aliases: [kimi-k2-instruct]
+layers: 61
+hidden: 7168
+ffn_hidden: 18432
+heads: 64
+vocab: 163840
+experts: 384
+top_k: 8
+expert_ffn_hidden: 2048
+shared_expert_ffn_hidden: 2048
+dense_layers: 1
+q_lora_rank: 1536
+kv_lora_rank: 512
+qk_nope_head_dim: 128
+qk_rope_head_dim: 64
+v_head_dim: 128
+norm_epsilon: 1.0e-6
+rotary_base: 50000
+rotary_scaling: yarn
+rotary_scaling_factor: 32
+rotary_original_positions: 4096
+router_score: sigmoid
+router_scale: 2.827

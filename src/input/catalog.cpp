@@ -1,0 +1,53 @@
+#include "src/input/catalog.h"
+
+#include <algorithm>
+
+#include "src/input/embedded.h"
+#include "src/input/sections.h"
+#include "src/input/text.h"
+
+namespace autotune {
+namespace {
+
+bool has_alias(const Node& file, std::string_view name) {
+  const Node* aliases = file.find("aliases");
+  return aliases != nullptr &&
+         std::any_of(aliases->children.begin(), aliases->children.end(),
+                     [&](const Node& alias) { return folded(alias.text) == name; });
+}
+
+template <class Entry>
+std::optional<Entry> look_up(const std::string& folder, std::string_view typed) {
+  const std::string wanted = folded(typed);
+  std::vector<std::string> names = embedded_names(folder);
+
+  // Aliases are inside the files. The likeliest file is parsed first, and is usually the only one.
+  while (!names.empty()) {
+    const auto name = names.begin() + static_cast<std::ptrdiff_t>(nearest(typed, names));
+    const std::string path = folder + '/' + *name + ".yaml";
+    const Node file = parse_yaml(embedded_file(path).value_or(""), "data/" + path);
+    if (folded(*name) == wanted || has_alias(file, wanted)) {
+      Entry entry{.name = *name};
+      read_section(Value(file, ""), fields_of(entry), {"aliases"});
+      return entry;
+    }
+    names.erase(name);
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+std::vector<std::string> preset_names() { return embedded_names("models"); }
+std::vector<std::string> device_names() { return embedded_names("gpus"); }
+
+std::optional<Model> builtin_model(std::string_view name) { return look_up<Model>("models", name); }
+
+std::optional<Device> builtin_device(std::string_view name) {
+  for (const std::string_view maker : {"nvidia", "amd"}) {
+    if (lower_case(name).starts_with(maker)) name.remove_prefix(maker.size());
+  }
+  return look_up<Device>("gpus", name);
+}
+
+}  // namespace autotune

@@ -1,0 +1,22 @@
+#pragma once
+
+// The built-in models and devices, found by name or alias in any case and spelling.
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "autotune/cluster.h"
+#include "autotune/model.h"
+
+namespace autotune {
+
+std::vector<std::string> preset_names();
+std::vector<std::string> device_names();
+
+// As the data file has it: what it leaves unsaid is not yet filled in.
+std::optional<Model> builtin_model(std::string_view name);
+std::optional<Device> builtin_device(std::string_view name);
+
+}  // namespace autotune

@@ -1,0 +1,153 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "autotune/autotune.h"
+#include "model/framework.h"
+#include "model/names.h"
+#include "src/input/complete_model.h"
+#include "src/input/fields.h"
+#include "src/input/origins.h"
+
+namespace autotune {
+namespace {
+
+[[noreturn]] void refuse(const std::string& key, std::string_view complaint) {
+  throw Error(key, fmt::format("{} {}", key, complaint));
+}
+
+void complete_device(Device& device) {
+  if (device == Device{}) refuse("cluster.gpu", "is missing; name a device, such as h100");
+  check_fields(fields_of(device), "cluster.gpu");
+  if (device.name.empty()) device.name = "custom";
+  // TF32 runs at half the 16-bit rate on every device that has it.
+  if (device.fp32_tflops == 0) device.fp32_tflops = device.bf16_tflops / 2;
+}
+
+// A domain that is simply the device's usual node follows the cluster's node.
+int default_domain(const Cluster& cluster) {
+  const Device& gpu = cluster.gpu;
+  if (gpu.nvlink_domain > gpu.gpus_per_node) return gpu.nvlink_domain;
+  if (gpu.nvlink_domain == 0 || gpu.nvlink_domain == gpu.gpus_per_node) {
+    return cluster.gpus_per_node;
+  }
+  return std::min(gpu.nvlink_domain, cluster.gpus_per_node);
+}
+
+void complete_cluster(Cluster& cluster) {
+  complete_device(cluster.gpu);
+  check_fields(fields_of(cluster), "cluster");
+
+  if (cluster.gpus_per_node == 0) cluster.gpus_per_node = cluster.gpu.gpus_per_node;
+  if (cluster.nvlink_domain == 0) cluster.nvlink_domain = default_domain(cluster);
+  if (cluster.nvlink_domain % cluster.gpus_per_node != 0 &&
+      cluster.gpus_per_node % cluster.nvlink_domain != 0) {
+    refuse("cluster.nvlink_domain",
+           fmt::format("= {} does not line up with nodes of {} GPUs; use a multiple or a divisor",
+                       cluster.nvlink_domain, cluster.gpus_per_node));
+  }
+
+  if (cluster.node_network_gbit == 0) {
+    cluster.node_network_gbit = cluster.gpu.nic_gbit * cluster.gpus_per_node;
+  }
+  if (cluster.node_network_gbit == 0) {
+    refuse("cluster.node_network_gbit", "is missing; give it, or the device's nic_gbit");
+  }
+
+  if (cluster.memory_margin >= cluster.gpu.memory) {
+    constexpr double kGiB = 1 << 30;
+    refuse("cluster.memory_margin",
+           fmt::format("= {:.2f} GiB leaves nothing of the device's {:.2f} GiB; lower it",
+                       static_cast<double>(cluster.memory_margin) / kGiB,
+                       static_cast<double>(cluster.gpu.memory) / kGiB));
+  }
+}
+
+void check_precision(const Training& training, const Device& gpu) {
+  const bool volta = gpu.architecture == Architecture::volta;
+  if ((training.precision == Precision::fp8 && (volta || gpu.fp8_tflops == 0)) ||
+      (training.precision == Precision::bf16 && volta)) {
+    refuse("training.precision",
+           fmt::format("= {} does not exist on {}; use {}", name_of(training.precision), gpu.name,
+                       volta ? "fp16" : "bf16"));
+  }
+  if (training.precision == Precision::fp32 && training.grad_precision == GradPrecision::bf16) {
+    refuse("training.grad_precision", "cannot be 16-bit with precision = fp32; use fp32");
+  }
+}
+
+GradPrecision default_grad_precision(const Training& training) {
+  if (training.precision == Precision::fp32) return GradPrecision::fp32;
+  if (training.precision == Precision::fp16) return GradPrecision::bf16;
+  return traits_of(training.framework).grad_precision;
+}
+
+Attention default_attention(Precision precision, Architecture architecture) {
+  if (precision == Precision::fp32 || architecture == Architecture::volta) {
+    return Attention::unfused;
+  }
+  const bool recent =
+      architecture == Architecture::hopper || architecture == Architecture::blackwell;
+  return recent ? Attention::cudnn : Attention::flash2;
+}
+
+void check_attention(const Training& training, const Device& gpu) {
+  const Attention kernel = training.attention;
+  if (kernel == Attention::unfused) return;
+  if (training.precision == Precision::fp32) {
+    refuse("training.attention",
+           fmt::format("= {} has no fp32 kernel; use unfused", name_of(kernel)));
+  }
+  if (gpu.architecture == Architecture::volta ||
+      (kernel == Attention::flash3 && gpu.architecture != Architecture::hopper) ||
+      (kernel == Attention::cudnn && gpu.architecture == Architecture::cdna3)) {
+    refuse("training.attention",
+           fmt::format("= {} does not run on {} ({}); use {}", name_of(kernel), gpu.name,
+                       name_of(gpu.architecture),
+                       name_of(default_attention(training.precision, gpu.architecture))));
+  }
+}
+
+void complete_training(Training& training, const Device& gpu) {
+  check_fields(fields_of(training), "training");
+  check_precision(training, gpu);
+  if (training.grad_precision == GradPrecision::automatic) {
+    training.grad_precision = default_grad_precision(training);
+  }
+  if (training.attention == Attention::automatic) {
+    training.attention = default_attention(training.precision, gpu.architecture);
+  }
+  check_attention(training, gpu);
+  if (training.loss == Loss::automatic) training.loss = traits_of(training.framework).loss;
+}
+
+void complete_positions(Model& model, int seq_len) {
+  if (model.positions != Positions::learned) return;
+  if (model.max_positions == 0) model.max_positions = seq_len;
+  if (model.max_positions < seq_len) {
+    refuse("training.seq_len",
+           fmt::format("= {} is more than the model's {} learned positions; shorten it, or raise "
+                       "model.max_positions",
+                       seq_len, model.max_positions));
+  }
+}
+
+}  // namespace
+
+Job complete(Job job) {
+  try {
+    if (job.model == Model{}) {
+      refuse("model", "is missing; give a preset such as llama3-8b, a config.json or a map");
+    }
+    job.model = complete_model(job.model);
+    complete_cluster(job.cluster);
+    complete_training(job.training, job.cluster.gpu);
+    complete_positions(job.model, job.training.seq_len);
+    check_fields(fields_of(job.layout), "layout");
+  } catch (const Error& error) {
+    throw located(job, error);
+  }
+  return job;
+}
+
+}  // namespace autotune

@@ -1,0 +1,71 @@
+#pragma once
+
+// A YAML or JSON document as a small tree that remembers its lines. Both readers refuse duplicate
+// keys, deep nesting and documents that aliases blow up; their errors name the file and the line.
+
+#include <cstddef>
+#include <set>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace autotune {
+
+inline constexpr std::size_t kMaxDepth = 32;
+inline constexpr std::size_t kMaxNodes = 100'000;
+
+struct Node {
+  enum class Kind { null, scalar, list, map };
+
+  Kind kind = Kind::null;
+  std::string text;   // of a scalar
+  std::string place;  // "job.yaml:7"; in a map, the line of the key
+  std::string key;    // in the map above
+  std::vector<Node> children;
+
+  [[nodiscard]] bool is_null() const { return kind == Kind::null; }
+  [[nodiscard]] bool is_scalar() const { return kind == Kind::scalar; }
+  [[nodiscard]] bool is_list() const { return kind == Kind::list; }
+  [[nodiscard]] bool is_map() const { return kind == Kind::map; }
+
+  // A map's entry; nullptr if there is none.
+  [[nodiscard]] const Node* find(std::string_view name) const;
+  [[nodiscard]] Node* find(std::string_view name);
+};
+
+// `source` names the text in errors and in places. An empty YAML text gives a null node.
+Node parse_yaml(std::string_view text, std::string_view source);
+Node parse_json(std::string_view text, std::string_view source);
+
+// "Seq-Len" is "seq_len".
+std::string plain_key(std::string_view key);
+
+// Respells the keys of one map with plain_key, and refuses two that become the same.
+void respell_keys(Node& map);
+
+// Collects a parser's events. In a map, scalars are keys and values in turn.
+class DocumentBuilder {
+ public:
+  // Adds a null, a scalar or the copy of a whole tree.
+  void add(const Node& node);
+  void open(Node::Kind kind, const std::string& place);
+  // The finished list or map; valid until the next call.
+  const Node& close();
+  Node take() { return std::move(root_); }
+
+ private:
+  struct Level {
+    Node node;
+    std::set<std::string> keys;
+    Node key;  // null until the next entry's key has come
+  };
+
+  void count(const Node& node);
+  const Node& attach(Node node);
+
+  std::vector<Level> levels_;
+  Node root_;
+  std::size_t nodes_ = 0;
+};
+
+}  // namespace autotune

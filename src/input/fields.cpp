@@ -1,0 +1,371 @@
+#include "src/input/fields.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <type_traits>
+#include <utility>
+
+#include "autotune/error.h"
+#include "src/input/text.h"
+
+namespace autotune {
+namespace {
+
+constexpr int kMaxWidth = 1 << 20;
+constexpr int kMaxHeads = 1 << 12;
+constexpr int kMaxHeadDim = 1 << 14;
+constexpr int kMaxVocab = 1 << 24;
+constexpr int kMaxExperts = 1 << 16;
+constexpr int kMaxSeqLen = 1 << 24;
+constexpr int kMaxGlobalBatch = 1 << 22;
+constexpr int kMaxGpus = 1 << 21;
+constexpr int kMaxGpusPerNode = 1 << 10;
+constexpr std::size_t kMaxChoices = 256;
+constexpr std::size_t kMaxTextBytes = 8192;
+constexpr Range kRate{0.1, 1e7};
+constexpr Range kDeviceBytes{1 << 20, 1e15};
+
+// What a member that is still 0 means. A file may say 0 only where the range holds it.
+enum class Zero { is_a_value, is_missing, takes_default };
+
+void check_number(const std::string& key, double number, Range range, Zero zero) {
+  if (number == 0 && zero == Zero::is_missing) {
+    throw Error(key, fmt::format("{} is missing; it has no default", key));
+  }
+  if (range.holds(number) || (number == 0 && zero == Zero::takes_default)) return;
+  throw Error(key, fmt::format("{} = {} {}", key, number, range.advice()));
+}
+
+void check_text(const std::string& key, const std::string& text) {
+  if (text.size() <= kMaxTextBytes) return;
+  throw Error(key, fmt::format("{} is longer than {} bytes; shorten it", key, kMaxTextBytes));
+}
+
+template <class Enum>
+void check_choice(const std::string& key, Enum member) {
+  const auto last = static_cast<double>(names(member).size() - 1);
+  check_number(key, static_cast<int>(member), {0, last}, Zero::is_a_value);
+}
+
+template <class Number>
+Field number(std::string_view name, Number& member, Range range, Zero zero = Zero::is_a_value) {
+  return {name,
+          [&member, range](const Value& value) {
+            if constexpr (std::is_same_v<Number, int>) {
+              member = value.integer(range);
+            } else if constexpr (std::is_same_v<Number, Bytes>) {
+              member = value.bytes();
+              if (!range.holds(static_cast<double>(member))) value.refuse("is less than 1MiB");
+            } else {
+              member = value.number(range);
+            }
+          },
+          [&member, range, zero](const std::string& key) {
+            check_number(key, static_cast<double>(member), range, zero);
+          }};
+}
+
+Field required(std::string_view name, int& member, int most) {
+  return number(name, member, {1, static_cast<double>(most)}, Zero::is_missing);
+}
+
+Field derived(std::string_view name, int& member, int most) {
+  return number(name, member, {1, static_cast<double>(most)}, Zero::takes_default);
+}
+
+Field count(std::string_view name, int& member, int most) {
+  return number(name, member, {0, static_cast<double>(most)});
+}
+
+Field flag(std::string_view name, bool& member) {
+  return {name, [&member](const Value& value) { member = value.boolean(); }, nullptr};
+}
+
+Field text(std::string_view name, std::string& member) {
+  return {name, [&member](const Value& value) { member = value.text(); },
+          [&member](const std::string& key) { check_text(key, member); }};
+}
+
+template <class Enum>
+Field choice(std::string_view name, Enum& member) {
+  return {name, [&member](const Value& value) { member = value.choice<Enum>(); },
+          [&member](const std::string& key) { check_choice(key, member); }};
+}
+
+// A field that also takes one word in place of its usual values.
+template <class Member>
+Field or_word(Field field, std::string_view word, Member& member, Member meaning) {
+  field.read = [read = std::move(field.read), word, &member, meaning](const Value& value) {
+    if (value.is(word)) {
+      member = meaning;
+    } else {
+      read(value);
+    }
+  };
+  return field;
+}
+
+// A count for which people do not mean powers of two by these suffixes.
+Field without_suffixes(Field field, std::string_view suffixes, std::string_view complaint) {
+  field.read = [read = std::move(field.read), suffixes, complaint](const Value& value) {
+    const std::string_view typed = trimmed(value.node().text);
+    if (typed.size() > 1 && is_digit(typed.front()) &&
+        suffixes.find(typed.back()) != std::string_view::npos) {
+      value.refuse(complaint);
+    }
+    read(value);
+  };
+  return field;
+}
+
+// Memory and time depend only on whether there is dropout, but people write its rate.
+Field dropout(bool& member) {
+  return {"dropout",
+          [&member](const Value& value) {
+            const bool rate = value.node().text.find('.') != std::string::npos;
+            member = rate ? value.number({0, 1}) > 0 : value.boolean();
+          },
+          nullptr};
+}
+
+Field memory_margin(Cluster& cluster) {
+  Field field = number("memory_margin", cluster.memory_margin, {0, kDeviceBytes.most});
+  field.read = [&cluster](const Value& value) {
+    cluster.memory_margin = value.bytes_or_share(cluster.gpu.memory);
+  };
+  return field;
+}
+
+// A key of `layout`. Checking it also drops repeated choices.
+template <class Item, class Read, class Check>
+Field choices(std::string_view name, std::vector<Item>& member, Read read, Check check) {
+  return {name,
+          [&member, read](const Value& value) {
+            if (value.is("auto")) return;
+            for (const Value& item : value.items()) member.push_back(read(item));
+            if (member.empty()) value.refuse("admits nothing; list a value, or remove the key");
+          },
+          [&member, check](const std::string& key) {
+            if (member.size() > kMaxChoices) {
+              throw Error(key, fmt::format("{} lists {} values; list at most {}, or remove the key",
+                                           key, member.size(), kMaxChoices));
+            }
+            std::vector<Item> distinct;
+            for (const Item& item : std::as_const(member)) {
+              check(key, item);
+              if (std::count(distinct.begin(), distinct.end(), item) == 0) distinct.push_back(item);
+            }
+            member = std::move(distinct);
+          }};
+}
+
+Field sizes(std::string_view name, std::vector<int>& member, int least, int most) {
+  const Range range{static_cast<double>(least), static_cast<double>(most)};
+  const auto read = [range](const Value& value) {
+    // "1,024" can only be a number, but "1,128" may be a list.
+    const std::string& typed = value.node().text;
+    if (typed.find(',') != std::string::npos && typed.find(",0") == std::string::npos) {
+      value.refuse("has a comma; write a list in brackets, as in [2, 4], and a number without one");
+    }
+    return value.integer(range);
+  };
+  return choices(name, member, read, [range](const std::string& key, int size) {
+    check_number(key, size, range, Zero::is_a_value);
+  });
+}
+
+Field flags(std::string_view name, std::vector<bool>& member) {
+  return choices(
+      name, member, [](const Value& value) { return value.boolean(); },
+      [](const std::string& /*key*/, bool /*either*/) {});
+}
+
+Field texts(std::string_view name, std::vector<std::string>& member) {
+  return choices(
+      name, member, [](const Value& value) { return value.text(); }, check_text);
+}
+
+template <class Enum>
+Field enum_choices(std::string_view name, std::vector<Enum>& member) {
+  return choices(
+      name, member, [](const Value& value) { return value.choice<Enum>(); }, check_choice<Enum>);
+}
+
+bool is_empty_set(const Value& value) { return value.is("") || value.is("none"); }
+
+// One set: "mlp", "mla_up_proj,mlp" or [mla_up_proj, mlp].
+Modules read_modules(const Value& value) {
+  Modules set = 0;
+  for (const Value& item : value.items()) {
+    if (is_empty_set(item)) continue;
+    const std::string joined = item.text();
+    for (const std::string_view name : split_at(joined, ',')) {
+      Node part = item.node();
+      part.text = name;
+      set |= 1U << Value(part, value.key()).word(kModuleNames);
+    }
+  }
+  return set;
+}
+
+Field module_sets(std::vector<Modules>& member) {
+  Field field =
+      choices("recompute_modules", member, read_modules, [](const std::string& key, Modules set) {
+        check_number(key, set, {0, (1U << kModuleNames.size()) - 1}, Zero::is_a_value);
+      });
+  field.read = [read_alternatives = std::move(field.read), &member](const Value& value) {
+    const std::vector<Value> items = value.items();
+    const bool bare_names = std::all_of(items.begin(), items.end(), [](const Value& item) {
+      return item.node().is_scalar() && !is_empty_set(item) &&
+             item.node().text.find(',') == std::string::npos;
+    });
+    if (value.node().is_list() && bare_names) {
+      member = {read_modules(value)};
+    } else {
+      read_alternatives(value);
+    }
+  };
+  return field;
+}
+
+}  // namespace
+
+Fields fields_of(Model& model) {
+  return {
+      text("name", model.name),
+      required("layers", model.layers, kMaxLayers),
+      required("hidden", model.hidden, kMaxWidth),
+      count("ffn_hidden", model.ffn_hidden, kMaxWidth),
+      required("heads", model.heads, kMaxHeads),
+      derived("kv_heads", model.kv_heads, kMaxHeads),
+      derived("head_dim", model.head_dim, kMaxHeadDim),
+      without_suffixes(required("vocab", model.vocab, kMaxVocab), "kKmM",
+                       "is not exact (32k may be 32000 or 32768); write every digit"),
+      flag("gated_mlp", model.gated_mlp),
+      flag("tied_embeddings", model.tied_embeddings),
+      dropout(model.dropout),
+      or_word(derived("head", model.head, kMaxVocab), "lm", model.head, 0),
+      choice("norm", model.norm),
+      choice("activation", model.activation),
+      choice("positions", model.positions),
+      count("max_positions", model.max_positions, kMaxSeqLen),
+      flag("qkv_bias", model.qkv_bias),
+      flag("attention_output_bias", model.attention_output_bias),
+      flag("mlp_bias", model.mlp_bias),
+      flag("qk_norm", model.qk_norm),
+      flag("post_norms", model.post_norms),
+      flag("parallel_residual", model.parallel_residual),
+      flag("attention_sinks", model.attention_sinks),
+      count("sliding_window", model.sliding_window, kMaxSeqLen),
+      count("full_attention_every", model.full_attention_every, kMaxLayers),
+      count("experts", model.experts, kMaxExperts),
+      count("top_k", model.top_k, kMaxExperts),
+      count("expert_ffn_hidden", model.expert_ffn_hidden, kMaxWidth),
+      count("shared_expert_ffn_hidden", model.shared_expert_ffn_hidden, kMaxWidth),
+      flag("shared_expert_gate", model.shared_expert_gate),
+      count("dense_layers", model.dense_layers, kMaxLayers),
+      flag("router_bias", model.router_bias),
+      count("q_lora_rank", model.q_lora_rank, kMaxWidth),
+      count("kv_lora_rank", model.kv_lora_rank, kMaxWidth),
+      count("qk_nope_head_dim", model.qk_nope_head_dim, kMaxHeadDim / 2),
+      count("qk_rope_head_dim", model.qk_rope_head_dim, kMaxHeadDim / 2),
+      count("v_head_dim", model.v_head_dim, kMaxHeadDim),
+      count("mtp_layers", model.mtp_layers, 16),
+      number("norm_epsilon", model.norm_epsilon, {1e-30, 1}),
+      number("rotary_base", model.rotary_base, {1, 1e12}),
+      number("rotary_fraction", model.rotary_fraction, {0.001, 1}),
+      choice("rotary_scaling", model.rotary_scaling),
+      number("rotary_scaling_factor", model.rotary_scaling_factor, {0.001, 1e6}),
+      count("rotary_original_positions", model.rotary_original_positions, kMaxSeqLen),
+      choice("router_score", model.router_score),
+      flag("router_normalize", model.router_normalize),
+      number("router_scale", model.router_scale, {0.001, 1000}),
+      count("router_groups", model.router_groups, kMaxExperts),
+      count("router_group_top_k", model.router_group_top_k, kMaxExperts),
+  };
+}
+
+Fields fields_of(Device& device) {
+  return {
+      text("name", device.name),
+      choice("architecture", device.architecture),
+      number("memory", device.memory, kDeviceBytes, Zero::is_missing),
+      required("sms", device.sms, 1 << 16),
+      number("bf16_tflops", device.bf16_tflops, kRate, Zero::is_missing),
+      number("fp8_tflops", device.fp8_tflops, {0, kRate.most}),
+      number("fp32_tflops", device.fp32_tflops, {kRate.least / 2, kRate.most}, Zero::takes_default),
+      number("memory_gb_s", device.memory_gb_s, kRate, Zero::is_missing),
+      number("scale_up_gb_s", device.scale_up_gb_s, kRate, Zero::is_missing),
+      required("gpus_per_node", device.gpus_per_node, kMaxGpusPerNode),
+      count("nvlink_domain", device.nvlink_domain, kMaxGpus),
+      number("nic_gbit", device.nic_gbit, {kRate.least, 1e5}, Zero::takes_default),
+  };
+}
+
+Fields fields_of(Cluster& cluster) {
+  return {
+      required("gpus", cluster.gpus, kMaxGpus),
+      derived("gpus_per_node", cluster.gpus_per_node, kMaxGpusPerNode),
+      derived("nvlink_domain", cluster.nvlink_domain, kMaxGpus),
+      number("node_network_gbit", cluster.node_network_gbit, {kRate.least, 1e9},
+             Zero::takes_default),
+      memory_margin(cluster),
+      text("profile", cluster.profile),
+  };
+}
+
+Fields fields_of(Training& training) {
+  return {
+      choice("framework", training.framework),
+      required("seq_len", training.seq_len, kMaxSeqLen),
+      without_suffixes(required("global_batch", training.global_batch, kMaxGlobalBatch), "mM",
+                       "looks like tokens, but counts sequences; divide it by seq_len"),
+      choice("precision", training.precision),
+      or_word(choice("grad_precision", training.grad_precision), "fp16", training.grad_precision,
+              GradPrecision::bf16),
+      choice("attention", training.attention),
+      flag("fused_kernels", training.fused_kernels),
+      choice("loss", training.loss),
+      number("capacity_factor", training.capacity_factor, {0, 256}),
+  };
+}
+
+Fields fields_of(LayoutChoices& layout) {
+  return {
+      sizes("tp", layout.tp, 1, kMaxGpus),
+      sizes("pp", layout.pp, 1, kMaxGpus),
+      sizes("dp", layout.dp, 1, kMaxGpus),
+      sizes("cp", layout.cp, 1, kMaxGpus),
+      sizes("ep", layout.ep, 1, kMaxGpus),
+      sizes("etp", layout.etp, 1, kMaxGpus),
+      sizes("vpp", layout.vpp, 1, kMaxLayers),
+      sizes("micro_batch", layout.micro_batch, 1, kMaxGlobalBatch),
+      sizes("first_stage_layers", layout.first_stage_layers, 0, kMaxLayers),
+      sizes("last_stage_layers", layout.last_stage_layers, 0, kMaxLayers),
+      texts("pipeline_layout", layout.pipeline_layout),
+      flags("sequence_parallel", layout.sequence_parallel),
+      sizes("zero_stage", layout.zero_stage, 0, 3),
+      enum_choices("recompute", layout.recompute),
+      sizes("recompute_layers", layout.recompute_layers, 0, kMaxLayers),
+      module_sets(layout.recompute_modules),
+      enum_choices("cp_exchange", layout.cp_exchange),
+      flags("tp_overlap", layout.tp_overlap),
+      flags("dp_overlap", layout.dp_overlap),
+      texts("order", layout.order),
+  };
+}
+
+const Field* find_field(const Fields& fields, std::string_view name) {
+  const auto field = std::find_if(fields.begin(), fields.end(),
+                                  [&](const Field& each) { return each.name == name; });
+  return field == fields.end() ? nullptr : &*field;
+}
+
+void check_fields(const Fields& fields, std::string_view section) {
+  for (const Field& field : fields) {
+    if (field.check) field.check(std::string(section).append(".").append(field.name));
+  }
+}
+
+}  // namespace autotune

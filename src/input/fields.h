@@ -1,0 +1,37 @@
+#pragma once
+
+// The keys of a job file: for each, how it is read and the values that it may take.
+
+#include <functional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "autotune/job.h"
+#include "src/input/value.h"
+
+namespace autotune {
+
+inline constexpr int kMaxLayers = 1024;
+inline constexpr double kMaxParameters = 1e15;
+
+// Bound to one member of a struct, which must outlive it.
+struct Field {
+  std::string_view name;
+  std::function<void(const Value&)> read;
+  // Throws an Error for `key` if the member is out of range, or is required and still unset.
+  std::function<void(const std::string& key)> check;
+};
+using Fields = std::vector<Field>;
+
+Fields fields_of(Model& model);
+Fields fields_of(Device& device);
+// Without `gpu`, which is a section of its own. It must be set before memory_margin is read.
+Fields fields_of(Cluster& cluster);
+Fields fields_of(Training& training);
+Fields fields_of(LayoutChoices& layout);
+
+const Field* find_field(const Fields& fields, std::string_view name);
+void check_fields(const Fields& fields, std::string_view section);
+
+}  // namespace autotune

@@ -1,0 +1,173 @@
+#include <fmt/format.h>
+
+#include <system_error>
+
+#include "autotune/autotune.h"
+#include "src/input/catalog.h"
+#include "src/input/complete_model.h"
+#include "src/input/files.h"
+#include "src/input/hf_config.h"
+#include "src/input/origins.h"
+#include "src/input/overrides.h"
+#include "src/input/sections.h"
+#include "src/input/text.h"
+
+namespace autotune {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int kFormat = 1;
+
+// A path in a file starts from that file's folder; one on the command line, from the shell's.
+fs::path path_of(const Value& value, const fs::path& folder) {
+  return resolve_path(value.text(), value.node().place == kOverridePlace ? fs::path() : folder);
+}
+
+// The entry of a map, if it is there and has a value.
+std::optional<Value> given(const Value& map, std::string_view key) {
+  const Node* entry = map.node().find(key);
+  if (entry == nullptr || entry->is_null()) return std::nullopt;
+  return map.entry(*entry);
+}
+
+Model named_model(const Value& value, const fs::path& folder) {
+  const std::string name = value.text();
+  if (name.empty()) value.refuse("names nothing; give a preset or the path of a config.json");
+  const fs::path path = path_of(value, folder);
+  std::error_code ignored;
+  const bool is_folder = fs::is_directory(path, ignored);
+  const fs::path config = is_folder ? path / "config.json" : path;
+  if (fs::exists(config, ignored)) return read_hf_config(config);
+  if (const std::optional<Model> preset = builtin_model(name)) return *preset;
+
+  if (is_folder) value.refuse("is a folder without a config.json; name the config file itself");
+  const std::vector<std::string> presets = preset_names();
+  value.refuse(fmt::format(
+      "is not a preset, and there is no file {}; did you mean {}? The presets are {}",
+      shown(path.string()), presets[nearest(path.filename().string(), presets)], one_of(presets)));
+}
+
+Device named_device(const Value& value) {
+  const std::string name = value.text();
+  if (const std::optional<Device> device = builtin_device(name)) return *device;
+  const std::vector<std::string> devices = device_names();
+  value.refuse(fmt::format("is not a known device; did you mean {}? Give a map of your own, or {}",
+                           devices[nearest(name, devices)], one_of(devices)));
+}
+
+Model read_model(const Value& section, const fs::path& folder) {
+  if (section.node().is_scalar()) return named_model(section, folder);
+  const std::optional<Value> base = given(section, "base");
+  Model model = base ? named_model(*base, folder) : Model{};
+  read_section(section, fields_of(model), {"base"});
+  return model;
+}
+
+Device read_device(const Value& section) {
+  if (section.node().is_scalar()) return named_device(section);
+  const std::optional<Value> base = given(section, "base");
+  Device device = base ? named_device(*base) : Device{};
+  read_section(section, fields_of(device), {"base"});
+  if (!base && !given(section, "architecture")) {
+    section.refuse("needs an architecture, or a base such as h100 to start from");
+  }
+  return device;
+}
+
+Cluster read_cluster(const Value& section, const fs::path& folder) {
+  Cluster cluster;
+  if (const std::optional<Value> gpu = given(section, "gpu")) cluster.gpu = read_device(*gpu);
+  read_section(section, fields_of(cluster), {"gpu"});
+  const std::optional<Value> profile = given(section, "profile");
+  if (profile && !cluster.profile.empty()) cluster.profile = path_of(*profile, folder).string();
+  return cluster;
+}
+
+void check_top_level(const Value& root) {
+  if (const std::optional<Value> format = given(root, "format")) {
+    if (format->integer({1, 1e9}) > kFormat) {
+      format->refuse(fmt::format(
+          "is newer than this program, which reads format {}; update autotune", kFormat));
+    }
+  }
+  if (const Node* serving = root.node().find("serving")) {
+    throw error_at(serving->place, "serving",
+                   "serving is not supported yet; describe a training job under training");
+  }
+  if (const Node* type = root.node().find("model_type")) {
+    throw error_at(type->place, "",
+                   "this is a model's config, not a job; write a job file whose model is its path");
+  }
+  read_section(root, {}, {"format", "model", "cluster", "training", "layout"});
+}
+
+// A section's own line stands for the keys that it lacks or inherits. A layout's absent keys were
+// chosen by the program, and a section that --set opened has no line.
+void record_origins(const Value& map, std::map<std::string, std::string>& origins) {
+  if (!map.node().is_map()) return;
+  for (const Node& entry : map.node().children) {
+    const Value value = map.entry(entry);
+    const bool lineless =
+        entry.is_map() && (value.key() == "layout" || entry.place == kOverridePlace);
+    if (!lineless) origins[value.key()] = entry.place;
+    record_origins(value, origins);
+  }
+}
+
+Job read_job(std::string_view text, const std::string& source, const fs::path& folder,
+             const std::vector<std::string>& overrides) {
+  Node document = parse_yaml(text, source);
+  if (!document.is_map() && !(document.is_null() && !overrides.empty())) {
+    throw error_at(document.is_null() ? source : document.place, "",
+                   "this is not a job; it needs the keys model, cluster and training, each "
+                   "followed by a colon and a space");
+  }
+  respell_all_keys(document);
+  for (const std::string& assignment : overrides) apply_override(document, assignment);
+
+  const Value root(document, "");
+  check_top_level(root);
+
+  Job job;
+  if (const auto model = given(root, "model")) job.model = read_model(*model, folder);
+  if (const auto cluster = given(root, "cluster")) job.cluster = read_cluster(*cluster, folder);
+  if (const auto training = given(root, "training")) {
+    read_section(*training, fields_of(job.training));
+  }
+  if (const auto layout = given(root, "layout")) read_section(*layout, fields_of(job.layout));
+
+  job.origins[""] = source;
+  record_origins(root, job.origins);
+  return complete(std::move(job));
+}
+
+Node scalar(std::string_view text) {
+  return {.kind = Node::Kind::scalar, .text = std::string(text)};
+}
+
+}  // namespace
+
+Job load_job(const fs::path& file, const std::vector<std::string>& overrides) {
+  // A pipe such as /dev/stdin has no folder of its own.
+  std::error_code ignored;
+  const fs::path folder = fs::is_regular_file(file, ignored) ? file.parent_path() : fs::path();
+  return read_job(read_text_file(file), file.string(), folder, overrides);
+}
+
+Job parse_job(std::string_view yaml, const std::vector<std::string>& overrides) {
+  if (yaml.size() > kMaxFileBytes) {
+    throw Error("", fmt::format("the job is longer than the limit of {} bytes", kMaxFileBytes));
+  }
+  return read_job(yaml, "<job>", {}, overrides);
+}
+
+Model find_model(std::string_view name_or_path) {
+  return complete_model(named_model(Value(scalar(name_or_path), "model"), {}));
+}
+
+Device find_device(std::string_view name) {
+  return named_device(Value(scalar(name), "cluster.gpu"));
+}
+
+}  // namespace autotune

@@ -1,0 +1,86 @@
+#include <nlohmann/json.hpp>
+#include <sstream>
+
+#include "src/input/document.h"
+#include "src/input/origins.h"
+#include "src/input/text.h"
+
+namespace autotune {
+namespace {
+
+class JsonEvents : public nlohmann::json::json_sax_t {
+ public:
+  JsonEvents(std::string_view text, std::string_view source)
+      : text_(text), source_(source), stream_(std::string(text)) {}
+
+  Node parse() {
+    nlohmann::json::sax_parse(stream_, this, nlohmann::json::input_format_t::json, /*strict=*/true,
+                              /*ignore_comments=*/true);
+    return builder_.take();
+  }
+
+  bool null() override { return add(Node::Kind::null, ""); }
+  bool boolean(bool value) override { return scalar(value ? "true" : "false"); }
+  bool number_integer(number_integer_t value) override { return scalar(std::to_string(value)); }
+  bool number_unsigned(number_unsigned_t value) override { return scalar(std::to_string(value)); }
+  bool number_float(number_float_t /*value*/, const string_t& text) override {
+    return scalar(text);
+  }
+  bool string(string_t& value) override { return scalar(value); }
+  bool key(string_t& value) override { return scalar(value); }
+  bool binary(binary_t& /*value*/) override { return false; }  // JSON text has none
+  bool start_object(std::size_t /*size*/) override { return open(Node::Kind::map); }
+  bool start_array(std::size_t /*size*/) override { return open(Node::Kind::list); }
+  bool end_object() override { return close(); }
+  bool end_array() override { return close(); }
+
+  bool parse_error(std::size_t /*position*/, const std::string& /*token*/,
+                   const nlohmann::json::exception& error) override {
+    // The library's text is "[its id] its own position: the reason".
+    std::string_view reason = error.what();
+    for (const std::string_view end : {"] ", ": "}) {
+      const std::size_t found = reason.find(end);
+      if (found != std::string_view::npos) reason.remove_prefix(found + end.size());
+    }
+    throw error_at(place(), "", "not valid JSON in UTF-8: " + shown(reason));
+  }
+
+ private:
+  // Events carry no position, so lines are counted up to the last byte that the parser took.
+  std::string place() {
+    const std::streamoff taken = stream_.rdbuf()->pubseekoff(0, std::ios::cur, std::ios::in);
+    for (; counted_ + 1 < taken; ++counted_) {
+      if (text_[static_cast<std::size_t>(counted_)] == '\n') ++line_;
+    }
+    return std::string(source_) + ':' + std::to_string(line_);
+  }
+
+  bool add(Node::Kind kind, const std::string& text) {
+    builder_.add({.kind = kind, .text = text, .place = place()});
+    return true;
+  }
+  bool scalar(const std::string& text) { return add(Node::Kind::scalar, text); }
+  bool open(Node::Kind kind) {
+    builder_.open(kind, place());
+    return true;
+  }
+  bool close() {
+    builder_.close();
+    return true;
+  }
+
+  std::string_view text_;
+  std::string_view source_;
+  std::istringstream stream_;
+  DocumentBuilder builder_;
+  std::streamoff counted_ = 0;
+  int line_ = 1;
+};
+
+}  // namespace
+
+Node parse_json(std::string_view text, std::string_view source) {
+  return JsonEvents(text, source).parse();
+}
+
+}  // namespace autotune

@@ -1,0 +1,79 @@
+#include "src/input/overrides.h"
+
+#include <string>
+#include <utility>
+
+#include "src/input/origins.h"
+#include "src/input/text.h"
+
+namespace autotune {
+namespace {
+
+void move_to_override(Node& node) {
+  node.place = kOverridePlace;
+  for (Node& child : node.children) move_to_override(child);
+}
+
+// Only lists, maps and quoted text are YAML: a path or a pipeline layout is taken as it stands.
+Node parse_value(std::string_view text) {
+  Node value;
+  if (text.find_first_of("[{\"'") == 0) {
+    value = parse_yaml(text, kOverridePlace);
+    respell_all_keys(value);
+  } else if (!text.empty() && text != "~" && lower_case(text) != "null") {
+    value = {.kind = Node::Kind::scalar, .text = std::string(text)};
+  }
+  move_to_override(value);
+  return value;
+}
+
+// Makes the node at `path` a map, so that a key can be set in it.
+void open_up(Node& node, const std::string& path) {
+  if (node.is_scalar() && (path == "model" || path == "cluster.gpu")) {
+    node.children = {{.kind = Node::Kind::scalar,
+                      .text = std::exchange(node.text, {}),
+                      .place = node.place,
+                      .key = "base"}};
+  } else if (!node.is_null() && !node.is_map()) {
+    throw error_at(kOverridePlace, path, shown(path) + " is not a map, so it has no keys to set");
+  }
+  node.kind = Node::Kind::map;
+}
+
+}  // namespace
+
+void apply_override(Node& job, std::string_view assignment) {
+  constexpr std::size_t kDeepestKey = 3;  // cluster.gpu.memory
+  const std::size_t equals = assignment.find('=');
+  const std::vector<std::string_view> keys = split_at(assignment.substr(0, equals), '.');
+  const auto malformed = [&] {
+    return error_at(kOverridePlace, "",
+                    shown(assignment) + " is not section.key=value, as in layout.tp=8");
+  };
+  if (equals == std::string_view::npos || keys.size() > kDeepestKey) throw malformed();
+
+  Node* node = &job;
+  std::string path;
+  for (const std::string_view typed : keys) {
+    if (typed.empty()) throw malformed();
+    open_up(*node, path);
+    const std::string key = plain_key(typed);
+    Node* entry = node->find(key);
+    node =
+        entry != nullptr
+            ? entry
+            : &node->children.emplace_back(Node{.place = std::string(kOverridePlace), .key = key});
+    path += (path.empty() ? "" : ".") + key;
+  }
+
+  Node value = parse_value(trimmed(assignment.substr(equals + 1)));
+  value.key = node->key;
+  *node = std::move(value);
+}
+
+void respell_all_keys(Node& node) {
+  respell_keys(node);
+  for (Node& child : node.children) respell_all_keys(child);
+}
+
+}  // namespace autotune
