@@ -1,0 +1,2 @@
+autotune_folder(autotune_export megatron.cpp megatron_model.cpp megatron_split.cpp shell.cpp)
+target_link_libraries(autotune_export PRIVATE autotune_model autotune_input)

@@ -1,0 +1,23 @@
+#pragma once
+
+// The parts of megatron_launch. They follow the arguments of megatron-core 0.19.2.
+
+#include <string>
+#include <string_view>
+
+#include "model/split.h"
+#include "src/export/flags.h"
+
+namespace autotune {
+
+// The architecture. What has no flag is refused if it changes the plan's cost, and noted if not.
+void add_model_flags(Flags& flags, const Job& job, const Layout& layout);
+
+// The simplest flags that put the same layers in each chunk.
+void add_split_flags(Flags& flags, const Model& model, const Split& split, int pp);
+
+inline Error inexpressible(const std::string& key, std::string_view reason) {
+  return {key, fmt::format("Megatron's flags cannot express {}: {}", key, reason)};
+}
+
+}  // namespace autotune

@@ -1,0 +1,219 @@
+#include <cmath>
+#include <cstdint>
+
+#include "src/export/megatron.h"
+
+namespace autotune {
+namespace {
+
+constexpr int kVocabularyMultiple = 128;
+constexpr double kDropout = 0.1;  // a job says only whether there is any
+constexpr double kLlama3Factor = 8;
+constexpr int kLlama3Positions = 8192;
+constexpr int kMlaYarnPositions = 4096;
+
+bool latent(const Model& model) { return model.kv_lora_rank > 0; }
+
+void add_block(Flags& flags, const Model& model) {
+  if (model.post_norms) {
+    throw inexpressible("model.post_norms", "its layer has no norm after attention or the MLP");
+  }
+  if (model.parallel_residual) {
+    throw inexpressible("model.parallel_residual", "its layer runs the MLP after attention");
+  }
+  flags.add("--num-layers", model.layers);
+  flags.add("--hidden-size", model.hidden);
+  flags.add("--ffn-hidden-size", model.ffn_hidden);
+  flags.add("--normalization", model.norm == Norm::rms ? "RMSNorm" : "LayerNorm");
+  flags.add("--norm-epsilon", model.norm_epsilon);
+  flags.add("--hidden-dropout", model.dropout ? kDropout : 0);
+  flags.add("--attention-dropout", model.dropout ? kDropout : 0);
+}
+
+// --quick-geglu is another function than a gated GELU: x * sigmoid(1.702 x).
+void add_activation(Flags& flags, const Model& model) {
+  if (model.gated_mlp != (model.activation == Activation::silu)) {
+    throw inexpressible("model.activation",
+                        "they offer gated silu, and gelu and squared-relu without a gate");
+  }
+  flags.add_if(model.gated_mlp, "--swiglu");
+  flags.add_if(model.activation == Activation::squared_relu, "--squared-relu");
+}
+
+// One switch gives every linear layer a bias, the router too; MLA's projections never have one.
+void add_biases(Flags& flags, const Model& model) {
+  const bool everywhere = model.mlp_bias;
+  const auto refuse = [](const std::string& key) {
+    return inexpressible(key, "biases are on every linear layer, on none, or on q, k and v alone");
+  };
+  if (model.attention_output_bias != everywhere) throw refuse("model.attention_output_bias");
+  if (model.experts > 0 && model.router_bias != everywhere) throw refuse("model.router_bias");
+  if (latent(model) && model.qkv_bias) {
+    throw inexpressible("model.qkv_bias", "its latent attention has no biases");
+  }
+  if (!latent(model) && everywhere && !model.qkv_bias) throw refuse("model.qkv_bias");
+  flags.add_if(!everywhere, "--disable-bias-linear");
+  flags.add_if(!everywhere && model.qkv_bias, "--add-qkv-bias");
+}
+
+void add_attention(Flags& flags, const Model& model) {
+  flags.add("--num-attention-heads", model.heads);
+  // Without the flag Megatron takes hidden / heads, and says nothing.
+  flags.add("--kv-channels", latent(model) ? model.v_head_dim : model.head_dim);
+  if (latent(model)) {
+    flags.add("--multi-latent-attention");
+    flags.add_if(model.q_lora_rank > 0, "--q-lora-rank", model.q_lora_rank);
+    flags.add("--kv-lora-rank", model.kv_lora_rank);
+    flags.add("--qk-head-dim", model.qk_nope_head_dim);
+    flags.add("--qk-pos-emb-head-dim", model.qk_rope_head_dim);
+    flags.add("--v-head-dim", model.v_head_dim);
+  } else if (model.kv_heads != model.heads) {
+    flags.add("--group-query-attention");
+    flags.add("--num-query-groups", model.kv_heads);
+  }
+  // Under MLA this flag turns on the norms of the latent vectors.
+  flags.add_if(model.qk_norm || latent(model), "--qk-layernorm");
+  flags.add_if(model.attention_sinks, "--softmax-type", "learnable");
+  if (model.sliding_window > 0) {
+    // Megatron's window is the tokens before and after, without the token itself.
+    flags.add("--window-size", fmt::format("{},0", model.sliding_window - 1));
+    flags.add_if(model.full_attention_every > 0, "--window-attn-skip-freq",
+                 model.full_attention_every);
+  }
+}
+
+void note_unscaled(Flags& flags) {
+  flags.note("Megatron has no flag for this model's rotary scaling, so positions are not scaled.");
+}
+
+// Only YaRN has a fused kernel under MLA, and with a factor of 1 it is the plain rotation.
+void add_latent_rotary(Flags& flags, const Model& model) {
+  const bool yarn = model.rotary_scaling == RotaryScaling::yarn;
+  flags.add("--rope-type", "yarn");
+  flags.add("--rotary-scaling-factor", yarn ? model.rotary_scaling_factor : 1);
+  if (!yarn) {
+    if (model.rotary_scaling != RotaryScaling::none) note_unscaled(flags);
+    return;
+  }
+  flags.add("--mscale", 1);
+  flags.add("--mscale-all-dim", 1);
+  flags.note(
+      "--mscale and --mscale-all-dim are DeepSeek-V3's; change them if your model's differ.");
+  if (model.rotary_original_positions > 0 && model.rotary_original_positions != kMlaYarnPositions) {
+    flags.note(fmt::format("Under MLA, Megatron's YaRN starts from {} positions, not {}.",
+                           kMlaYarnPositions, model.rotary_original_positions));
+  }
+}
+
+void add_rotary_scaling(Flags& flags, const Model& model) {
+  const double factor = model.rotary_scaling_factor;
+  const int original = model.rotary_original_positions;
+  switch (model.rotary_scaling) {
+    case RotaryScaling::none:
+      return;
+    case RotaryScaling::linear:
+      if (factor != std::round(factor)) break;
+      flags.add("--rotary-seq-len-interpolation-factor", std::llround(factor));
+      return;
+    case RotaryScaling::llama3:
+      flags.add("--use-rope-scaling");
+      flags.add("--rope-scaling-factor", factor);
+      if (factor != kLlama3Factor || (original > 0 && original != kLlama3Positions)) {
+        flags.note(fmt::format(
+            "Megatron 0.19's GPT builder scales rotary positions by {} from {}, whatever "
+            "--rope-scaling-factor says; this model needs a builder of your own.",
+            kLlama3Factor, kLlama3Positions));
+      }
+      return;
+    case RotaryScaling::yarn:
+      flags.add("--rotary-scaling-factor", factor);
+      flags.add_if(original > 0, "--yarn-original-max-position-embeddings", original);
+      return;
+    case RotaryScaling::other:
+      break;
+  }
+  note_unscaled(flags);
+}
+
+std::string_view position_type(const Model& model) {
+  if (model.positions == Positions::learned) return "learned_absolute";
+  if (model.positions == Positions::none) return "none";
+  return model.rotary_scaling == RotaryScaling::yarn && !latent(model) ? "yarn" : "rope";
+}
+
+void add_positions(Flags& flags, const Model& model, int seq_len) {
+  const std::string_view type = position_type(model);
+  if (model.mtp_layers > 0 && type != "rope" && type != "none") {
+    throw inexpressible("model.mtp_layers", fmt::format("it refuses them with {} positions", type));
+  }
+  if (latent(model) && model.positions != Positions::rotary) {
+    throw inexpressible("model.positions", "its latent attention is always rotary");
+  }
+  const bool table = model.positions == Positions::learned && model.max_positions > 0;
+  flags.add("--position-embedding-type", type);
+  flags.add("--max-position-embeddings", table ? model.max_positions : seq_len);
+  if (model.positions != Positions::rotary) return;
+
+  flags.add("--rotary-base", fmt::format("{:.0f}", model.rotary_base));
+  if (latent(model)) {
+    add_latent_rotary(flags, model);
+  } else {
+    flags.add_if(model.rotary_fraction != 1, "--rotary-percent", model.rotary_fraction);
+    add_rotary_scaling(flags, model);
+  }
+}
+
+void add_router(Flags& flags, const Model& model) {
+  flags.add("--moe-router-topk", model.top_k);
+  const bool softmax = model.router_score == RouterScore::softmax;
+  flags.add_if(!softmax, "--moe-router-score-function", "sigmoid");
+  // A softmax over the chosen experts alone sums to 1. Over a single one it has no gradient.
+  const bool normalized = model.top_k > 1 && (model.router_normalize || !softmax);
+  flags.add_if(softmax && !normalized, "--moe-router-pre-softmax");
+  if (normalized != model.router_normalize) {
+    flags.note(normalized ? "Megatron makes the chosen experts' sigmoid weights sum to 1."
+                          : "With one expert a token, Megatron keeps its weight unnormalized.");
+  }
+  flags.add_if(model.router_scale != 1, "--moe-router-topk-scaling-factor", model.router_scale);
+  if (model.router_groups > 0) {
+    flags.add("--moe-router-num-groups", model.router_groups);
+    flags.add("--moe-router-group-topk", model.router_group_top_k);
+  }
+}
+
+void add_experts(Flags& flags, const Model& model) {
+  if (model.experts == 0) return;
+  flags.add("--num-experts", model.experts);
+  flags.add("--moe-ffn-hidden-size", model.expert_ffn_hidden);
+  flags.add_if(model.dense_layers > 0, "--moe-layer-freq",
+               fmt::format("[0]*{}+[1]*{}", model.dense_layers, model.layers - model.dense_layers));
+  if (model.shared_expert_ffn_hidden > 0) {
+    flags.add("--moe-shared-expert-intermediate-size", model.shared_expert_ffn_hidden);
+    flags.add_if(model.shared_expert_gate, "--moe-shared-expert-gate");
+  }
+  add_router(flags, model);
+}
+
+void add_vocabulary(Flags& flags, const Model& model, int tp) {
+  if (model.head != 0) throw inexpressible("model.head", "its GPT has a language-model head only");
+  const std::int64_t multiple = std::int64_t{kVocabularyMultiple} * tp;
+  flags.add("--vocab-size", model.vocab);
+  // Otherwise the tokenizer's size wins, and it is often less than the model's.
+  flags.add("--padded-vocab-size", (model.vocab + multiple - 1) / multiple * multiple);
+  flags.add_if(!model.tied_embeddings, "--untie-embeddings-and-output-weights");
+  flags.add_if(model.mtp_layers > 0, "--mtp-num-layers", model.mtp_layers);
+}
+
+}  // namespace
+
+void add_model_flags(Flags& flags, const Job& job, const Layout& layout) {
+  add_block(flags, job.model);
+  add_activation(flags, job.model);
+  add_biases(flags, job.model);
+  add_attention(flags, job.model);
+  add_positions(flags, job.model, job.training.seq_len);
+  add_experts(flags, job.model);
+  add_vocabulary(flags, job.model, layout.tp);
+}
+
+}  // namespace autotune
