@@ -1,0 +1,179 @@
+#include "src/output/describe.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cstddef>
+#include <set>
+#include <string_view>
+
+#include "model/parameters.h"
+#include "src/output/fields.h"
+#include "src/output/table.h"
+
+namespace autotune {
+namespace {
+
+constexpr std::size_t kLongestName = 60;
+constexpr std::size_t kUnfoldedStages = 12;
+
+// The end of a path says more than its start.
+std::string shortened(const std::string& name) {
+  const std::string text = printable(name);
+  return text.size() <= kLongestName ? text : "..." + text.substr(text.size() - kLongestName);
+}
+
+std::string describe_model(const Model& model) {
+  const ParameterCount count = count_parameters(model);
+  std::string text = model.name.empty() ? "" : shortened(model.name) + ": ";
+  text += abbreviated(count.total) + " parameters";
+  if (model.experts > 0) text += fmt::format(" ({} active)", abbreviated(count.active));
+  text += fmt::format(", {}, hidden {}", counted(model.layers, "layer"), model.hidden);
+  if (model.experts > 0) text += fmt::format(", {} of {} experts", model.top_k, model.experts);
+  if (model.kv_lora_rank > 0) text += ", MLA";
+  if (model.mtp_layers > 0) text += ", " + counted(model.mtp_layers, "MTP layer");
+  return text;
+}
+
+std::string describe_cluster(const Cluster& cluster) {
+  std::string text =
+      fmt::format("{} x {} ({} GiB), {} a node, NVLink domain {}, {:g} Gbit/s a node",
+                  grouped(cluster.gpus), shortened(cluster.gpu.name), gib(cluster.gpu.memory),
+                  cluster.gpus_per_node, cluster.nvlink_domain, cluster.node_network_gbit);
+  if (cluster.memory_margin > 0) text += ", " + gib(cluster.memory_margin) + " GiB kept free";
+  if (!cluster.profile.empty()) text += ", profile " + shortened(cluster.profile);
+  return text;
+}
+
+std::string describe_training(const Job& job) {
+  const Training& training = job.training;
+  std::string text =
+      fmt::format("{}, {} of {}, {} with {} gradients, {} attention, {} kernels, {} loss",
+                  name_of(training.framework), counted(training.global_batch, "sequence"),
+                  counted(training.seq_len, "token"), name_of(training.precision),
+                  training.grad_precision == GradPrecision::fp32 ? "fp32" : "16-bit",
+                  name_of(training.attention), training.fused_kernels ? "fused" : "unfused",
+                  name_of(training.loss));
+  if (job.model.experts > 0) {
+    text += training.capacity_factor > 0
+                ? fmt::format(", capacity factor {:g}", training.capacity_factor)
+                : ", no token dropped";
+  }
+  return text;
+}
+
+bool has_effect(std::string_view key, const Job& job, const Layout& layout) {
+  if (key == "ep" || key == "etp") return job.model.experts > 0;
+  if (key == "first_stage_layers" || key == "last_stage_layers") return false;  // shorthands
+  if (key == "pipeline_layout") return layout.pp > 1;
+  if (key == "sequence_parallel" || key == "tp_overlap") return layout.tp > 1;
+  if (key == "recompute_layers") return layout.recompute == Recompute::full;
+  if (key == "recompute_modules") return layout.recompute == Recompute::selective;
+  if (key == "cp_exchange") return layout.cp > 1;
+  return true;
+}
+
+std::string yaml_scalar(const std::string& text) {
+  const bool plain = text.find_first_of(",|*") == std::string::npos;
+  return plain ? printable(text) : '"' + printable(text) + '"';
+}
+
+template <class Number>
+std::string yaml_scalar(Number value) {
+  return fmt::format("{}", value);
+}
+
+// The ends of the pipeline and its fullest stage.
+std::set<std::size_t> stages_to_show(const std::vector<Stage>& stages) {
+  const std::size_t count = stages.size();
+  std::set<std::size_t> shown;
+  if (count > kUnfoldedStages) {
+    const auto fullest = std::ranges::max_element(stages, {}, &Stage::required_bytes);
+    shown = {0, 1, 2, static_cast<std::size_t>(fullest - stages.begin()), count - 2, count - 1};
+  }
+  for (std::size_t i = 0; i < count; ++i) {
+    const bool lone = shown.contains(i - 1) && shown.contains(i + 1);
+    if (count <= kUnfoldedStages || lone) shown.insert(i);
+  }
+  return shown;
+}
+
+}  // namespace
+
+std::string describe_job(const Job& job) {
+  return paragraph(describe_model(job.model), "Model     ") +
+         paragraph(describe_cluster(job.cluster), "Cluster   ") +
+         paragraph(describe_training(job), "Training  ");
+}
+
+std::string describe_layout(const Job& job, const Layout& layout) {
+  constexpr std::string_view kLabel = "layout: {";
+  std::vector<std::string> entries;
+  for_each_key(layout, [&](std::string_view key, const auto& value) {
+    if (!has_effect(key, job, layout)) return;
+    entries.push_back(fmt::format("{}: {},", key, yaml_scalar(value)));
+  });
+  entries.back().back() = '}';
+  return hang(kLabel, fill(entries, kColumns - kLabel.size()));
+}
+
+std::string describe_sizes(const Layout& layout) {
+  std::string text;
+  const auto add = [&](std::string_view key, int size) {
+    if (size > 1) text += fmt::format("{} {}, ", key, size);
+  };
+  add("tp", layout.tp);
+  add("cp", layout.cp);
+  add("pp", layout.pp);
+  add("vpp", layout.vpp);
+  add("ep", layout.ep);
+  add("etp", layout.etp);
+  return text + fmt::format("dp {}", layout.dp);
+}
+
+std::string describe_fit(const Estimate& plan) {
+  const std::string need = fmt::format("needs {} of {} GiB on the fullest GPU",
+                                       gib(plan.required_bytes), gib(plan.capacity_bytes));
+  if (!plan.fits) {
+    return fmt::format("does not fit: {}, {} GiB too much", need,
+                       gib(plan.required_bytes - plan.capacity_bytes));
+  }
+  if (!plan.tight) return "fits: " + need;
+  return fmt::format("fits, but is tight: {}, with a {:.0f}% risk of running out", need,
+                     100 * plan.oom_risk);
+}
+
+std::string memory_table(const Estimate& plan, Style style) {
+  std::vector<Column> columns{{"stage"}, {"layers"}};
+  for (const auto& [name, part] : kMemoryKinds) columns.push_back({std::string(name)});
+  columns.push_back({"peak"});
+  columns.push_back({"needs"});
+
+  const std::set<std::size_t> shown = stages_to_show(plan.stages);
+  std::vector<Row> rows;
+  for (const std::size_t i : shown) {
+    if (i > 0 && !shown.contains(i - 1)) {
+      rows.push_back({std::vector<std::string>(columns.size())});
+      rows.back().cells.front() = "...";
+    }
+    const Stage& stage = plan.stages[i];
+    Row row{{std::to_string(i), std::to_string(stage.layers)},
+            stage.required_bytes > plan.capacity_bytes ? Tone::bad : Tone::plain};
+    for (const auto& [name, part] : kMemoryKinds) row.cells.push_back(gib(stage.memory.*part));
+    row.cells.push_back(gib(stage.peak_allocated_bytes));
+    row.cells.push_back(gib(stage.required_bytes));
+    rows.push_back(row);
+  }
+  return table(columns, rows, style) +
+         paragraph(
+             "GiB on one GPU. The kinds sum to the peak; a stage also needs the CUDA context, "
+             "NCCL's buffers, the allocator's slack and any memory_margin.");
+}
+
+std::string describe_notes(const std::vector<std::string>& notes) {
+  std::string text;
+  for (const std::string& note : notes) text += paragraph(note, "- ");
+  return text;
+}
+
+}  // namespace autotune

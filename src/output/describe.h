@@ -1,0 +1,31 @@
+#pragma once
+
+// The passages that several reports share.
+
+#include <string>
+#include <vector>
+
+#include "autotune/estimate.h"
+#include "autotune/job.h"
+#include "src/output/text.h"
+
+namespace autotune {
+
+// The model, cluster and training of a completed job, with the defaults in force.
+std::string describe_job(const Job& job);
+
+// As YAML that can be pasted into a job file, without the keys that have no effect.
+std::string describe_layout(const Job& job, const Layout& layout);
+
+// "tp 4, pp 2, dp 8": the sizes above 1.
+std::string describe_sizes(const Layout& layout);
+
+// Whether the plan fits, and by how much.
+std::string describe_fit(const Estimate& plan);
+
+// One row a stage, with long runs of stages folded.
+std::string memory_table(const Estimate& plan, Style style);
+
+std::string describe_notes(const std::vector<std::string>& notes);
+
+}  // namespace autotune

@@ -1,0 +1,52 @@
+#include <fmt/format.h>
+
+#include <cmath>
+#include <cstddef>
+
+#include "src/output/describe.h"
+#include "src/output/fields.h"
+#include "src/output/reports.h"
+#include "src/output/table.h"
+
+namespace autotune {
+namespace {
+
+constexpr double kWholeBar = 50;
+
+std::string time_table(const Estimate& result, Style style) {
+  std::vector<Row> rows;
+  for (const auto& [name, part] : kTimeCauses) {
+    const double seconds = result.time.*part;
+    if (seconds <= 0) continue;
+    const double share = seconds / result.step_s;
+    const std::string bar(static_cast<std::size_t>(std::lround(share * kWholeBar)), '#');
+    rows.push_back({{std::string(name), fmt::format("{:.3f}", seconds), percent(share), bar}});
+  }
+  return table({{"cause", Align::left}, {"seconds"}, {"share"}, {"", Align::left}}, rows, style);
+}
+
+std::string describe_step(const Estimate& result) {
+  return fmt::format("{} s (likely {} to {}), {} tokens/s, {} MFU, {}", significant(result.step_s),
+                     significant(result.step_s_range[0]), significant(result.step_s_range[1]),
+                     grouped(std::llround(result.tokens_per_s)), percent(result.mfu),
+                     counted(result.micro_batches, "micro-batch"));
+}
+
+Tone tone_of(const Estimate& result) {
+  if (!result.fits) return Tone::bad;
+  return result.tight ? Tone::warning : Tone::plain;
+}
+
+}  // namespace
+
+std::string report(const Job& job, const Estimate& result, Style style) {
+  std::string text = describe_job(job) + '\n' + describe_layout(job, result.layout) + '\n';
+  text += style.paint(tone_of(result), paragraph(describe_fit(result), "Memory    "));
+  text += paragraph(describe_step(result), "Step      ");
+  text += '\n' + memory_table(result, style);
+  text += '\n' + time_table(result, style);
+  if (!result.notes.empty()) text += '\n' + describe_notes(result.notes);
+  return text;
+}
+
+}  // namespace autotune

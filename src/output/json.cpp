@@ -1,0 +1,152 @@
+#include "src/output/json.h"
+
+#include <nlohmann/json.hpp>
+
+#include "src/output/fields.h"
+
+namespace autotune {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+constexpr int kFormat = 1;
+constexpr int kIndented = 2;
+constexpr int kOneLine = -1;
+
+std::string dump(const Json& json, int indent) {
+  return json.dump(indent, ' ', true, Json::error_handler_t::replace);
+}
+
+Json layout_json(const Layout& layout) {
+  Json json;
+  for_each_key(layout, [&](const char* key, const auto& value) { json[key] = value; });
+  return json;
+}
+
+Json cluster_json(const Cluster& cluster) {
+  return {{"gpu", cluster.gpu.name},
+          {"gpus", cluster.gpus},
+          {"gpus_per_node", cluster.gpus_per_node},
+          {"nvlink_domain", cluster.nvlink_domain},
+          {"node_network_gbit", cluster.node_network_gbit},
+          {"memory_margin", cluster.memory_margin},
+          {"profile", cluster.profile}};
+}
+
+Json training_json(const Training& training) {
+  return {{"framework", name_of(training.framework)},
+          {"seq_len", training.seq_len},
+          {"global_batch", training.global_batch},
+          {"precision", name_of(training.precision)},
+          {"grad_precision", name_of(training.grad_precision)},
+          {"attention", name_of(training.attention)},
+          {"fused_kernels", training.fused_kernels},
+          {"loss", name_of(training.loss)},
+          {"capacity_factor", training.capacity_factor}};
+}
+
+template <class Parts, class Names>
+Json parts_json(const Parts& parts, const Names& names) {
+  Json json;
+  for (const auto& [name, part] : names) json[std::string(name)] = parts.*part;
+  return json;
+}
+
+Json stage_json(const Stage& stage) {
+  return {{"layers", stage.layers},
+          {"chunk_layers", stage.chunk_layers},
+          {"parameters", stage.parameters},
+          {"peak_allocated_bytes", stage.peak_allocated_bytes},
+          {"peak_reserved_bytes", stage.peak_reserved_bytes},
+          {"required_bytes", stage.required_bytes},
+          {"memory", parts_json(stage.memory, kMemoryKinds)}};
+}
+
+Json estimate_json(const Job& job, const Estimate& result) {
+  Json stages = Json::array();
+  for (const Stage& stage : result.stages) stages.push_back(stage_json(stage));
+  return {{"format", kFormat},
+          {"model",
+           {{"name", job.model.name},
+            {"parameters", result.parameters},
+            {"active_parameters", result.active_parameters}}},
+          {"cluster", cluster_json(job.cluster)},
+          {"training", training_json(job.training)},
+          {"layout", layout_json(result.layout)},
+          {"micro_batches", result.micro_batches},
+          {"fits", result.fits},
+          {"tight", result.tight},
+          {"oom_risk", result.oom_risk},
+          {"step_s", result.step_s},
+          {"step_s_range", result.step_s_range},
+          {"tokens_per_s", result.tokens_per_s},
+          {"mfu", result.mfu},
+          {"peak_allocated_bytes", result.peak_allocated_bytes},
+          {"peak_reserved_bytes", result.peak_reserved_bytes},
+          {"required_bytes", result.required_bytes},
+          {"capacity_bytes", result.capacity_bytes},
+          {"time", parts_json(result.time, kTimeCauses)},
+          {"stages", stages},
+          {"notes", result.notes}};
+}
+
+Json suggestion_json(const Job& job, const Suggestion& suggestion) {
+  Json best = estimate_json(job, suggestion.best);
+  // The estimate is of the changed job.
+  const std::size_t dot = suggestion.key.find('.');
+  best[suggestion.key.substr(0, dot)][suggestion.key.substr(dot + 1)] = suggestion.value;
+  return {{"key", suggestion.key}, {"value", suggestion.value}, {"best", best}};
+}
+
+}  // namespace
+
+std::string to_json(const Job& job, const Estimate& result) {
+  return dump(estimate_json(complete(job), result), kIndented);
+}
+
+std::string to_json(const Job& job, const SearchResult& result) {
+  const Job whole = complete(job);
+  Json plans = Json::array();
+  for (const Estimate& plan : result.plans) plans.push_back(estimate_json(whole, plan));
+  Json suggestions = Json::array();
+  for (const Suggestion& suggestion : result.suggestions) {
+    suggestions.push_back(suggestion_json(whole, suggestion));
+  }
+  return dump({{"format", kFormat},
+               {"cluster", cluster_json(whole.cluster)},
+               {"training", training_json(whole.training)},
+               {"candidates", result.candidates},
+               {"plans", plans},
+               {"closest", result.closest ? estimate_json(whole, *result.closest) : Json()},
+               {"suggestions", suggestions}},
+              kIndented);
+}
+
+std::string to_json(const Ranks& result) {
+  Json groups = Json::object();
+  Json links = Json::object();
+  for (const GroupSet& set : result.sets) {
+    groups[set.name] = set.groups;
+    links[set.name] = {
+        {"link", set.link}, {"domains", set.domains}, {"ranks_per_domain", set.ranks_per_domain}};
+  }
+  return dump({{"format", kFormat},
+               {"layout", layout_json(result.layout)},
+               {"links", links},
+               {"groups", groups}},
+              kOneLine);
+}
+
+std::string to_json(const Launch& launch, const Estimate& plan) {
+  Json environment = Json::object();
+  for (const auto& [name, value] : launch.environment) environment[name] = value;
+  return dump({{"format", kFormat},
+               {"layout", layout_json(plan.layout)},
+               {"fits", plan.fits},
+               {"environment", environment},
+               {"arguments", launch.arguments},
+               {"notes", launch.notes}},
+              kIndented);
+}
+
+}  // namespace autotune

@@ -1,0 +1,131 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "src/output/describe.h"
+#include "src/output/fields.h"
+#include "src/output/reports.h"
+#include "src/output/table.h"
+
+namespace autotune {
+namespace {
+
+std::string describe_recompute(const Layout& layout) {
+  if (layout.recompute == Recompute::none) return "none";
+  if (layout.recompute == Recompute::full) return counted(layout.recompute_layers, "layer");
+  std::string modules = join_modules(layout.recompute_modules);
+  std::ranges::replace(modules, ',', ' ');
+  return modules;
+}
+
+// What sets a plan apart from the best one, beyond the table's columns.
+std::vector<std::string> differences(const Layout& layout, const Layout& best) {
+  std::vector<std::string> found;
+  const auto toggled = [&](bool Layout::*key, const std::string& name) {
+    if (layout.*key != best.*key) found.push_back(layout.*key ? name : "no " + name);
+  };
+  if (layout.tp > 1 && best.tp > 1) {
+    toggled(&Layout::sequence_parallel, "sequence_parallel");
+    toggled(&Layout::tp_overlap, "tp_overlap");
+  }
+  toggled(&Layout::dp_overlap, "dp_overlap");
+  if (layout.cp > 1 && layout.cp_exchange != CpExchange::ring) {
+    found.emplace_back(name_of(layout.cp_exchange));
+  }
+  if (layout.zero_stage != best.zero_stage) {
+    found.push_back(fmt::format("zero_stage {}", layout.zero_stage));
+  }
+  if (layout.order != best.order) found.push_back(printable(layout.order));
+  return found;
+}
+
+std::string plan_table(const Job& job, const std::vector<Estimate>& plans, Style style) {
+  std::vector<std::pair<std::string, int Layout::*>> sizes{{"tp", &Layout::tp},
+                                                           {"cp", &Layout::cp},
+                                                           {"pp", &Layout::pp},
+                                                           {"vpp", &Layout::vpp},
+                                                           {"dp", &Layout::dp}};
+  if (job.model.experts > 0) {
+    sizes.emplace_back("ep", &Layout::ep);
+    sizes.emplace_back("etp", &Layout::etp);
+  }
+  sizes.emplace_back("micro", &Layout::micro_batch);
+
+  std::vector<Column> columns{{"#"}, {"step s"}, {"tokens/s"}, {"MFU"}, {"peak GiB"}, {""}};
+  for (const auto& [name, size] : sizes) columns.push_back({name});
+  columns.push_back({"recompute", Align::left});
+
+  std::vector<Row> rows;
+  for (const Estimate& plan : plans) {
+    Row row{{std::to_string(rows.size() + 1), significant(plan.step_s),
+             grouped(std::llround(plan.tokens_per_s)), percent(plan.mfu), gib(plan.required_bytes),
+             plan.tight ? "tight" : ""},
+            plan.tight ? Tone::warning : Tone::plain};
+    for (const auto& [name, size] : sizes) row.cells.push_back(std::to_string(plan.layout.*size));
+    row.cells.push_back(describe_recompute(plan.layout));
+    for (const std::string& difference : differences(plan.layout, plans.front().layout)) {
+      row.cells.back() += "; " + difference;
+    }
+    rows.push_back(row);
+  }
+  return table(columns, rows, style);
+}
+
+std::string describe_plans(const Job& job, const SearchResult& result, Style style) {
+  const Estimate& best = result.plans.front();
+  std::string text = paragraph(fmt::format("The best {} of {}:", result.plans.size(),
+                                           counted(result.candidates, "legal layout")));
+  text += '\n' + plan_table(job, result.plans, style);
+  std::string legend = fmt::format("Peak is all that the fullest GPU needs of its {} GiB.",
+                                   gib(best.capacity_bytes));
+  if (std::ranges::any_of(result.plans, &Estimate::tight)) {
+    legend += " A tight plan may run out, and the ranking counts that risk.";
+  }
+  text += paragraph(legend);
+  text += '\n' + style.paint(Tone::strong, "Best plan") + '\n';
+  return text + describe_layout(job, best.layout) + describe_notes(best.notes);
+}
+
+std::string describe_overflow(const Job& job, const SearchResult& result, Style style) {
+  std::string text = style.paint(Tone::bad, "Nothing fits") +
+                     fmt::format(" among {}.\n", counted(result.candidates, "legal layout"));
+  if (!result.closest) return text;
+  const Estimate& closest = *result.closest;
+  text += paragraph("The one that needs the least memory " + describe_fit(closest) + '.');
+  text += '\n' + describe_layout(job, closest.layout) + '\n' + memory_table(closest, style);
+  if (!closest.notes.empty()) text += '\n' + describe_notes(closest.notes);
+  return text;
+}
+
+std::string suggestion_table(const std::vector<Suggestion>& suggestions, Style style) {
+  std::vector<Row> rows;
+  for (const auto& [key, value, best] : suggestions) {
+    rows.push_back({{fmt::format("--set {}={}", key, value), significant(best.step_s),
+                     grouped(std::llround(best.tokens_per_s)), percent(best.mfu),
+                     gib(best.required_bytes), describe_sizes(best.layout)}});
+  }
+  return table({{"change", Align::left},
+                {"step s"},
+                {"tokens/s"},
+                {"MFU"},
+                {"peak GiB"},
+                {"best layout", Align::left}},
+               rows, style);
+}
+
+}  // namespace
+
+std::string report(const Job& job, const SearchResult& result, Style style) {
+  const bool fits = !result.plans.empty();
+  std::string text = describe_job(job) + '\n';
+  text += fits ? describe_plans(job, result, style) : describe_overflow(job, result, style);
+  if (!result.suggestions.empty()) {
+    text +=
+        fits ? "\nA nearby job uses its GPUs much better:\n" : "\nAny one of these would fit:\n";
+    text += suggestion_table(result.suggestions, style);
+  }
+  return text;
+}
+
+}  // namespace autotune

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "src/output/text.h"
+
+namespace autotune {
+
+enum class Align { right, left };
+
+struct Column {
+  std::string heading;
+  Align align = Align::right;
+};
+
+struct Row {
+  std::vector<std::string> cells;
+  Tone tone = Tone::plain;
+};
+
+// A last column that is aligned left is wrapped into what the others leave of kColumns.
+std::string table(const std::vector<Column>& columns, const std::vector<Row>& rows, Style style);
+
+}  // namespace autotune
