@@ -1,0 +1,39 @@
+#include "src/cli/console.h"
+
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdlib>
+#include <iostream>
+#include <system_error>
+
+namespace autotune {
+namespace {
+
+std::string_view variable(const char* name) {
+  const char* value = std::getenv(name);
+  return value == nullptr ? "" : value;
+}
+
+Style style_of(int descriptor) {
+  return {isatty(descriptor) == 1 && variable("NO_COLOR").empty() && variable("TERM") != "dumb"};
+}
+
+void tell(Tone tone, std::string_view label, std::string_view message) {
+  std::cerr << style_of(STDERR_FILENO).paint(tone, label) << ' ' << printable(message) << '\n';
+}
+
+}  // namespace
+
+Style result_style() { return style_of(STDOUT_FILENO); }
+
+void print_result(std::string_view text) {
+  if (!(std::cout << text << std::flush)) {
+    throw std::system_error(errno, std::generic_category(), "cannot write the result");
+  }
+}
+
+void print_warning(std::string_view message) { tell(Tone::warning, "warning:", message); }
+void print_error(std::string_view message) { tell(Tone::bad, "error:", message); }
+
+}  // namespace autotune

@@ -1,0 +1,20 @@
+#pragma once
+
+// Results go to stdout, and everything else to stderr.
+
+#include <string_view>
+
+#include "src/output/text.h"
+
+namespace autotune {
+
+// Colour if stdout is a terminal and NO_COLOR does not forbid it.
+Style result_style();
+
+// Throws if the text cannot be written, as on a full disk.
+void print_result(std::string_view text);
+
+void print_warning(std::string_view message);
+void print_error(std::string_view message);
+
+}  // namespace autotune

@@ -1,0 +1,133 @@
+// The command line's grammar. This is the only file that includes CLI11.
+
+#include <CLI/CLI.hpp>
+#include <exception>
+#include <string>
+
+#include "src/cli/console.h"
+#include "src/cli/verbs.h"
+
+namespace autotune {
+namespace {
+
+constexpr int kMostPlans = 10000;
+constexpr int kMostThreads = 1024;
+
+constexpr const char* kFooter = R"(
+A job file needs three lines:
+  model: llama3-70b          # a preset, or the path of a Hugging Face config.json
+  cluster: {gpu: h100-sxm-80gb, gpus: 256}
+  training: {seq_len: 8192, global_batch: 256}
+
+Examples:
+  autotune search job.yaml --set cluster.gpus=512
+  autotune estimate job.yaml --set layout.tp=8 --set layout.pp=4
+  autotune export job.yaml --to megatron > flags.sh
+
+Exit status: 0 done; 1 nothing fits; 2 bad input or an illegal layout.)";
+
+// Everything that the command line can say, and the status of the verb that ran.
+struct Command {
+  JobRequest job;
+  SearchOptions search;
+  RanksOptions ranks;
+  Status status = Status::done;
+};
+
+CLI::App* add_job_verb(CLI::App& app, const char* name, const char* summary, JobRequest& job) {
+  CLI::App* verb = app.add_subcommand(name, summary);
+  verb->add_option("JOB", job.file, "The job file")->required()->type_name("FILE");
+  verb->add_option("--set", job.overrides,
+                   "Override a key of the job, as in layout.tp=8; repeatable")
+      ->type_name("KEY=VALUE")
+      ->expected(1)
+      ->allow_extra_args(false)
+      ->take_all();
+  verb->add_flag("--json", job.json, "Print one JSON object");
+  return verb;
+}
+
+void add_count(CLI::App* verb, const char* name, int& count, int most, const char* summary) {
+  verb->add_option(name, count, summary)
+      ->type_name("N")
+      ->check(CLI::Range(1, most).description(""));
+}
+
+void add_threads(CLI::App* verb, SearchOptions& options) {
+  add_count(verb, "--threads", options.threads, kMostThreads,
+            "Threads of the search (default: every core)");
+}
+
+void add_search(CLI::App& app, Command& command) {
+  CLI::App* verb = add_job_verb(
+      app, "search", "Rank the layouts that fit, and print the best one's flags", command.job);
+  add_count(verb, "--top", command.search.top, kMostPlans, "Plans to print (default: 10)");
+  add_threads(verb, command.search);
+  verb->callback([&] { command.status = run_search(command.job, command.search); });
+}
+
+void add_estimate(CLI::App& app, Command& command) {
+  add_job_verb(app, "estimate", "Show one layout's memory by stage and kind, and time by cause",
+               command.job)
+      ->callback([&] { command.status = run_estimate(command.job); });
+}
+
+void add_ranks(CLI::App& app, Command& command) {
+  CLI::App* verb = add_job_verb(
+      app, "ranks", "List a layout's process groups, and the links that they cross", command.job);
+  verb->add_option("--token", command.ranks.tokens,
+                   "Only the groups in which these vary, as in dp-cp; repeatable")
+      ->type_name("TOKEN")
+      ->expected(1)
+      ->allow_extra_args(false)
+      ->take_all();
+  verb->add_flag("--independent-ep", command.ranks.independent_ep,
+                 "Carve ep out of dp, so that a dp group has dp / ep ranks");
+  verb->callback([&] { command.status = run_ranks(command.job, command.ranks); });
+}
+
+void add_export(CLI::App& app, Command& command) {
+  CLI::App* verb = add_job_verb(
+      app, "export", "Print the launch flags of the job's layout, or of the best one", command.job);
+  verb->add_option("--to", "What to write: megatron")
+      ->required()
+      ->type_name("TARGET")
+      ->check(CLI::IsMember({"megatron"}).description(""));
+  add_threads(verb, command.search);
+  verb->callback([&] { command.status = run_export(command.job, command.search); });
+}
+
+Status run(int argc, char** argv) {
+  CLI::App app("Plans the parallel layout of a transformer's training run.", "autotune");
+  app.set_version_flag("--version", "autotune " AUTOTUNE_VERSION);
+  app.require_subcommand(0, 1);
+  Command command;
+  add_search(app, command);
+  add_estimate(app, command);
+  add_ranks(app, command);
+  add_export(app, command);
+  app.footer(kFooter);
+
+  try {
+    app.parse(argc, argv);
+    if (app.get_subcommands().empty()) throw CLI::RequiredError("A verb, such as search,");
+  } catch (const CLI::Success& request) {  // --help or --version
+    app.exit(request);
+  } catch (const CLI::ParseError& error) {
+    print_error(std::string(error.what()) + "; see autotune --help");
+    return Status::bad_input;
+  }
+  return command.status;
+}
+
+}  // namespace
+}  // namespace autotune
+
+int main(int argc, char** argv) {
+  try {
+    return static_cast<int>(autotune::run(argc, argv));
+  } catch (const std::exception& error) {
+    autotune::print_error(error.what());
+    return static_cast<int>(autotune::Status::bad_input);
+  }
+}

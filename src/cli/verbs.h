@@ -1,0 +1,33 @@
+#pragma once
+
+// One function a verb. Each prints its result, and throws on bad input.
+
+#include <string>
+#include <vector>
+
+#include "autotune/autotune.h"
+
+namespace autotune {
+
+enum class Status { done = 0, does_not_fit = 1, bad_input = 2 };
+
+// What every verb that reads a job file takes.
+struct JobRequest {
+  std::string file;
+  std::vector<std::string> overrides;
+  bool json = false;
+
+  [[nodiscard]] Job load() const { return complete(load_job(file, overrides)); }
+};
+
+struct RanksOptions {
+  std::vector<std::string> tokens;
+  bool independent_ep = false;
+};
+
+Status run_search(const JobRequest& request, const SearchOptions& options);
+Status run_estimate(const JobRequest& request);
+Status run_ranks(const JobRequest& request, const RanksOptions& options);
+Status run_export(const JobRequest& request, SearchOptions options);
+
+}  // namespace autotune
