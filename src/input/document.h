@@ -37,6 +37,9 @@ struct Node {
 Node parse_yaml(std::string_view text, std::string_view source);
 Node parse_json(std::string_view text, std::string_view source);
 
+// Whether the text can be written as a JSON string.
+bool is_utf8(std::string_view text);
+
 // "Seq-Len" is "seq_len".
 std::string plain_key(std::string_view key);
 

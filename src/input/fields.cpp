@@ -129,6 +129,16 @@ Field dropout(bool& member) {
           nullptr};
 }
 
+Field head(int& member) {
+  Field field = derived("head", member, kMaxVocab);
+  field.read = [read = std::move(field.read)](const Value& value) {
+    const bool has_digits = value.node().text.find_first_of("0123456789") != std::string::npos;
+    if (!has_digits) value.refuse("must be lm, or the number of outputs: 1 for a critic");
+    read(value);
+  };
+  return or_word(std::move(field), "lm", member, 0);
+}
+
 Field memory_margin(Cluster& cluster) {
   Field field = number("memory_margin", cluster.memory_margin, {0, kDeviceBytes.most});
   field.read = [&cluster](const Value& value) {
@@ -245,7 +255,7 @@ Fields fields_of(Model& model) {
       flag("gated_mlp", model.gated_mlp),
       flag("tied_embeddings", model.tied_embeddings),
       dropout(model.dropout),
-      or_word(derived("head", model.head, kMaxVocab), "lm", model.head, 0),
+      head(model.head),
       choice("norm", model.norm),
       choice("activation", model.activation),
       choice("positions", model.positions),

@@ -105,12 +105,12 @@ void read_rope_parameters(const Config& rope, Model& model) {
   rope.copy("rope_theta", "rotary_base");
   rope.copy("partial_rotary_factor", "rotary_fraction");
   const std::optional<Value> type = rope.find(rope.find("rope_type") ? "rope_type" : "type");
-  model.rotary_scaling = RotaryScaling::none;
-  if (!type || type->is("default")) return;
-  model.rotary_scaling = RotaryScaling::other;
-  for (const auto known : {RotaryScaling::linear, RotaryScaling::llama3, RotaryScaling::yarn}) {
-    if (type->is(name_of(known))) model.rotary_scaling = known;
-  }
+  if (!type && rope.find("factor")) rope.at("factor").refuse("needs a rope_type beside it");
+  // The first four are in the order of RotaryScaling; the rest are its `other`.
+  constexpr auto kTypes = words("default", "linear", "llama3", "yarn", "dynamic", "longrope", "su");
+  model.rotary_scaling =
+      std::min(static_cast<RotaryScaling>(type ? type->word(kTypes) : 0), RotaryScaling::other);
+  if (model.rotary_scaling == RotaryScaling::none) return;
   rope.copy("factor", "rotary_scaling_factor");
   rope.copy("original_max_position_embeddings", "rotary_original_positions");
 }
@@ -194,7 +194,7 @@ void read_experts(const Config& config, std::string_view usual_key) {
 
 void require_experts_in_every_layer(const Config& config, std::string_view key) {
   const std::optional<Value> step = config.find(key);
-  if (step && !step->is("1")) {
+  if (step && (step->node().is_list() || step->integer(kAnyCount) != 1)) {
     step->refuse("is not supported: only leading layers can be without experts");
   }
 }

@@ -18,6 +18,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr int kFormat = 1;
+constexpr std::size_t kMaxJobBytes = std::size_t{128} << 10U;
 
 // A path in a file starts from that file's folder; one on the command line, from the shell's.
 fs::path path_of(const Value& value, const fs::path& folder) {
@@ -118,8 +119,11 @@ void record_origins(const Value& map, std::map<std::string, std::string>& origin
 Job read_job(std::string_view text, const std::string& source, const fs::path& folder,
              const std::vector<std::string>& overrides) {
   Node document = parse_yaml(text, source);
-  if (!document.is_map() && !(document.is_null() && !overrides.empty())) {
-    throw error_at(document.is_null() ? source : document.place, "",
+  if (document.is_null() && overrides.empty()) {
+    throw error_at(source, "", "the job is empty; it needs model, cluster and training");
+  }
+  if (!document.is_null() && !document.is_map()) {
+    throw error_at(document.place, "",
                    "this is not a job; it needs the keys model, cluster and training, each "
                    "followed by a colon and a space");
   }
@@ -152,12 +156,12 @@ Job load_job(const fs::path& file, const std::vector<std::string>& overrides) {
   // A pipe such as /dev/stdin has no folder of its own.
   std::error_code ignored;
   const fs::path folder = fs::is_regular_file(file, ignored) ? file.parent_path() : fs::path();
-  return read_job(read_text_file(file), file.string(), folder, overrides);
+  return read_job(read_text_file(file, kMaxJobBytes), file.string(), folder, overrides);
 }
 
 Job parse_job(std::string_view yaml, const std::vector<std::string>& overrides) {
-  if (yaml.size() > kMaxFileBytes) {
-    throw Error("", fmt::format("the job is longer than the limit of {} bytes", kMaxFileBytes));
+  if (yaml.size() > kMaxJobBytes) {
+    throw Error("", fmt::format("the job is longer than the limit of {} bytes", kMaxJobBytes));
   }
   return read_job(yaml, "<job>", {}, overrides);
 }

@@ -83,4 +83,12 @@ Node parse_json(std::string_view text, std::string_view source) {
   return JsonEvents(text, source).parse();
 }
 
+bool is_utf8(std::string_view text) {
+  try {
+    return !nlohmann::json(std::string(text)).dump().empty();
+  } catch (const nlohmann::json::type_error&) {
+    return false;
+  }
+}
+
 }  // namespace autotune

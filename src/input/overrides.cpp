@@ -15,11 +15,15 @@ void move_to_override(Node& node) {
 }
 
 // Only lists, maps and quoted text are YAML: a path or a pipeline layout is taken as it stands.
-Node parse_value(std::string_view text) {
+Node parse_value(const std::string& key, std::string_view text) {
   Node value;
   if (text.find_first_of("[{\"'") == 0) {
-    value = parse_yaml(text, kOverridePlace);
-    respell_all_keys(value);
+    try {
+      value = parse_yaml(text, "value");
+      respell_all_keys(value);
+    } catch (const Error& error) {
+      throw error_at(kOverridePlace, key, shown(key) + " has a bad " + error.what());
+    }
   } else if (!text.empty() && text != "~" && lower_case(text) != "null") {
     value = {.kind = Node::Kind::scalar, .text = std::string(text)};
   }
@@ -66,7 +70,7 @@ void apply_override(Node& job, std::string_view assignment) {
     path += (path.empty() ? "" : ".") + key;
   }
 
-  Node value = parse_value(trimmed(assignment.substr(equals + 1)));
+  Node value = parse_value(path, trimmed(assignment.substr(equals + 1)));
   value.key = node->key;
   *node = std::move(value);
 }

@@ -29,7 +29,15 @@ std::size_t edit_distance(std::string_view from, std::string_view to) {
 double unlikeness(std::string_view a, std::string_view b) {
   if (a.size() < b.size()) std::swap(a, b);
   const double edits = static_cast<double>(edit_distance(a, b)) / static_cast<double>(a.size() + 1);
-  return b.size() > 2 && a.find(b) != std::string_view::npos ? edits / 2 : edits;
+  if (b.size() <= 2 || a.find(b) == std::string_view::npos) return edits;
+  return a.starts_with(b) ? edits / 3 : edits / 2;
+}
+
+bool is_printable(std::string_view text) {
+  // fmt's debug form escapes these two and whatever cannot be printed, and adds a pair of quotes.
+  const auto escaped =
+      std::count(text.begin(), text.end(), '"') + std::count(text.begin(), text.end(), '\\');
+  return fmt::format("{:?}", text).size() == text.size() + static_cast<std::size_t>(escaped) + 2;
 }
 
 }  // namespace
@@ -79,13 +87,6 @@ std::size_t nearest(std::string_view typed, const std::vector<std::string>& name
   scores.reserve(names.size());
   for (const std::string& name : names) scores.push_back(unlikeness(wanted, folded(name)));
   return static_cast<std::size_t>(std::min_element(scores.begin(), scores.end()) - scores.begin());
-}
-
-bool is_printable(std::string_view text) {
-  // fmt's debug form escapes these two and whatever cannot be printed, and adds a pair of quotes.
-  const auto escaped =
-      std::count(text.begin(), text.end(), '"') + std::count(text.begin(), text.end(), '\\');
-  return fmt::format("{:?}", text).size() == text.size() + static_cast<std::size_t>(escaped) + 2;
 }
 
 std::string shown(std::string_view text) {

@@ -23,9 +23,6 @@ std::string folded(std::string_view name);
 // The index of the name that `typed` most resembles; the first of equals.
 std::size_t nearest(std::string_view typed, const std::vector<std::string>& names);
 
-// Valid UTF-8 without control characters.
-bool is_printable(std::string_view text);
-
 // For a message: cut short if it is long, and quoted with escapes unless it is printable.
 std::string shown(std::string_view text);
 

@@ -132,7 +132,10 @@ std::vector<Value> Value::items() const {
 std::string Value::text() const {
   if (!node_->is_scalar()) refuse("must be a single word or text");
   const std::string_view content = trimmed(node_->text);
-  if (!is_printable(content)) refuse("has a control character or is not UTF-8; type it again");
+  if (std::any_of(content.begin(), content.end(), [](unsigned char c) { return c < ' '; })) {
+    refuse("has a control character; type it again, on one line");
+  }
+  if (!is_utf8(content)) refuse("is not UTF-8; save the file as UTF-8");
   return std::string(content);
 }
 

@@ -110,6 +110,25 @@ class YamlEvents : public YAML::EventHandler {
   std::vector<YAML::anchor_t> open_anchors_;
 };
 
+// Three things that yaml-cpp would misread: a lone carriage return does not end a comment, a
+// no-break space from a web page is not a space, and a quote that is never closed takes the rest of
+// the file if that ends with a newline. A UTF-16 file, whose bytes alternate with 0, is unharmed.
+std::string tidied(std::string_view text) {
+  constexpr std::string_view kNoBreakSpace = "\xC2\xA0";
+  text = text.substr(0, text.find_last_not_of(" \t\r\n") + 1);
+  std::string tidy;
+  for (std::size_t i = 0; i < text.size(); ++i) {
+    if (text.substr(i).starts_with(kNoBreakSpace)) {
+      tidy += ' ';
+      ++i;
+    } else {
+      const bool lone_return = text[i] == '\r' && text[i + 1] != '\n' && text[i + 1] != '\0';
+      tidy += lone_return ? '\n' : text[i];
+    }
+  }
+  return tidy;
+}
+
 // The parser names the token at which it gave up; the usual causes lie on that line or before it.
 std::string advice(std::string_view text, int failed_line) {
   std::istringstream lines{std::string(text)};
@@ -127,13 +146,13 @@ std::string advice(std::string_view text, int failed_line) {
     }
     at_start = false;
   }
-  return "check the indentation, the brackets and the space after each colon";
+  return "check the indentation, the quotes, the brackets and the space after each colon";
 }
 
 }  // namespace
 
 Node parse_yaml(std::string_view text, std::string_view source) {
-  std::istringstream stream{std::string(text)};
+  std::istringstream stream(tidied(text));
   YamlEvents events(source);
   try {
     YAML::Parser parser(stream);
@@ -142,7 +161,7 @@ Node parse_yaml(std::string_view text, std::string_view source) {
   } catch (const YAML::Exception& error) {
     throw error_at(
         place_of(source, error.mark), "",
-        "not valid YAML (" + shown(error.msg) + "); " + advice(text, error.mark.line + 1));
+        "not valid YAML (" + shown(error.msg) + "); " + advice(stream.str(), error.mark.line + 1));
   }
   return events.take();
 }
