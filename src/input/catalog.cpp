@@ -9,11 +9,11 @@
 namespace autotune {
 namespace {
 
-bool has_alias(const Node& file, std::string_view name) {
-  const Node* aliases = file.find("aliases");
+bool has_alias(const DocNode& file, std::string_view name) {
+  const DocNode* aliases = file.find("aliases");
   return aliases != nullptr &&
          std::any_of(aliases->children.begin(), aliases->children.end(),
-                     [&](const Node& alias) { return folded(alias.text) == name; });
+                     [&](const DocNode& alias) { return folded(alias.text) == name; });
 }
 
 template <class Entry>
@@ -25,7 +25,7 @@ std::optional<Entry> look_up(const std::string& folder, std::string_view typed) 
   while (!names.empty()) {
     const auto name = names.begin() + static_cast<std::ptrdiff_t>(nearest(typed, names));
     const std::string path = folder + '/' + *name + ".yaml";
-    const Node file = parse_yaml(embedded_file(path).value_or(""), "data/" + path);
+    const DocNode file = parse_yaml(embedded_file(path).value_or(""), "data/" + path);
     if (folded(*name) == wanted || has_alias(file, wanted)) {
       Entry entry{.name = *name};
       read_section(Value(file, ""), fields_of(entry), {"aliases"});

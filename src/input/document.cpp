@@ -14,7 +14,7 @@ namespace {
 // A long text counts as several nodes, so that aliases cannot multiply it without bound.
 constexpr std::size_t kBytesPerNode = 64;
 
-Error duplicate(std::string_view key, std::string_view place, const Node& first) {
+Error duplicate(std::string_view key, std::string_view place, const DocNode& first) {
   return error_at(place, "",
                   fmt::format("the key {} is given twice, first at {}; keep one of them",
                               shown(key), first.place));
@@ -22,14 +22,14 @@ Error duplicate(std::string_view key, std::string_view place, const Node& first)
 
 }  // namespace
 
-const Node* Node::find(std::string_view name) const {
+const DocNode* DocNode::find(std::string_view name) const {
   const auto entry = std::find_if(children.begin(), children.end(),
-                                  [&](const Node& child) { return child.key == name; });
+                                  [&](const DocNode& child) { return child.key == name; });
   return is_map() && entry != children.end() ? &*entry : nullptr;
 }
 
-Node* Node::find(std::string_view name) {
-  const Node* entry = std::as_const(*this).find(name);
+DocNode* DocNode::find(std::string_view name) {
+  const DocNode* entry = std::as_const(*this).find(name);
   return entry == nullptr ? nullptr : &children[static_cast<std::size_t>(entry - children.data())];
 }
 
@@ -40,10 +40,10 @@ std::string plain_key(std::string_view key) {
   return plain;
 }
 
-void respell_keys(Node& map) {
+void respell_keys(DocNode& map) {
   if (!map.is_map()) return;
   std::set<std::string> keys;
-  for (Node& entry : map.children) {
+  for (DocNode& entry : map.children) {
     entry.key = plain_key(entry.key);
     if (!keys.insert(entry.key).second) {
       throw duplicate(entry.key, entry.place, *map.find(entry.key));
@@ -51,21 +51,22 @@ void respell_keys(Node& map) {
   }
 }
 
-void DocumentBuilder::add(const Node& node) {
+void DocumentBuilder::add(const DocNode& node) {
   if (!node.is_list() && !node.is_map()) {
     count(node);
     attach({.kind = node.kind, .text = node.text, .place = node.place});
     return;
   }
   open(node.kind, node.place);
-  for (const Node& child : node.children) {
-    if (node.is_map()) add({.kind = Node::Kind::scalar, .text = child.key, .place = child.place});
+  for (const DocNode& child : node.children) {
+    if (node.is_map())
+      add({.kind = DocNode::Kind::scalar, .text = child.key, .place = child.place});
     add(child);
   }
   close();
 }
 
-void DocumentBuilder::open(Node::Kind kind, const std::string& place) {
+void DocumentBuilder::open(DocNode::Kind kind, const std::string& place) {
   if (levels_.size() == kMaxDepth) {
     throw error_at(place, "",
                    fmt::format("lists and maps are nested more than {} deep", kMaxDepth));
@@ -74,13 +75,13 @@ void DocumentBuilder::open(Node::Kind kind, const std::string& place) {
   count(levels_.back().node);
 }
 
-const Node& DocumentBuilder::close() {
-  Node node = std::move(levels_.back().node);
+const DocNode& DocumentBuilder::close() {
+  DocNode node = std::move(levels_.back().node);
   levels_.pop_back();
   return attach(std::move(node));
 }
 
-void DocumentBuilder::count(const Node& node) {
+void DocumentBuilder::count(const DocNode& node) {
   nodes_ += 1 + node.text.size() / kBytesPerNode;
   if (nodes_ <= kMaxNodes) return;
   throw error_at(node.place, "",
@@ -89,7 +90,7 @@ void DocumentBuilder::count(const Node& node) {
                              kMaxNodes));
 }
 
-const Node& DocumentBuilder::attach(Node node) {
+const DocNode& DocumentBuilder::attach(DocNode node) {
   if (levels_.empty()) return root_ = std::move(node);
 
   Level& level = levels_.back();
@@ -103,7 +104,7 @@ const Node& DocumentBuilder::attach(Node node) {
     }
     return level.key = std::move(node);
   }
-  Node key = std::exchange(level.key, {});
+  DocNode key = std::exchange(level.key, {});
   node.key = std::move(key.text);
   node.place = std::move(key.place);
   return level.node.children.emplace_back(std::move(node));

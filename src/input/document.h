@@ -14,14 +14,14 @@ namespace autotune {
 inline constexpr std::size_t kMaxDepth = 32;
 inline constexpr std::size_t kMaxNodes = 100'000;
 
-struct Node {
+struct DocNode {
   enum class Kind { null, scalar, list, map };
 
   Kind kind = Kind::null;
   std::string text;   // of a scalar
   std::string place;  // "job.yaml:7"; in a map, the line of the key
   std::string key;    // in the map above
-  std::vector<Node> children;
+  std::vector<DocNode> children;
 
   [[nodiscard]] bool is_null() const { return kind == Kind::null; }
   [[nodiscard]] bool is_scalar() const { return kind == Kind::scalar; }
@@ -29,13 +29,13 @@ struct Node {
   [[nodiscard]] bool is_map() const { return kind == Kind::map; }
 
   // A map's entry; nullptr if there is none.
-  [[nodiscard]] const Node* find(std::string_view name) const;
-  [[nodiscard]] Node* find(std::string_view name);
+  [[nodiscard]] const DocNode* find(std::string_view name) const;
+  [[nodiscard]] DocNode* find(std::string_view name);
 };
 
 // `source` names the text in errors and in places. An empty YAML text gives a null node.
-Node parse_yaml(std::string_view text, std::string_view source);
-Node parse_json(std::string_view text, std::string_view source);
+DocNode parse_yaml(std::string_view text, std::string_view source);
+DocNode parse_json(std::string_view text, std::string_view source);
 
 // Whether the text can be written as a JSON string.
 bool is_utf8(std::string_view text);
@@ -44,30 +44,30 @@ bool is_utf8(std::string_view text);
 std::string plain_key(std::string_view key);
 
 // Respells the keys of one map with plain_key, and refuses two that become the same.
-void respell_keys(Node& map);
+void respell_keys(DocNode& map);
 
 // Collects a parser's events. In a map, scalars are keys and values in turn.
 class DocumentBuilder {
  public:
   // Adds a null, a scalar or the copy of a whole tree.
-  void add(const Node& node);
-  void open(Node::Kind kind, const std::string& place);
+  void add(const DocNode& node);
+  void open(DocNode::Kind kind, const std::string& place);
   // The finished list or map; valid until the next call.
-  const Node& close();
-  Node take() { return std::move(root_); }
+  const DocNode& close();
+  DocNode take() { return std::move(root_); }
 
  private:
   struct Level {
-    Node node;
+    DocNode node;
     std::set<std::string> keys;
-    Node key;  // null until the next entry's key has come
+    DocNode key;  // null until the next entry's key has come
   };
 
-  void count(const Node& node);
-  const Node& attach(Node node);
+  void count(const DocNode& node);
+  const DocNode& attach(DocNode node);
 
   std::vector<Level> levels_;
-  Node root_;
+  DocNode root_;
   std::size_t nodes_ = 0;
 };
 

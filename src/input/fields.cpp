@@ -211,7 +211,7 @@ Modules read_modules(const Value& value) {
     if (is_empty_set(item)) continue;
     const std::string joined = item.text();
     for (const std::string_view name : split_at(joined, ',')) {
-      Node part = item.node();
+      DocNode part = item.node();
       part.text = name;
       set |= 1U << Value(part, value.key()).word(kModuleNames);
     }

@@ -22,19 +22,19 @@ constexpr Range kAnyCount{0, 1 << 30};
 // One map of a config, and the model that it fills. As in transformers, null is "none".
 class Config {
  public:
-  Config(Node map, Model& model) : map_(std::move(map)), fields_(fields_of(model)) {
+  Config(DocNode map, Model& model) : map_(std::move(map)), fields_(fields_of(model)) {
     respell_keys(map_);
   }
 
   void add_defaults(std::string_view yaml) {
-    Node defaults = parse_yaml(yaml, "transformers' defaults");
-    for (Node& entry : defaults.children) {
+    DocNode defaults = parse_yaml(yaml, "transformers' defaults");
+    for (DocNode& entry : defaults.children) {
       if (map_.find(entry.key) == nullptr) map_.children.push_back(std::move(entry));
     }
   }
 
   [[nodiscard]] std::optional<Value> find(std::string_view key) const {
-    const Node* entry = map_.find(key);
+    const DocNode* entry = map_.find(key);
     if (entry == nullptr || entry->is_null()) return std::nullopt;
     return Value(*entry, entry->key);
   }
@@ -76,7 +76,7 @@ class Config {
   }
 
  private:
-  Node map_;
+  DocNode map_;
   Fields fields_;
 };
 
@@ -464,7 +464,7 @@ std::string name_of_file(const std::filesystem::path& file) {
 
 Model read_hf_config(const std::filesystem::path& file) {
   try {
-    Node document = parse_json(read_text_file(file, kMaxConfigBytes), file.string());
+    DocNode document = parse_json(read_text_file(file, kMaxConfigBytes), file.string());
     if (!document.is_map()) throw error_at(document.place, "", "a config.json must be an object");
 
     Model model{.name = name_of_file(file)};

@@ -27,7 +27,7 @@ fs::path path_of(const Value& value, const fs::path& folder) {
 
 // The entry of a map, if it is there and has a value.
 std::optional<Value> given(const Value& map, std::string_view key) {
-  const Node* entry = map.node().find(key);
+  const DocNode* entry = map.node().find(key);
   if (entry == nullptr || entry->is_null()) return std::nullopt;
   return map.entry(*entry);
 }
@@ -92,11 +92,11 @@ void check_top_level(const Value& root) {
           "is newer than this program, which reads format {}; update autotune", kFormat));
     }
   }
-  if (const Node* serving = root.node().find("serving")) {
+  if (const DocNode* serving = root.node().find("serving")) {
     throw error_at(serving->place, "serving",
                    "serving is not supported yet; describe a training job under training");
   }
-  if (const Node* type = root.node().find("model_type")) {
+  if (const DocNode* type = root.node().find("model_type")) {
     throw error_at(type->place, "",
                    "this is a model's config, not a job; write a job file whose model is its path");
   }
@@ -107,7 +107,7 @@ void check_top_level(const Value& root) {
 // chosen by the program, and a section that --set opened has no line.
 void record_origins(const Value& map, std::map<std::string, std::string>& origins) {
   if (!map.node().is_map()) return;
-  for (const Node& entry : map.node().children) {
+  for (const DocNode& entry : map.node().children) {
     const Value value = map.entry(entry);
     const bool lineless =
         entry.is_map() && (value.key() == "layout" || entry.place == kOverridePlace);
@@ -118,7 +118,7 @@ void record_origins(const Value& map, std::map<std::string, std::string>& origin
 
 Job read_job(std::string_view text, const std::string& source, const fs::path& folder,
              const std::vector<std::string>& overrides) {
-  Node document = parse_yaml(text, source);
+  DocNode document = parse_yaml(text, source);
   if (document.is_null() && overrides.empty()) {
     throw error_at(source, "", "the job is empty; it needs model, cluster and training");
   }
@@ -146,8 +146,8 @@ Job read_job(std::string_view text, const std::string& source, const fs::path& f
   return complete(std::move(job));
 }
 
-Node scalar(std::string_view text) {
-  return {.kind = Node::Kind::scalar, .text = std::string(text)};
+DocNode scalar(std::string_view text) {
+  return {.kind = DocNode::Kind::scalar, .text = std::string(text)};
 }
 
 }  // namespace

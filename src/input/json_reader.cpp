@@ -13,13 +13,13 @@ class JsonEvents : public nlohmann::json::json_sax_t {
   JsonEvents(std::string_view text, std::string_view source)
       : text_(text), source_(source), stream_(std::string(text)) {}
 
-  Node parse() {
+  DocNode parse() {
     nlohmann::json::sax_parse(stream_, this, nlohmann::json::input_format_t::json, /*strict=*/true,
                               /*ignore_comments=*/true);
     return builder_.take();
   }
 
-  bool null() override { return add(Node::Kind::null, ""); }
+  bool null() override { return add(DocNode::Kind::null, ""); }
   bool boolean(bool value) override { return scalar(value ? "true" : "false"); }
   bool number_integer(number_integer_t value) override { return scalar(std::to_string(value)); }
   bool number_unsigned(number_unsigned_t value) override { return scalar(std::to_string(value)); }
@@ -29,8 +29,8 @@ class JsonEvents : public nlohmann::json::json_sax_t {
   bool string(string_t& value) override { return scalar(value); }
   bool key(string_t& value) override { return scalar(value); }
   bool binary(binary_t& /*value*/) override { return false; }  // JSON text has none
-  bool start_object(std::size_t /*size*/) override { return open(Node::Kind::map); }
-  bool start_array(std::size_t /*size*/) override { return open(Node::Kind::list); }
+  bool start_object(std::size_t /*size*/) override { return open(DocNode::Kind::map); }
+  bool start_array(std::size_t /*size*/) override { return open(DocNode::Kind::list); }
   bool end_object() override { return close(); }
   bool end_array() override { return close(); }
 
@@ -55,12 +55,12 @@ class JsonEvents : public nlohmann::json::json_sax_t {
     return std::string(source_) + ':' + std::to_string(line_);
   }
 
-  bool add(Node::Kind kind, const std::string& text) {
+  bool add(DocNode::Kind kind, const std::string& text) {
     builder_.add({.kind = kind, .text = text, .place = place()});
     return true;
   }
-  bool scalar(const std::string& text) { return add(Node::Kind::scalar, text); }
-  bool open(Node::Kind kind) {
+  bool scalar(const std::string& text) { return add(DocNode::Kind::scalar, text); }
+  bool open(DocNode::Kind kind) {
     builder_.open(kind, place());
     return true;
   }
@@ -79,7 +79,7 @@ class JsonEvents : public nlohmann::json::json_sax_t {
 
 }  // namespace
 
-Node parse_json(std::string_view text, std::string_view source) {
+DocNode parse_json(std::string_view text, std::string_view source) {
   return JsonEvents(text, source).parse();
 }
 

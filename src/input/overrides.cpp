@@ -9,14 +9,14 @@
 namespace autotune {
 namespace {
 
-void move_to_override(Node& node) {
+void move_to_override(DocNode& node) {
   node.place = kOverridePlace;
-  for (Node& child : node.children) move_to_override(child);
+  for (DocNode& child : node.children) move_to_override(child);
 }
 
 // Only lists, maps and quoted text are YAML: a path or a pipeline layout is taken as it stands.
-Node parse_value(const std::string& key, std::string_view text) {
-  Node value;
+DocNode parse_value(const std::string& key, std::string_view text) {
+  DocNode value;
   if (text.find_first_of("[{\"'") == 0) {
     try {
       value = parse_yaml(text, "value");
@@ -25,28 +25,28 @@ Node parse_value(const std::string& key, std::string_view text) {
       throw error_at(kOverridePlace, key, shown(key) + " has a bad " + error.what());
     }
   } else if (!text.empty() && text != "~" && lower_case(text) != "null") {
-    value = {.kind = Node::Kind::scalar, .text = std::string(text)};
+    value = {.kind = DocNode::Kind::scalar, .text = std::string(text)};
   }
   move_to_override(value);
   return value;
 }
 
 // Makes the node at `path` a map, so that a key can be set in it.
-void open_up(Node& node, const std::string& path) {
+void open_up(DocNode& node, const std::string& path) {
   if (node.is_scalar() && (path == "model" || path == "cluster.gpu")) {
-    node.children = {{.kind = Node::Kind::scalar,
+    node.children = {{.kind = DocNode::Kind::scalar,
                       .text = std::exchange(node.text, {}),
                       .place = node.place,
                       .key = "base"}};
   } else if (!node.is_null() && !node.is_map()) {
     throw error_at(kOverridePlace, path, shown(path) + " is not a map, so it has no keys to set");
   }
-  node.kind = Node::Kind::map;
+  node.kind = DocNode::Kind::map;
 }
 
 }  // namespace
 
-void apply_override(Node& job, std::string_view assignment) {
+void apply_override(DocNode& job, std::string_view assignment) {
   constexpr std::size_t kDeepestKey = 3;  // cluster.gpu.memory
   const std::size_t equals = assignment.find('=');
   const std::vector<std::string_view> keys = split_at(assignment.substr(0, equals), '.');
@@ -56,28 +56,27 @@ void apply_override(Node& job, std::string_view assignment) {
   };
   if (equals == std::string_view::npos || keys.size() > kDeepestKey) throw malformed();
 
-  Node* node = &job;
+  DocNode* node = &job;
   std::string path;
   for (const std::string_view typed : keys) {
     if (typed.empty()) throw malformed();
     open_up(*node, path);
     const std::string key = plain_key(typed);
-    Node* entry = node->find(key);
-    node =
-        entry != nullptr
-            ? entry
-            : &node->children.emplace_back(Node{.place = std::string(kOverridePlace), .key = key});
+    DocNode* entry = node->find(key);
+    node = entry != nullptr ? entry
+                            : &node->children.emplace_back(
+                                  DocNode{.place = std::string(kOverridePlace), .key = key});
     path += (path.empty() ? "" : ".") + key;
   }
 
-  Node value = parse_value(path, trimmed(assignment.substr(equals + 1)));
+  DocNode value = parse_value(path, trimmed(assignment.substr(equals + 1)));
   value.key = node->key;
   *node = std::move(value);
 }
 
-void respell_all_keys(Node& node) {
+void respell_all_keys(DocNode& node) {
   respell_keys(node);
-  for (Node& child : node.children) respell_all_keys(child);
+  for (DocNode& child : node.children) respell_all_keys(child);
 }
 
 }  // namespace autotune

@@ -11,9 +11,9 @@ inline constexpr std::string_view kOverridePlace = "--set";
 
 // Applies "section.key=value" to a job's document, whose keys must be respelled already. A key set
 // under a preset, a path or a device's name turns that name into the `base` of a map.
-void apply_override(Node& job, std::string_view assignment);
+void apply_override(DocNode& job, std::string_view assignment);
 
 // respell_keys, for every map of a tree.
-void respell_all_keys(Node& node);
+void respell_all_keys(DocNode& node);
 
 }  // namespace autotune

@@ -67,7 +67,7 @@ std::string nearest_key(std::string_view typed, std::string_view section) {
   return keys[nearest(typed.substr(typed.rfind('.') + 1), spellings)];
 }
 
-std::string advice(const Value& section, const Node& entry) {
+std::string advice(const Value& section, const DocNode& entry) {
   if (entry.key.find_first_of(":=") != std::string::npos) {
     return "write key: value, with a space after the colon";
   }
@@ -90,7 +90,7 @@ void read_section(const Value& section, const Fields& fields,
   if (!section.node().is_map()) {
     section.refuse("must be a map of key: value, with a space after each colon");
   }
-  for (const Node& entry : section.node().children) {
+  for (const DocNode& entry : section.node().children) {
     const Value value = section.entry(entry);
     if (const Field* field = find_field(fields, entry.key)) {
       if (!entry.is_null()) field->read(value);

@@ -117,7 +117,7 @@ std::string Range::advice() const {
   return fmt::format("is out of range; use {} to {}", least, most);
 }
 
-Value Value::entry(const Node& child) const {
+Value Value::entry(const DocNode& child) const {
   return {child, key_.empty() ? child.key : key_ + '.' + child.key};
 }
 
@@ -125,7 +125,7 @@ std::vector<Value> Value::items() const {
   if (!node_->is_list()) return {*this};
   std::vector<Value> values;
   values.reserve(node_->children.size());
-  for (const Node& child : node_->children) values.emplace_back(child, key_);
+  for (const DocNode& child : node_->children) values.emplace_back(child, key_);
   return values;
 }
 

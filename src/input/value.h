@@ -25,13 +25,13 @@ struct Range {
 // A node and its name in messages, such as "layout.tp". Every reader throws a located Error.
 class Value {
  public:
-  Value(const Node& node, std::string key) : node_(&node), key_(std::move(key)) {}
+  Value(const DocNode& node, std::string key) : node_(&node), key_(std::move(key)) {}
 
-  [[nodiscard]] const Node& node() const { return *node_; }
+  [[nodiscard]] const DocNode& node() const { return *node_; }
   [[nodiscard]] const std::string& key() const { return key_; }
 
   // A map's entry, under its own key.
-  [[nodiscard]] Value entry(const Node& child) const;
+  [[nodiscard]] Value entry(const DocNode& child) const;
   // The items of a list, or else the value itself.
   [[nodiscard]] std::vector<Value> items() const;
 
@@ -59,7 +59,7 @@ class Value {
   [[noreturn]] void refuse(std::string_view complaint) const;
 
  private:
-  const Node* node_;
+  const DocNode* node_;
   std::string key_;
 };
 

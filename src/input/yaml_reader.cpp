@@ -24,7 +24,7 @@ class YamlEvents : public YAML::EventHandler {
  public:
   explicit YamlEvents(std::string_view source) : source_(source) {}
 
-  Node take() { return std::move(document_); }
+  DocNode take() { return std::move(document_); }
 
   void OnDocumentStart(const YAML::Mark& mark) override {
     start_ = place_of(source_, mark);
@@ -35,7 +35,7 @@ class YamlEvents : public YAML::EventHandler {
   }
 
   void OnDocumentEnd() override {
-    Node root = builder_.take();
+    DocNode root = builder_.take();
     if (root.is_null()) return;
     if (!document_.is_null()) {
       throw error_at(start_, "",
@@ -52,7 +52,7 @@ class YamlEvents : public YAML::EventHandler {
   void OnScalar(const YAML::Mark& mark, const std::string& tag, YAML::anchor_t anchor,
                 const std::string& value) override {
     check_tag(mark, tag);
-    add({.kind = Node::Kind::scalar, .text = value, .place = place_of(source_, mark)}, anchor);
+    add({.kind = DocNode::Kind::scalar, .text = value, .place = place_of(source_, mark)}, anchor);
   }
 
   void OnAlias(const YAML::Mark& mark, YAML::anchor_t anchor) override {
@@ -65,13 +65,13 @@ class YamlEvents : public YAML::EventHandler {
 
   void OnSequenceStart(const YAML::Mark& mark, const std::string& tag, YAML::anchor_t anchor,
                        YAML::EmitterStyle::value /*style*/) override {
-    open(Node::Kind::list, mark, tag, anchor);
+    open(DocNode::Kind::list, mark, tag, anchor);
   }
   void OnSequenceEnd() override { close(); }
 
   void OnMapStart(const YAML::Mark& mark, const std::string& tag, YAML::anchor_t anchor,
                   YAML::EmitterStyle::value /*style*/) override {
-    open(Node::Kind::map, mark, tag, anchor);
+    open(DocNode::Kind::map, mark, tag, anchor);
   }
   void OnMapEnd() override { close(); }
 
@@ -83,12 +83,12 @@ class YamlEvents : public YAML::EventHandler {
                    "the tag " + shown(tag) + " is not supported; write the value itself");
   }
 
-  void add(const Node& node, YAML::anchor_t anchor) {
+  void add(const DocNode& node, YAML::anchor_t anchor) {
     builder_.add(node);
     if (anchor != YAML::NullAnchor) anchors_[anchor] = node;
   }
 
-  void open(Node::Kind kind, const YAML::Mark& mark, const std::string& tag,
+  void open(DocNode::Kind kind, const YAML::Mark& mark, const std::string& tag,
             YAML::anchor_t anchor) {
     check_tag(mark, tag);
     builder_.open(kind, place_of(source_, mark));
@@ -96,17 +96,17 @@ class YamlEvents : public YAML::EventHandler {
   }
 
   void close() {
-    const Node& node = builder_.close();
+    const DocNode& node = builder_.close();
     if (open_anchors_.back() != YAML::NullAnchor) anchors_[open_anchors_.back()] = node;
     open_anchors_.pop_back();
   }
 
   std::string_view source_;
   DocumentBuilder builder_;
-  Node document_;
+  DocNode document_;
   std::string start_;
   int documents_ = 0;
-  std::map<YAML::anchor_t, Node> anchors_;
+  std::map<YAML::anchor_t, DocNode> anchors_;
   std::vector<YAML::anchor_t> open_anchors_;
 };
 
@@ -151,7 +151,7 @@ std::string advice(std::string_view text, int failed_line) {
 
 }  // namespace
 
-Node parse_yaml(std::string_view text, std::string_view source) {
+DocNode parse_yaml(std::string_view text, std::string_view source) {
   std::istringstream stream(tidied(text));
   YamlEvents events(source);
   try {

@@ -65,10 +65,10 @@ TEST_CASE("every alias leads to the file that lists it") {
   for (const std::string folder : {"gpus", "models"}) {
     for (const std::string& name : embedded_names(folder)) {
       const std::string path = std::string(folder).append("/").append(name).append(".yaml");
-      const Node file = parse_yaml(embedded_file(path).value_or(""), path);
-      const Node* aliases = file.find("aliases");
+      const DocNode file = parse_yaml(embedded_file(path).value_or(""), path);
+      const DocNode* aliases = file.find("aliases");
       if (aliases == nullptr) continue;
-      for (const Node& alias : aliases->children) {
+      for (const DocNode& alias : aliases->children) {
         CHECK((folder == "gpus" ? find_device(alias.text).name : find_model(alias.text).name) ==
               name);
       }
