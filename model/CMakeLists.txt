@@ -3,10 +3,27 @@ autotune_folder(
   attention_block.cpp
   blocks.cpp
   calibration.cpp
+  chunks.cpp
+  collective_time.cpp
+  critical_path.cpp
+  estimate.cpp
   framework.cpp
   grid.cpp
+  in_flight.cpp
+  kernel_time.cpp
   layout.cpp
+  least_squares.cpp
+  notes.cpp
   parameters.cpp
+  rules.cpp
   schedule_order.cpp
   shard.cpp
-  split.cpp)
+  shard_cost.cpp
+  split.cpp
+  stage_memory.cpp
+  step.cpp
+  step_end.cpp
+  timing.cpp
+  topology.cpp
+  unit_cost.cpp)
+target_link_libraries(autotune_model PRIVATE Eigen3::Eigen)

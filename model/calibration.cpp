@@ -52,13 +52,19 @@ Constants list(RunConstants& c) {
           {"slack_of_largest", &c.slack_of_largest, 0.01, 4}};
 }
 
+Constants list(OutsideMemory& c) {
+  return {{"context_bytes", &c.context_bytes, 1, 16 * kGiB},
+          {"communicator_bytes", &c.communicator_bytes, 1, 16 * kGiB}};
+}
+
 Constants list(ErrorBand& c) { return {{"low", &c.low, 0.1, 1}, {"high", &c.high, 1, 10}}; }
 
 }  // namespace
 
-std::vector<Constant> constants_of(Calibration& calibration) {
+std::vector<Constant> constants_of(Calibration& calibration, std::string_view only) {
   Constants all;
-  const auto add = [&all](const std::string& prefix, auto& group) {
+  const auto add = [&](const std::string& prefix, auto& group) {
+    if (!only.empty() && only != prefix) return;
     for (Constant constant : list(group)) {
       constant.name = prefix + "." + constant.name;
       all.push_back(constant);
@@ -72,6 +78,7 @@ std::vector<Constant> constants_of(Calibration& calibration) {
   add("scale_up", calibration.scale_up);
   add("network", calibration.network);
   add("run", calibration.run);
+  add("outside", calibration.outside);
   add("dense_error", calibration.dense_error);
   add("moe_error", calibration.moe_error);
   return all;

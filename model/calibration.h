@@ -4,6 +4,7 @@
 // come from data/fitted/ or from a profile.
 
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "model/units.h"
@@ -60,6 +61,12 @@ struct RunConstants {
   double slack_of_largest = 1;        // the same, in copies of the largest temporary
 };
 
+// Device memory that PyTorch's allocator never sees.
+struct OutsideMemory {
+  double context_bytes = 0.75 * kGiB;      // CUDA, and the libraries' kernels
+  double communicator_bytes = 0.4 * kGiB;  // NCCL's buffers, for each group
+};
+
 // The 10th and 90th percentiles of measured over predicted step time.
 struct ErrorBand {
   double low = 0.9;
@@ -75,8 +82,10 @@ struct Calibration {
   LinkCurve scale_up;
   LinkCurve network{.latency_s = 2e-5, .hop_s = 5e-6};
   RunConstants run;
+  OutsideMemory outside;
   ErrorBand dense_error;
   ErrorBand moe_error;
+  std::vector<std::string> caveats;  // sentences on where the curves come from
 };
 
 // One constant, by the name that files give it, with the range in which it makes physical sense.
@@ -87,6 +96,7 @@ struct Constant {
   double most;
 };
 
-std::vector<Constant> constants_of(Calibration& calibration);
+// All of them, or those of one group, such as "gemm".
+std::vector<Constant> constants_of(Calibration& calibration, std::string_view only = {});
 
 }  // namespace autotune

@@ -11,7 +11,8 @@ FrameworkTraits traits_of(Framework framework) {
               .accumulates_in_gemm = true,
               .keeps_dummy_gradients = true,
               .always_fuses_norms = true,
-              .overlaps_sends = true};
+              .overlaps_sends = true,
+              .sequence_parallel = true};
     case Framework::megatron_deepspeed:
       return {.pads_vocabulary = true, .scatters_sends = true};
     case Framework::deepspeed:
@@ -19,9 +20,9 @@ FrameworkTraits traits_of(Framework framework) {
     case Framework::fsdp:
       return {.grad_precision = GradPrecision::bf16, .loss = Loss::gathered};
     case Framework::torchtitan:
-      return {};
+      return {.sequence_parallel = true};
     case Framework::nanotron:
-      return {.always_fuses_norms = true};
+      return {.always_fuses_norms = true, .sequence_parallel = true};
     case Framework::other:
       return {.replicates_kv_heads = true};
   }

@@ -19,6 +19,7 @@ struct FrameworkTraits {
   bool scatters_sends = false;  // without sequence parallelism, each tp rank sends only its share
 
   // Defaults
+  bool sequence_parallel = false;
   GradPrecision grad_precision = GradPrecision::fp32;  // of a bf16 or fp8 job
   Loss loss = Loss::parallel;
 };

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cctype>
+#include <utility>
 
 #include "autotune/error.h"
 
@@ -102,9 +103,10 @@ Split parse_split(std::string_view text, const Model& model) {
 std::string format_split(const Split& split, const Model& model) {
   std::vector<std::string> chunks;
   for (int chunk = 0; chunk < split.chunks(); ++chunk) {
-    chunks.push_back((chunk == 0 ? "E" : "") + repeated('t', split.layers[chunk]) +
-                     repeated('m', chunk == split.mtp_chunk ? model.mtp_layers : 0) +
-                     (chunk + 1 == split.chunks() ? "L" : "|"));
+    chunks.push_back(fmt::format("{}{}{}{}", chunk == 0 ? "E" : "",
+                                 repeated('t', split.layers[chunk]),
+                                 repeated('m', chunk == split.mtp_chunk ? model.mtp_layers : 0),
+                                 chunk + 1 == split.chunks() ? 'L' : '|'));
   }
   std::string text;
   for (auto run = chunks.begin(); run != chunks.end();) {

@@ -1,0 +1,75 @@
+#include "model/collective_time.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace autotune {
+namespace {
+
+// What a collective asks of one level of links: shares of the buffer, and steps in sequence.
+struct Load {
+  double share = 0;
+  double hops = 0;
+};
+
+struct Algorithm {
+  Load scale_up;
+  Load network;
+  double LinkCurve::*efficiency = nullptr;
+};
+
+Algorithm algorithm_of(Collective collective, const Placement& group) {
+  const double ranks = group.ranks;
+  const double local = group.local;
+  const double domains = group.domains();
+  const double inside = local > 1 ? 1 : 0;
+  const double across = domains > 1 ? 1 : 0;
+  switch (collective) {
+    case Collective::all_reduce:  // within each domain, then a tree over them on all their NICs
+      return {{2 * (local - 1) / local, 2 * (local - 1)},
+              {2 * (domains - 1) / domains / local, 2 * std::log2(domains)},
+              &LinkCurve::all_reduce};
+    case Collective::all_to_all:  // each rank sends each other its own piece
+      return {{(local - 1) / ranks, local - 1},
+              {(ranks - local) / ranks, domains - 1},
+              &LinkCurve::all_to_all};
+    case Collective::send:  // all send to their neighbours at once, and wait for the slowest
+      return {{inside, 0}, {across, 0}, &LinkCurve::send};
+    default: {
+      // A ring moves each byte across every link but one. There are as many rings as ranks in a
+      // domain, each leaving it through another NIC.
+      const double share = collective == Collective::broadcast ? 1 : (ranks - 1) / ranks;
+      return {{inside * share, ranks - domains},
+              {across * share / local, domains - 1},
+              &LinkCurve::all_gather};
+    }
+  }
+}
+
+}  // namespace
+
+LinkRates link_rates(const Cluster& cluster) {
+  return {.scale_up = cluster.gpu.scale_up_gb_s * 1e9,
+          .network = cluster.node_network_gbit * 1e9 / 8 / cluster.gpus_per_node};
+}
+
+Seconds collective_time(Collective collective, double bytes, const Placement& group,
+                        const LinkRates& rates, const Calibration& calibration) {
+  if (collective == Collective::none || group.ranks == 1) return 0;
+  const Algorithm algorithm = algorithm_of(collective, group);
+  const LinkCurve& near = calibration.scale_up;
+  const LinkCurve& far = calibration.network;
+  const bool crosses = group.local < group.ranks;
+  const LinkCurve& outer = crosses ? far : near;
+
+  const Seconds latency =
+      outer.latency_s + algorithm.scale_up.hops * near.hop_s + algorithm.network.hops * far.hop_s;
+  const Seconds transfer =
+      bytes *
+      std::max(algorithm.scale_up.share / (rates.scale_up * near.*algorithm.efficiency),
+               crosses ? algorithm.network.share / (rates.network * far.*algorithm.efficiency) : 0);
+  // A pipelined transfer with the best chunk size also pays the geometric mean of the two.
+  return latency + transfer + outer.ramp * std::sqrt(latency * transfer);
+}
+
+}  // namespace autotune

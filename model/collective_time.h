@@ -1,0 +1,30 @@
+#pragma once
+
+#include "model/calibration.h"
+#include "model/operator.h"
+#include "model/topology.h"
+
+namespace autotune {
+
+// Bytes a second, in one direction. Every GPU gets an equal share of its node's NICs, since all the
+// groups of a kind communicate at once.
+struct LinkRates {
+  double scale_up = 0;
+  double network = 0;
+};
+
+LinkRates link_rates(const Cluster& cluster);
+
+// As a benchmark measures it. `bytes` is the whole buffer on one rank.
+Seconds collective_time(Collective collective, double bytes, const Placement& group,
+                        const LinkRates& rates, const Calibration& calibration);
+
+// The same inside a training job.
+inline Seconds collective_time(Collective collective, double bytes, const Placement& group,
+                               const Problem& problem) {
+  return collective_time(collective, bytes, group, link_rates(problem.cluster),
+                         problem.calibration) /
+         problem.calibration.run.collective_rate;
+}
+
+}  // namespace autotune

@@ -1,0 +1,92 @@
+#include "model/estimate.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "model/kernel_time.h"
+#include "model/notes.h"
+#include "model/parameters.h"
+#include "model/priced_layout.h"
+
+namespace autotune {
+namespace {
+
+constexpr double kTightShare = 0.95;  // of the capacity
+constexpr double kTightRisk = 0.02;
+
+Stage report_stage(const Problem& problem, const Step& step, const Split& split, int pp,
+                   int index) {
+  const StageState& state = step.state(index);
+  const StageMemory memory = step.memory(index);
+  Stage stage{
+      .layers = split.stage_layers(index, pp),
+      .parameters = std::llround(state.parameters.dense + state.parameters.expert),
+      .required_bytes = to_bytes(memory.required) + problem.cluster.memory_margin,
+      .memory = {to_bytes(state.weights), to_bytes(state.gradients), to_bytes(state.optimizer),
+                 to_bytes(memory.usage.activations), to_bytes(memory.usage.logits),
+                 to_bytes(memory.usage.transient), to_bytes(state.buffers)}};
+  for (int chunk = index; chunk < split.chunks(); chunk += pp) {
+    stage.chunk_layers.push_back(split.layers[chunk]);
+  }
+  const MemoryByKind& kinds = stage.memory;
+  stage.peak_allocated_bytes = kinds.weights + kinds.gradients + kinds.optimizer +
+                               kinds.activations + kinds.logits + kinds.transient + kinds.buffers;
+  stage.peak_reserved_bytes =
+      stage.peak_allocated_bytes + to_bytes(memory.reserved - memory.allocated);
+  return stage;
+}
+
+void report_memory(Estimate& result, const Problem& problem, const Step& step, const Split& split) {
+  for (int index = 0; index < result.layout.pp; ++index) {
+    const Stage& stage =
+        result.stages.emplace_back(report_stage(problem, step, split, result.layout.pp, index));
+    result.peak_allocated_bytes = std::max(result.peak_allocated_bytes, stage.peak_allocated_bytes);
+    result.peak_reserved_bytes = std::max(result.peak_reserved_bytes, stage.peak_reserved_bytes);
+    result.required_bytes = std::max(result.required_bytes, stage.required_bytes);
+  }
+  result.capacity_bytes = problem.cluster.gpu.memory;
+  result.oom_risk = step.fit(std::numeric_limits<double>::infinity()).oom_risk;
+  result.fits = result.required_bytes <= result.capacity_bytes;
+  result.tight = result.fits && (result.oom_risk > kTightRisk ||
+                                 static_cast<double>(result.required_bytes) >
+                                     kTightShare * static_cast<double>(result.capacity_bytes));
+}
+
+void report_time(Estimate& result, const Problem& problem, Step& step) {
+  const Training& training = problem.training;
+  const Calibration& calibration = problem.calibration;
+  const ErrorBand& band =
+      problem.model.experts > 0 ? calibration.moe_error : calibration.dense_error;
+  result.step_s = step.time();
+  result.step_s_range = {band.low * result.step_s, band.high * result.step_s};
+  result.time = step.time_by_cause();
+  result.tokens_per_s = 1.0 * training.global_batch * training.seq_len / result.step_s;
+  result.mfu =
+      training.global_batch * flops_per_sequence(problem.model, training.seq_len) /
+      (result.step_s * problem.cluster.gpus * peak_flops(problem.cluster.gpu, training.precision));
+}
+
+}  // namespace
+
+void record_split(Layout& layout, const Split& split, const Model& model) {
+  layout.pipeline_layout = format_split(split, model);
+  layout.first_stage_layers = split.stage_layers(0, layout.pp);
+  layout.last_stage_layers = split.stage_layers(layout.pp - 1, layout.pp);
+}
+
+Estimate estimate_layout(const Problem& problem, Layout layout, const Split& split) {
+  record_split(layout, split, problem.model);
+  PricedLayout priced(problem, layout, split);
+
+  const ParameterCount parameters = count_parameters(problem.model);
+  Estimate result{.parameters = std::llround(parameters.total),
+                  .active_parameters = std::llround(parameters.active),
+                  .layout = layout,
+                  .micro_batches = problem.micro_batches(layout)};
+  report_memory(result, problem, priced.step(), split);
+  report_time(result, problem, priced.step());
+  result.notes = notes_on(problem, priced.placements(), result);
+  return result;
+}
+
+}  // namespace autotune

@@ -1,0 +1,79 @@
+#include "model/in_flight.h"
+
+#include <algorithm>
+
+namespace autotune {
+namespace {
+
+// The running sum of what a stage's passes keep (forward) or free (backward). They come in runs of
+// pp on one chunk. It only moves on, so that a whole sweep costs one step a run.
+class RunningSum {
+ public:
+  RunningSum(const Pipeline& pipeline, int stage, std::span<const PassCost> chunks, bool backward)
+      : pipeline_(pipeline), chunks_(chunks.subspan(stage)), backward_(backward) {}
+
+  // The sum over the passes before pass n, which becomes the current one.
+  double before(int n) {
+    for (; n >= run_start_ + pipeline_.pp; run_start_ += pipeline_.pp) {
+      sum_ += pipeline_.pp * current().kept.total();
+      run_ = run_ + 1 == pipeline_.vpp ? 0 : run_ + 1;
+    }
+    return sum_ + (n - run_start_) * current().kept.total();
+  }
+
+  [[nodiscard]] const PassCost& current() const {
+    return chunks_[static_cast<std::size_t>(backward_ ? pipeline_.vpp - 1 - run_ : run_) *
+                   pipeline_.pp];
+  }
+  [[nodiscard]] int run_end() const { return run_start_ + pipeline_.pp - 1; }
+
+ private:
+  const Pipeline& pipeline_;
+  std::span<const PassCost> chunks_;
+  bool backward_;
+  int run_ = 0;
+  int run_start_ = 0;
+  double sum_ = 0;
+};
+
+}  // namespace
+
+// Slot n of the schedule is forward pass n, if there is one, and then backward pass n - warmup.
+// While neither changes its chunk, memory is linear in n, so only the ends of such stretches can be
+// the peak. After the warm-up the pattern repeats every pp * vpp slots.
+Usage peak_in_flight(const Pipeline& pipeline, int stage, std::span<const PassCost> chunks) {
+  const int warmup = warmup_passes(pipeline, stage);
+  const int period = pipeline.pp * pipeline.vpp;
+  const int passes = static_cast<int>(
+      std::min<long long>(1LL * pipeline.micro_batches * pipeline.vpp, warmup + period));
+  const int slots = warmup + std::min(passes, period);
+  RunningSum forward(pipeline, stage, chunks, false);
+  RunningSum backward(pipeline, stage, chunks, true);
+  Usage peak;
+
+  const auto visit = [&](int n) {
+    double held = forward.before(std::min(n, passes)) - backward.before(std::max(0, n - warmup));
+    if (n < passes) {
+      peak.raise_to(forward.current().forward_peak.plus({.activations = held}));
+      held += forward.current().kept.total();
+    }
+    if (n >= warmup) {
+      held -= backward.current().kept.total();
+      peak.raise_to(backward.current().backward_peak.plus({.activations = held}));
+    }
+  };
+  for (int n = 0; n < slots; ++n) {
+    visit(n);
+    int last = n < warmup ? warmup - 1 : std::min(slots - 1, warmup + backward.run_end());
+    if (n < passes) last = std::min({last, passes - 1, forward.run_end()});
+    if (last > n) visit(n = last);
+  }
+  return peak;
+}
+
+int whole_micro_batches_held(const Pipeline& pipeline, int stage) {
+  const int in_last_chunk = warmup_passes(pipeline, stage) + 1 - (pipeline.vpp - 1) * pipeline.pp;
+  return std::min({in_last_chunk, pipeline.pp, pipeline.micro_batches});
+}
+
+}  // namespace autotune

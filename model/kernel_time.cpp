@@ -1,0 +1,87 @@
+#include "model/kernel_time.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace autotune {
+namespace {
+
+constexpr double kTileRows = 128;  // of the output that one SM computes at a time
+constexpr double kTileColumns = 256;
+constexpr double kSmallestTile = 64;
+constexpr double kQueryTile = 128;
+constexpr double kReferenceHead = 128;
+constexpr double kHeadMultiple = 32;  // attention kernels are compiled for these head sizes
+constexpr double kAlignmentBytes = 16;
+// Backward, attention computes the scores again and four gradients: five products against two.
+constexpr double kAttentionBackwardFlops = 2.5;
+
+double round_up(double value, double multiple) { return std::ceil(value / multiple) * multiple; }
+
+// Computing and reading overlap, but not perfectly where they take about as long.
+Seconds overlapped(Seconds a, Seconds b) {
+  return std::sqrt(std::sqrt(a * a * a * a + b * b * b * b));
+}
+
+bool aligned(double elements, Precision precision) {
+  const double units = elements * element_bytes(precision) / kAlignmentBytes;
+  return units == std::floor(units);
+}
+
+}  // namespace
+
+double peak_flops(const Device& device, Precision precision) {
+  return 1e12 * (precision == Precision::fp8    ? device.fp8_tflops
+                 : precision == Precision::fp32 ? device.fp32_tflops
+                                                : device.bf16_tflops);
+}
+
+// Tiles run in waves of one to an SM. cuBLAS wins back much of a partly filled wave by choosing
+// other tiles, or by splitting k.
+Seconds gemm_time(const GemmShape& shape, const Device& device, const Calibration& calibration) {
+  const GemmCurve& curve =
+      shape.precision == Precision::fp8 ? calibration.gemm_fp8 : calibration.gemm;
+  const double outputs =
+      shape.batch * round_up(shape.m, kSmallestTile) * round_up(shape.n, kSmallestTile);
+  const double wave = kTileRows * kTileColumns * device.sms;
+  const double computed = outputs + curve.wave_share * (round_up(outputs, wave) - outputs);
+  // Rows that are not aligned cannot be loaded in vectors, and get an older kernel.
+  const bool fast = aligned(shape.n, shape.precision) && aligned(shape.k, shape.precision);
+  const double rate = peak_flops(device, shape.precision) * curve.efficiency *
+                      (fast ? 1 : calibration.run.unaligned_rate);
+  const Seconds compute = 2 * computed * (shape.k + curve.depth_ramp) / rate;
+
+  const double output_bytes =
+      shape.accumulates ? 2 * kFp32Bytes : element_bytes(activation_precision(shape.precision));
+  const double bytes =
+      shape.batch * ((shape.m + shape.n) * shape.k * element_bytes(shape.precision) +
+                     shape.m * shape.n * output_bytes);
+  return curve.latency_s +
+         overlapped(compute, bytes / (device.memory_gb_s * 1e9 * curve.bandwidth));
+}
+
+Seconds attention_time(const AttentionShape& shape, bool backward, Attention kernel,
+                       const Device& device, const Calibration& calibration) {
+  const bool portable = kernel == Attention::flash1 || kernel == Attention::flash2;
+  const AttentionCurve& curve = portable ? calibration.flash2 : calibration.attention;
+  const double dims = round_up(shape.qk_dim, kHeadMultiple) + round_up(shape.v_dim, kHeadMultiple);
+  const double head = std::min(dims / 2, kReferenceHead);
+
+  double efficiency = backward ? curve.backward / kAttentionBackwardFlops : curve.forward;
+  efficiency *= (1 + curve.head_ramp / kReferenceHead) / (1 + curve.head_ramp / head);
+  if (backward && shape.qk_dim > kReferenceHead) efficiency *= curve.wide_head_backward;
+  if (kernel == Attention::flash1) efficiency *= calibration.run.flash1_rate;
+
+  const double tiles = shape.batch * shape.heads * std::ceil(shape.seq_len / kQueryTile);
+  const double tile_flops = 2 * kQueryTile * (shape.keys() + curve.key_ramp) * dims;
+  return curve.latency_s + (tiles + curve.tail_waves * device.sms) * tile_flops /
+                               (peak_flops(device, Precision::bf16) * efficiency);
+}
+
+Seconds stream_time(double bytes, int kernels, const Device& device,
+                    const Calibration& calibration) {
+  return kernels * calibration.stream.latency_s +
+         bytes / (device.memory_gb_s * 1e9 * calibration.stream.bandwidth);
+}
+
+}  // namespace autotune

@@ -1,0 +1,22 @@
+#pragma once
+
+// How long one kernel takes on a device, at the clocks of the measurements behind its curve.
+
+#include "model/calibration.h"
+#include "model/operator.h"
+
+namespace autotune {
+
+double peak_flops(const Device& device, Precision precision);
+
+Seconds gemm_time(const GemmShape& shape, const Device& device, const Calibration& calibration);
+
+// `kernel` is any but unfused, which is GEMMs and element-wise kernels.
+Seconds attention_time(const AttentionShape& shape, bool backward, Attention kernel,
+                       const Device& device, const Calibration& calibration);
+
+// For kernels that are bound by the bytes which they read and write.
+Seconds stream_time(double bytes, int kernels, const Device& device,
+                    const Calibration& calibration);
+
+}  // namespace autotune

@@ -1,0 +1,93 @@
+#include "model/notes.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <array>
+
+namespace autotune {
+namespace {
+
+constexpr int kLongestWellMeasuredSequence = 32768;
+
+double gib(Bytes bytes) { return static_cast<double>(bytes) / kGiB; }
+
+struct Kind {
+  const char* name;
+  Bytes bytes;
+  const char* cure;
+};
+
+std::string memory_note(const Estimate& result) {
+  const auto worst = std::max_element(
+      result.stages.begin(), result.stages.end(),
+      [](const Stage& a, const Stage& b) { return a.required_bytes < b.required_bytes; });
+  const auto index = worst - result.stages.begin();
+  if (result.fits) {
+    return fmt::format(
+        "Tight: stage {} has {:.1f} GiB to spare, and a {:.0f}% risk of running out.", index,
+        gib(result.capacity_bytes - result.required_bytes), 100 * result.oom_risk);
+  }
+  const MemoryByKind& memory = worst->memory;
+  const std::array kinds{Kind{"weights, gradients and optimizer state",
+                              memory.weights + memory.gradients + memory.optimizer,
+                              "more model parallelism or more GPUs"},
+                         Kind{"activations", memory.activations + memory.transient,
+                              "recomputation, a smaller micro_batch, or more tp or cp"},
+                         Kind{"logits", memory.logits,
+                              "a smaller micro_batch, or more tp or cp, but not recomputation"}};
+  const Kind& largest = *std::max_element(
+      kinds.begin(), kinds.end(), [](const Kind& a, const Kind& b) { return a.bytes < b.bytes; });
+  return fmt::format(
+      "Stage {} needs {:.1f} GiB, {:.1f} GiB more than the GPU's {:.1f}. The largest "
+      "part is {} ({:.1f} GiB), which shrink with {}.",
+      index, gib(result.required_bytes), gib(result.required_bytes - result.capacity_bytes),
+      gib(result.capacity_bytes), largest.name, gib(largest.bytes), largest.cure);
+}
+
+// "7, 8 (x6), 6"
+std::string layers_by_stage(const std::vector<Stage>& stages) {
+  std::vector<std::string> parts;
+  for (auto run = stages.begin(); run != stages.end();) {
+    const auto end =
+        std::find_if(run, stages.end(), [&](const Stage& s) { return s.layers != run->layers; });
+    parts.push_back(end - run > 1 ? fmt::format("{} (x{})", run->layers, end - run)
+                                  : std::to_string(run->layers));
+    run = end;
+  }
+  return fmt::format("{}", fmt::join(parts, ", "));
+}
+
+bool even(const Estimate& result) {
+  const int first = result.stages.front().chunk_layers.front();
+  return std::all_of(result.stages.begin(), result.stages.end(), [first](const Stage& stage) {
+    return std::count(stage.chunk_layers.begin(), stage.chunk_layers.end(), first) ==
+           std::ssize(stage.chunk_layers);
+  });
+}
+
+}  // namespace
+
+std::vector<std::string> notes_on(const Problem& problem, const Placements& placements,
+                                  const Estimate& result) {
+  std::vector<std::string> notes;
+  if (!result.fits || result.tight) notes.push_back(memory_note(result));
+  if (!even(result)) {
+    notes.push_back(fmt::format("Layers are split unevenly, as {}. The stages hold {}.",
+                                result.layout.pipeline_layout, layers_by_stage(result.stages)));
+  }
+  if (placements.tp.domains() > 1) {
+    notes.emplace_back("tp groups cross the network, so every layer waits for it.");
+  }
+  if (problem.model.experts > 0) {
+    notes.emplace_back("MoE figures assume evenly loaded experts, and rest on few measured runs.");
+  }
+  if (problem.training.seq_len > kLongestWellMeasuredSequence) {
+    notes.emplace_back("Few measured runs have sequences this long.");
+  }
+  notes.insert(notes.end(), problem.calibration.caveats.begin(), problem.calibration.caveats.end());
+  return notes;
+}
+
+}  // namespace autotune

@@ -1,0 +1,46 @@
+#pragma once
+
+#include "model/step.h"
+
+namespace autotune {
+
+// One legal layout, taken from its operators to its step.
+class PricedLayout {
+ public:
+  PricedLayout(const Problem& problem, Layout layout, const Split& split)
+      : problem_(problem),
+        layout_(std::move(layout)),
+        placements_(place_groups(problem.cluster, layout_)),
+        chunks_(problem.model, split, layout_.pp),
+        shard_(problem),
+        step_(problem) {
+    reprice();
+  }
+  PricedLayout(const PricedLayout&) = delete;
+  PricedLayout& operator=(const PricedLayout&) = delete;
+
+  // After the problem's calibration has changed.
+  void reprice() {
+    shard_ = ShardCost(problem_);
+    shard_.update(layout_, placements_);
+    kept_ = unit_costs(problem_.model, shard_, layout_.recompute_modules);
+    recomputed_ = recomputed_unit_costs(kept_, hidden_state_bytes(problem_, layout_));
+    step_.set_split(layout_, placements_, shard_, chunks_);
+    step_.set_recomputation({&kept_, &recomputed_, layout_.recompute_layers / layout_.vpp});
+  }
+
+  [[nodiscard]] const Placements& placements() const { return placements_; }
+  Step& step() { return step_; }
+
+ private:
+  const Problem& problem_;
+  Layout layout_;
+  Placements placements_;
+  Chunks chunks_;
+  ShardCost shard_;
+  UnitCosts kept_;
+  UnitCosts recomputed_;
+  Step step_;
+};
+
+}  // namespace autotune

@@ -1,0 +1,310 @@
+#include "model/rules.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <numeric>
+#include <vector>
+
+#include "autotune/error.h"
+#include "model/blocks.h"
+#include "model/names.h"
+#include "model/topology.h"
+
+namespace autotune {
+namespace {
+
+constexpr int kFp8Multiple = 16;
+constexpr int kMostChunks = 2048;
+
+// Remembers whether a rule has failed. Later rules may assume the earlier ones only after ok().
+class Judge {
+ public:
+  explicit Judge(OnRefusal on) : on_(on) {}
+
+  // `why` returns the message, after the key; it is called only to raise.
+  template <class Why>
+  void require(bool holds, const char* key, Why why) {
+    if (holds) return;
+    if (on_ == OnRefusal::raise) throw Error(key, fmt::format("{} {}", key, why()));
+    ok_ = false;
+  }
+
+  void divides(const char* key, int size, long long whole, const char* what);
+
+  [[nodiscard]] bool ok() const { return ok_; }
+
+ private:
+  OnRefusal on_;
+  bool ok_ = true;
+};
+
+// "1, 2, 4 or 8": the divisors of `whole` nearest to `size`.
+std::string divisors_near(long long whole, int size) {
+  constexpr std::size_t kBelow = 4;
+  constexpr long long kFarthest = 1 << 20;
+  std::vector<long long> found;
+  for (long long d = 1; d <= std::min(whole, kFarthest) && (found.empty() || found.back() < size);
+       ++d) {
+    if (whole % d == 0) found.push_back(d);
+    if (found.size() > kBelow + 1) found.erase(found.begin());
+  }
+  const long long last = found.back();
+  found.pop_back();
+  return found.empty() ? std::to_string(last)
+                       : fmt::format("{} or {}", fmt::join(found, ", "), last);
+}
+
+void Judge::divides(const char* key, int size, long long whole, const char* what) {
+  require(whole % size == 0, key, [&] {
+    return fmt::format("= {} does not divide {}; use {}", size,
+                       fmt::format(fmt::runtime(what), whole), divisors_near(whole, size));
+  });
+}
+
+// "252 or 266"
+std::string multiples_near(long long value, long long step) {
+  const long long below = value / step * step;
+  return below > 0 ? fmt::format("{} or {}", below, below + step) : std::to_string(step);
+}
+
+void check_world(Judge& judge, const Problem& problem, const Layout& layout) {
+  const int gpus = problem.cluster.gpus;
+  const double product = 1.0 * layout.tp * layout.pp * layout.cp;
+  judge.require(product <= gpus && gpus % static_cast<int>(product) == 0, "cluster.gpus", [&] {
+    return fmt::format("= {} is not a multiple of tp * pp * cp = {} * {} * {}; change one of them",
+                       gpus, layout.tp, layout.pp, layout.cp);
+  });
+  judge.require(product * layout.dp == gpus, "layout.dp", [&] {
+    return fmt::format(
+        "= {} makes tp * pp * dp * cp = {:.0f}, not the {} GPUs; use {:.0f} or leave it out",
+        layout.dp, product * layout.dp, gpus, gpus / product);
+  });
+}
+
+void check_tensor_split(Judge& judge, const Problem& problem, const Layout& layout) {
+  const Model& model = problem.model;
+  const FrameworkTraits traits = problem.traits();
+  const int tp = layout.tp;
+  judge.divides("layout.tp", tp, model.heads, "the model's {} heads");
+  if (traits.replicates_kv_heads) {
+    judge.require(model.kv_heads % tp == 0 || tp % model.kv_heads == 0, "layout.tp", [&] {
+      return fmt::format(
+          "= {} neither divides the model's {} KV heads nor is a multiple of them; use {}", tp,
+          model.kv_heads, divisors_near(model.kv_heads, tp));
+    });
+  } else {
+    judge.divides("layout.tp", tp, model.kv_heads,
+                  "the model's {} KV heads, which this framework does not replicate");
+  }
+  if (!traits.megatron_rules) return;
+  if (model.kv_lora_rank == 0) {
+    judge.divides("layout.tp", tp, (model.heads + 2LL * model.kv_heads) * model.head_dim,
+                  "the {} outputs of the QKV projection");
+  }
+  if (has_block(model, BlockKind::mlp)) {
+    judge.divides("layout.tp", tp, model.ffn_hidden, "the model's ffn_hidden of {}");
+  }
+  judge.divides("layout.tp", tp, model.shared_expert_ffn_hidden, "the shared experts' width of {}");
+  if (model.mtp_layers > 0) {
+    judge.divides("layout.tp", tp, model.hidden, "the {} outputs of the MTP projection");
+  }
+}
+
+void check_experts(Judge& judge, const Problem& problem, const Layout& layout) {
+  const Model& model = problem.model;
+  if (model.experts == 0) {
+    for (const auto& [key, size] :
+         {std::pair{"layout.ep", layout.ep}, {"layout.etp", layout.etp}}) {
+      judge.require(size == 1, key, [] { return "must be 1, as the model has no experts"; });
+    }
+    return;
+  }
+  judge.divides("layout.ep", layout.ep, model.experts, "the model's {} experts");
+  judge.divides("layout.etp", layout.etp, model.expert_ffn_hidden, "the experts' width of {}");
+  const int stage_ranks = problem.cluster.gpus / layout.pp;
+  judge.require(stage_ranks % (1LL * layout.ep * layout.etp) == 0, "layout.ep", [&] {
+    return fmt::format(
+        "* etp = {} * {} does not divide the {} GPUs of a stage; make the product {}", layout.ep,
+        layout.etp, stage_ranks, divisors_near(stage_ranks, layout.ep));
+  });
+  judge.require(!problem.traits().megatron_rules || !model.mlp_bias || layout.etp == 1,
+                "layout.etp",
+                [] { return "must be 1: Megatron does not split experts that have biases"; });
+}
+
+void check_batch(Judge& judge, const Problem& problem, const Layout& layout) {
+  const Training& training = problem.training;
+  const long long round = 1LL * layout.micro_batch * layout.dp;
+  judge.require(training.global_batch % round == 0, "training.global_batch", [&] {
+    return fmt::format("= {} is not a multiple of micro_batch * dp = {} * {}; use {}",
+                       training.global_batch, layout.micro_batch, layout.dp,
+                       multiples_near(training.global_batch, round));
+  });
+  if (layout.cp == 1) return;
+  judge.require(training.seq_len % (2 * layout.cp) == 0, "training.seq_len", [&] {
+    return fmt::format("= {} is not a multiple of 2 * cp = {}; use {}", training.seq_len,
+                       2 * layout.cp, multiples_near(training.seq_len, 2LL * layout.cp));
+  });
+  judge.require(training.attention != Attention::unfused, "layout.cp", [&] {
+    return fmt::format("= {} needs a fused training.attention, such as flash2; or use cp 1",
+                       layout.cp);
+  });
+}
+
+void check_fp8(Judge& judge, const Problem& problem, const Layout& layout) {
+  const Model& model = problem.model;
+  const auto multiple = [&judge](long long whole, int parts, const char* what) {
+    judge.require(whole % (1LL * parts * kFp8Multiple) == 0, "training.precision", [&] {
+      return fmt::format(
+          "= fp8 needs GEMM sides that are multiples of {}, but {} is {} / {} on a rank; "
+          "split it less, or use bf16",
+          kFp8Multiple, what, whole, parts);
+    });
+  };
+  multiple(model.hidden, 1, "hidden");
+  multiple(1LL * problem.training.seq_len * layout.micro_batch,
+           layout.cp * (layout.sequence_parallel ? layout.tp : 1), "the number of tokens");
+  if (model.kv_lora_rank == 0) {
+    multiple(1LL * model.heads * model.head_dim, layout.tp, "the attention's width");
+    multiple((model.heads + 2LL * model.kv_heads) * model.head_dim, layout.tp, "the QKV width");
+  }
+  if (has_block(model, BlockKind::mlp)) multiple(model.ffn_hidden, layout.tp, "ffn_hidden");
+  if (model.experts == 0) return;
+  multiple(model.expert_ffn_hidden, layout.etp, "expert_ffn_hidden");
+  multiple(model.shared_expert_ffn_hidden, layout.tp, "shared_expert_ffn_hidden");
+}
+
+void check_sequence_split(Judge& judge, const Problem& problem, const Layout& layout) {
+  const Model& model = problem.model;
+  const int seq_len = problem.training.seq_len;
+  const int parts = layout.tp * layout.cp;
+  judge.require(!layout.sequence_parallel || seq_len % parts == 0, "training.seq_len", [&] {
+    return fmt::format(
+        "= {} is not a multiple of tp * cp = {}, which sequence_parallel needs; use {}", seq_len,
+        parts, multiples_near(seq_len, parts));
+  });
+  judge.require(layout.sequence_parallel || !layout.tp_overlap, "layout.tp_overlap",
+                [] { return "needs sequence_parallel: true"; });
+  if (layout.cp > 1 && layout.cp_exchange == CpExchange::all_to_all) {
+    const int kv_heads = std::max(1, model.kv_heads / layout.tp);
+    judge.require(kv_heads % layout.cp == 0, "layout.cp", [&] {
+      return fmt::format(
+          "= {} does not divide the {} KV heads of a rank, which cp_exchange: all-to-all "
+          "shares out; use {}, or ring",
+          layout.cp, kv_heads, divisors_near(kv_heads, layout.cp));
+    });
+  }
+  const bool windowed =
+      has_block(model, BlockKind::windowed_attention) && model.sliding_window < seq_len;
+  judge.require(
+      layout.cp == 1 || !windowed || layout.cp_exchange != CpExchange::ring, "layout.cp_exchange",
+      [] { return "= ring cannot apply a sliding window; use all-to-all or all-gather"; });
+}
+
+void check_megatron_options(Judge& judge, const Problem& problem, const Layout& layout) {
+  const Model& model = problem.model;
+  judge.require(model.experts == 0 || layout.tp == 1 || layout.sequence_parallel,
+                "layout.sequence_parallel", [&] {
+                  return fmt::format("must be true: Megatron's MoE layer needs it at tp = {}",
+                                     layout.tp);
+                });
+  judge.require(
+      layout.cp == 1 || !model.attention_sinks || layout.cp_exchange == CpExchange::all_to_all,
+      "layout.cp_exchange", [] { return "must be all-to-all for attention with sinks"; });
+  if (layout.tp_overlap) {
+    const int domain = used_domain(problem.cluster);
+    judge.require(place(dense_grid(layout), axis::tp, domain).domains() == 1, "layout.tp_overlap",
+                  [&] {
+                    return fmt::format(
+                        "needs each tp group of {} inside one NVLink domain of {}; turn it off",
+                        layout.tp, domain);
+                  });
+  }
+  // A dense model's expert grid is never used, but Megatron builds it, with etp = tp.
+  const int edp = model.experts > 0 ? problem.edp(layout) : layout.dp * layout.cp;
+  judge.require(
+      layout.pp == 1 || edp == layout.dp || layout.order.ends_with("pp"), "layout.order", [&] {
+        return fmt::format("= {} must end in pp, since dp = {} and the experts' dp = {} differ",
+                           layout.order, layout.dp, edp);
+      });
+  if (problem.training.precision == Precision::fp8) check_fp8(judge, problem, layout);
+}
+
+}  // namespace
+
+bool legal_sizes(const Problem& problem, const Layout& layout, OnRefusal on) {
+  Judge judge(on);
+  check_tensor_split(judge, problem, layout);
+  check_world(judge, problem, layout);
+  if (!judge.ok()) return false;
+  check_experts(judge, problem, layout);
+  check_batch(judge, problem, layout);
+  return judge.ok();
+}
+
+bool legal_options(const Problem& problem, const Layout& layout, OnRefusal on) {
+  Judge judge(on);
+  judge.require(layout.zero_stage <= 1, "layout.zero_stage", [&] {
+    return fmt::format("= {} is not modelled yet; use 0, or 1 for the distributed optimizer",
+                       layout.zero_stage);
+  });
+  check_sequence_split(judge, problem, layout);
+  if (problem.traits().megatron_rules) check_megatron_options(judge, problem, layout);
+  return judge.ok();
+}
+
+bool legal_schedule(const Problem& problem, const Layout& layout, OnRefusal on) {
+  Judge judge(on);
+  const long long chunks = 1LL * layout.pp * layout.vpp;
+  const int units = problem.model.layers + problem.model.mtp_layers + 2;
+  judge.require(chunks <= std::min(units, kMostChunks), layout.vpp > 1 ? "layout.vpp" : "layout.pp",
+                [&] {
+                  return fmt::format("makes pp * vpp = {} chunks, too many for {} layers; lower it",
+                                     chunks, problem.model.layers);
+                });
+  if (layout.vpp == 1) return judge.ok();
+  judge.require(layout.pp > 1, "layout.vpp", [&] {
+    return fmt::format("= {} needs a pipeline; raise pp, or use vpp 1", layout.vpp);
+  });
+  const int micro_batches = problem.micro_batches(layout);
+  judge.require(micro_batches % layout.pp == 0, "layout.vpp", [&] {
+    return fmt::format(
+        "= {} needs the {} micro-batches of a step to be a multiple of pp = {}; use vpp 1, "
+        "or a global_batch of {}",
+        layout.vpp, micro_batches, layout.pp,
+        multiples_near(problem.training.global_batch,
+                       1LL * layout.pp * layout.dp * layout.micro_batch));
+  });
+  return judge.ok();
+}
+
+bool legal_split(const Problem& problem, int pp, int vpp, const Split& split, OnRefusal on) {
+  Judge judge(on);
+  judge.require(split.chunks() == 1LL * pp * vpp, "layout.pipeline_layout", [&] {
+    return fmt::format("has {} chunks, not pp * vpp = {} * {}; change one of them", split.chunks(),
+                       pp, vpp);
+  });
+  judge.require(
+      problem.model.mtp_layers == 0 || split.mtp_chunk >= split.chunks() - pp,
+      "layout.pipeline_layout",
+      [&] { return fmt::format("must have its MTP layers (m) in one of the last {} chunks", pp); });
+  return judge.ok();
+}
+
+bool legal_modules(const Problem& problem, Modules recomputed, OnRefusal on) {
+  const Model& model = problem.model;
+  Judge judge(on);
+  const auto needs = [&](Modules set, bool present, const char* what) {
+    judge.require((recomputed & set) == 0 || present, "layout.recompute_modules", [&] {
+      return fmt::format("has {}, but the model has no {}; leave it out",
+                         join_modules(recomputed & set), what);
+    });
+  };
+  needs(modules::mla_up_proj, model.kv_lora_rank > 0, "latent attention");
+  needs(modules::moe_act, model.experts > 0, "experts");
+  return judge.ok();
+}
+
+}  // namespace autotune

@@ -1,0 +1,26 @@
+#pragma once
+
+// What the framework would refuse, at start-up or in its first step. Megatron's rules follow
+// Megatron-Core 0.19 and Transformer Engine 2.
+
+#include "model/problem.h"
+#include "model/split.h"
+
+namespace autotune {
+
+// A search only asks, and pays for no message. `raise` throws the rule and its numbers.
+enum class OnRefusal { answer, raise };
+
+// The sizes: tp, pp, dp, cp, ep, etp and micro_batch.
+bool legal_sizes(const Problem& problem, const Layout& layout, OnRefusal on);
+
+// Given legal sizes: sequence_parallel, tp_overlap, cp_exchange, zero_stage and order.
+bool legal_options(const Problem& problem, const Layout& layout, OnRefusal on);
+
+// Given legal sizes: vpp.
+bool legal_schedule(const Problem& problem, const Layout& layout, OnRefusal on);
+
+bool legal_split(const Problem& problem, int pp, int vpp, const Split& split, OnRefusal on);
+bool legal_modules(const Problem& problem, Modules recomputed, OnRefusal on);
+
+}  // namespace autotune

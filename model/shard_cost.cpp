@@ -1,0 +1,155 @@
+#include "model/shard_cost.h"
+
+#include <algorithm>
+
+#include "model/collective_time.h"
+#include "model/kernel_time.h"
+
+namespace autotune {
+namespace {
+
+class Pricer {
+ public:
+  Pricer(const Problem& problem, const Placements& placements)
+      : problem_(problem),
+        placements_(placements),
+        device_(problem.cluster.gpu),
+        calibration_(problem.calibration),
+        run_(problem.calibration.run) {}
+
+  Price operator()(const Matmul& matmul) const {
+    const GemmShape& forward = matmul.forward;
+    Seconds backward_s = gemm(matmul.input_gradient()) + gemm(matmul.weight_gradient());
+    if (!matmul.has_weights) {
+      return {&TimeByCause::attention, gemm(forward), backward_s, host(1), host(2)};
+    }
+    int backward_calls = 2;
+    if (!problem_.traits().accumulates_in_gemm) {  // a kernel of its own adds it to the buffer
+      const double bytes = problem_.activation_bytes() + 2 * problem_.gradient_bytes();
+      backward_s += stream(forward.n * forward.k * forward.batch * bytes, 1);
+      ++backward_calls;
+    }
+    const Seconds experts_s = (forward.batch - 1) * run_.expert_host_s;
+    return {&TimeByCause::gemm, gemm(forward), backward_s, host(1) + experts_s,
+            host(backward_calls) + 2 * experts_s};
+  }
+
+  Price operator()(const FusedAttention& attention) const {
+    const auto time = [&](bool backward) {
+      return attention.calls / run_.sustained_clock *
+             attention_time(attention.shape, backward, problem_.training.attention, device_,
+                            calibration_);
+    };
+    const Seconds host_s = host(std::max(1.0, attention.calls));
+    return {&TimeByCause::attention, time(false), time(true), host_s, host_s};
+  }
+
+  Price operator()(const Elementwise& work) const {
+    const Seconds host_s = host(work.kernels);
+    return {&TimeByCause::elementwise, stream(work.forward_bytes, work.kernels),
+            stream(work.backward_bytes, work.kernels), host_s, host_s};
+  }
+
+  Price operator()(const Exchange& exchange) const {
+    const auto [group, cause] = route(exchange.group);
+    const auto time = [&, &placement = group](Collective collective) {
+      return exchange.calls * collective_time(collective, exchange.bytes, placement, problem_);
+    };
+    const auto queue = [&](Collective collective) {
+      return collective == Collective::none ? 0 : host(exchange.calls);
+    };
+    return {cause, time(exchange.forward), time(exchange.backward), queue(exchange.forward),
+            queue(exchange.backward)};
+  }
+
+  Price operator()(const HostSync& /*sync*/) const {
+    return {.cause = &TimeByCause::host, .forward_s = run_.routing_sync_s};
+  }
+
+ private:
+  [[nodiscard]] Seconds gemm(const GemmShape& shape) const {
+    return gemm_time(shape, device_, calibration_) / run_.sustained_clock;
+  }
+  [[nodiscard]] Seconds stream(double bytes, int kernels) const {
+    return stream_time(bytes, kernels, device_, calibration_);
+  }
+  [[nodiscard]] Seconds host(double calls) const { return calls * run_.operator_host_s; }
+
+  [[nodiscard]] std::pair<Placement, double TimeByCause::*> route(Group group) const {
+    switch (group) {
+      case Group::cp:
+        return {placements_.cp, &TimeByCause::cp_communication};
+      case Group::ep:
+        return {placements_.ep, &TimeByCause::ep_communication};
+      case Group::etp:
+        return {placements_.etp, &TimeByCause::ep_communication};
+      default:
+        return {placements_.tp, &TimeByCause::tp_communication};
+    }
+  }
+
+  const Problem& problem_;
+  const Placements& placements_;
+  const Device& device_;
+  const Calibration& calibration_;
+  const RunConstants& run_;
+};
+
+// Communication that runs beside computation still takes SMs and memory bandwidth from it.
+void hide_exchanges(PricedBlock& block, double overlap_cost) {
+  const auto hide = [overlap_cost](Seconds& exchange, Seconds beside) {
+    exchange -= (1 - overlap_cost) * std::min(exchange, beside);
+  };
+  Price next;
+  for (std::size_t i = block.operators.size(); i-- > 0;) {
+    Price& price = block.prices[i];
+    if (const auto* exchange = std::get_if<Exchange>(&block.operators[i].work)) {
+      hide(price.forward_s, exchange->forward_cover * next.forward_s);
+      hide(price.backward_s, exchange->backward_cover * next.backward_s);
+    } else {
+      next = price;
+    }
+  }
+}
+
+}  // namespace
+
+bool ShardCost::update(const Layout& layout, const Placements& placements) {
+  const std::tuple dense_key{placements.tp,      placements.cp,
+                             layout.micro_batch, layout.sequence_parallel,
+                             layout.tp_overlap,  layout.cp_exchange};
+  const std::tuple expert_key{placements.ep, placements.etp};
+  if (dense_key != dense_key_) {
+    for (std::size_t kind = 0; kind < kBlockKinds; ++kind) {
+      price(static_cast<BlockKind>(kind), layout, placements);
+    }
+  } else if (expert_key != expert_key_) {
+    price(BlockKind::moe, layout, placements);
+  } else {
+    return false;
+  }
+  dense_key_ = dense_key;
+  expert_key_ = expert_key;
+  return true;
+}
+
+void ShardCost::price(BlockKind kind, const Layout& layout, const Placements& placements) {
+  PricedBlock& block = blocks_[static_cast<std::size_t>(kind)];
+  describe(*problem_, layout, kind, block.operators);
+  block.prices.clear();
+  block.parameters = {};
+  block.weight_shapes = 0;
+  const Pricer pricer(*problem_, placements);
+  for (const Operator& op : block.operators) {
+    block.prices.push_back(std::visit(pricer, op.work));
+    (op.expert ? block.parameters.expert : block.parameters.dense) += op.parameters;
+    block.parameters.padding += op.padding;
+    const auto* matmul = std::get_if<Matmul>(&op.work);
+    if (matmul == nullptr || !matmul->has_weights) continue;
+    block.weight_shapes += matmul->forward.n * matmul->forward.k;
+    if (matmul->forward.precision == Precision::fp8) block.parameters.fp8 += op.parameters;
+  }
+  hide_exchanges(block, problem_->calibration.run.overlap_cost);
+}
+
+}  // namespace autotune

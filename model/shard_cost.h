@@ -1,0 +1,66 @@
+#pragma once
+
+// The operators of a shard, each with its price.
+
+#include <array>
+#include <optional>
+#include <tuple>
+#include <vector>
+
+#include "autotune/estimate.h"
+#include "model/blocks.h"
+#include "model/topology.h"
+
+namespace autotune {
+
+struct Price {
+  double TimeByCause::*cause = nullptr;
+  Seconds forward_s = 0;  // of communication, only what is not hidden
+  Seconds backward_s = 0;
+  Seconds forward_host_s = 0;  // to queue the work
+  Seconds backward_host_s = 0;
+};
+
+struct Parameters {
+  double dense = 0;
+  double expert = 0;
+  double padding = 0;
+  double fp8 = 0;  // those of the above that GEMMs read in fp8
+
+  void add(const Parameters& other, double times) {
+    dense += times * other.dense;
+    expert += times * other.expert;
+    padding += times * other.padding;
+    fp8 += times * other.fp8;
+  }
+};
+
+struct PricedBlock {
+  Block operators;
+  std::vector<Price> prices;
+  Parameters parameters;
+  double weight_shapes = 0;  // the elements of one weight matrix of each linear layer
+};
+
+// Prices a layout's blocks. A later layout reprices only the blocks that it changes.
+class ShardCost {
+ public:
+  explicit ShardCost(const Problem& problem) : problem_(&problem) {}
+
+  // Returns whether any price changed.
+  bool update(const Layout& layout, const Placements& placements);
+
+  [[nodiscard]] const PricedBlock& operator[](BlockKind kind) const {
+    return blocks_[static_cast<std::size_t>(kind)];
+  }
+
+ private:
+  void price(BlockKind kind, const Layout& layout, const Placements& placements);
+
+  const Problem* problem_;
+  std::array<PricedBlock, kBlockKinds> blocks_;
+  std::optional<std::tuple<Placement, Placement, int, bool, bool, CpExchange>> dense_key_;
+  std::tuple<Placement, Placement> expert_key_;
+};
+
+}  // namespace autotune

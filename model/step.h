@@ -1,0 +1,69 @@
+#pragma once
+
+#include <vector>
+
+#include "autotune/estimate.h"
+#include "model/chunks.h"
+#include "model/critical_path.h"
+#include "model/step_end.h"
+
+namespace autotune {
+
+struct Recomputation {
+  const UnitCosts* kept = nullptr;        // for units that are not recomputed whole
+  const UnitCosts* recomputed = nullptr;  // for those that are
+  int layers_per_chunk = 0;
+};
+
+struct Fit {
+  double required = 0;  // on the worst stage, with memory_margin
+  double oom_risk = 0;
+};
+
+// The share by which a pipeline takes longer than its ranks would each on their own.
+double straggling_share(const Problem& problem);
+
+// One training step, assembled in the order in which a search varies its parts: set_split, then
+// set_recomputation. It keeps its storage from one layout to the next. Not for several threads.
+class Step {
+ public:
+  explicit Step(const Problem& problem) : problem_(&problem) {}
+
+  // The arguments must outlive their use.
+  void set_split(const Layout& layout, const Placements& placements, const ShardCost& shard,
+                 const Chunks& chunks);
+  void set_recomputation(const Recomputation& recomputation);
+
+  // Stops at the first stage that needs more than `limit`.
+  [[nodiscard]] Fit fit(double limit) const;
+  Seconds least_time();  // a lower bound of time(), with this recomputation or with more
+  Seconds time();
+
+  [[nodiscard]] const StageState& state(int stage) const { return states_[stage]; }
+  [[nodiscard]] StageMemory memory(int stage) const;
+  TimeByCause time_by_cause();
+
+ private:
+  [[nodiscard]] Seconds send_time(int chunk) const;
+  [[nodiscard]] TimeByCause after_last_pass(bool optimistic = false) const;
+  [[nodiscard]] Seconds total(const TimeByCause& end) const;
+
+  const Problem* problem_;
+  double straggling_ = 0;
+  const Layout* layout_ = nullptr;
+  const Placements* placements_ = nullptr;
+  const Chunks* chunks_ = nullptr;
+  Recomputation recomputation_;
+  Pipeline pipeline_;
+  bool blocking_sends_ = false;
+  Seconds near_send_s_ = 0;
+  Seconds far_send_s_ = 0;
+  std::vector<StageState> states_;
+  std::vector<StepEnd> ends_;
+  std::vector<PassCost> passes_;
+  std::vector<ChunkTime> times_;
+  std::vector<Seconds> finish_;
+  ScheduleWalker walker_;
+};
+
+}  // namespace autotune

@@ -1,0 +1,25 @@
+#pragma once
+
+// What follows the last backward pass: reducing gradients, the optimizer, gathering weights.
+
+#include "model/stage_memory.h"
+
+namespace autotune {
+
+// Before any of it is hidden.
+struct StepEnd {
+  Seconds reduce_s = 0;
+  Seconds gather_s = 0;
+  Seconds shared_s = 0;  // summing the gradients of an embedding's copies
+  Seconds optimizer_s = 0;
+  double buckets = 1;
+};
+
+StepEnd step_end(const Problem& problem, const Layout& layout, const Placements& placements,
+                 const StageState& state);
+
+// What the step pays for a transfer in buckets, of which all but one can run beside `window_s` of
+// computation.
+Seconds exposed(Seconds transfer_s, double buckets, Seconds window_s, const RunConstants& run);
+
+}  // namespace autotune

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "autotune/search.h"
+#include "model/problem.h"
+
+namespace autotune {
+
+// If nothing fits, the fewest GPUs and the longest sequence with which something does. If the GPU
+// count or the batch divides badly, the nearest ones that run much better.
+std::vector<Suggestion> suggest(const Problem& problem, const LayoutChoices& choices, int threads,
+                                const SearchResult& result);
+
+}  // namespace autotune

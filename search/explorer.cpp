@@ -1,0 +1,184 @@
+#include "search/explorer.h"
+
+#include <algorithm>
+
+namespace autotune {
+namespace {
+
+constexpr double kRounding = 1e-9;  // a bound and the time that it bounds are summed differently
+
+template <class Winners, class Group>
+Candidate& winner_of(Winners& winners, const Group& group) {
+  for (auto& [its_group, candidate] : winners) {
+    if (its_group == group) return candidate;
+  }
+  return winners.emplace_back(group, Candidate{}).second;
+}
+
+}  // namespace
+
+Explorer::Explorer(const Space& space, bool prune)
+    : space_(space),
+      problem_(space.problem()),
+      prune_(prune),
+      bounds_(problem_),
+      step_(problem_),
+      prices_(space.variants().size(), Prices{.shard = ShardCost(problem_)}) {}
+
+bool Explorer::beaten(double bound, double cost) const {
+  return prune_ && bound * (1 - kRounding) > cost;
+}
+
+Explorer::Prices* Explorer::prices_for(std::size_t variant, const Sizes& sizes) {
+  Prices& prices = prices_[variant];
+  sizes.apply_to(prices.layout, problem_.cluster.gpus);
+  if (!space_.apply_variant(variant, prices.layout)) return nullptr;
+  prices.placements = place_groups(problem_.cluster, prices.layout);
+  if (prices.shard.update(prices.layout, prices.placements)) {
+    prices.plain = unit_costs(problem_.model, prices.shard, 0);
+    prices.whole = recomputed_unit_costs(prices.plain, hidden_state_bytes(problem_, prices.layout));
+    prices.selective.clear();
+  }
+  return &prices;
+}
+
+// The costs of the units that the option does not recompute whole.
+const UnitCosts& Explorer::costs_under(Prices& prices, std::size_t option) {
+  const Modules recomputed = space_.recompute()[option].modules;
+  if (recomputed == 0) return prices.plain;
+  prices.selective.resize(space_.recompute().size());
+  std::optional<UnitCosts>& costs = prices.selective[option];
+  if (!costs) costs = unit_costs(problem_.model, prices.shard, recomputed);
+  return *costs;
+}
+
+Family Explorer::survey(const Sizes& sizes) {
+  Family family{.sizes = sizes};
+  std::int64_t variants = 0;
+  for (std::size_t variant = 0; variant < prices_.size(); ++variant) {
+    const Prices* prices = prices_for(variant, sizes);
+    if (prices == nullptr) continue;
+    ++variants;
+    const double state = bounds_.state(prices->layout, prices->shard);
+    Usage largest;
+    for (const UnitCost& unit : prices->whole.values) largest.raise_to(unit.pass.backward_peak);
+    const double inputs = problem_.model.layers * hidden_state_bytes(problem_, prices->layout);
+    family.least_time = std::min(family.least_time, bounds_.time(prices->layout, prices->plain));
+    family.least_state = std::min(family.least_state, state);
+    family.least_memory = std::min(family.least_memory, state + largest.total() + inputs);
+  }
+  Layout& layout = prices_.front().layout;
+  for (const Interleaving& interleaving : space_.interleavings(sizes.pp)) {
+    layout.vpp = interleaving.vpp;
+    if (legal_schedule(problem_, layout, OnRefusal::answer))
+      family.layouts += variants * interleaving.layouts;
+  }
+  return family;
+}
+
+void Explorer::list_hopeful_options(Prices& prices, const Leaders& leaders) {
+  hopeful_.clear();
+  const Layout& layout = prices.layout;
+  if (beaten(bounds_.time(layout, prices.plain), leaders.threshold())) return;
+  const double layer_state = bounds_.layer_state(layout, prices.shard);
+  for (std::size_t option = 0; option < space_.recompute().size(); ++option) {
+    const UnitCosts& costs = costs_under(prices, option);
+    const bool full = space_.recompute()[option].mode == Recompute::full;
+    const Seconds least = bounds_.time(layout, costs);
+    if (beaten(least, leaders.threshold())) continue;
+    if (prune_ && !bounds_.layers_can_fit(layout, layer_state, full ? prices.whole : costs))
+      continue;
+    hopeful_.emplace_back(least, option);
+  }
+  std::sort(hopeful_.begin(), hopeful_.end());
+}
+
+void Explorer::try_split(Prices& prices, const Chunks& chunks, std::size_t variant,
+                         std::size_t split, const Leaders& leaders, Winners& winners) {
+  const Layout& layout = prices.layout;
+  step_.set_split(layout, prices.placements, prices.shard, chunks);
+  step_.set_recomputation({&prices.plain, &prices.whole, 0});
+  const Seconds least_plain = step_.least_time();
+  if (beaten(least_plain, leaders.threshold())) return;
+
+  for (const auto& [least, index] : hopeful_) {
+    const RecomputeOption& option = space_.recompute()[index];
+    Candidate& winner =
+        winner_of(winners, std::tuple{space_.variants()[variant].group,
+                                      space_.splits_are_listed() ? split : 0, option.group});
+    const auto to_beat = [&] { return std::min(winner.cost, leaders.threshold()); };
+    if (beaten(std::max(least, least_plain), to_beat())) continue;
+    const UnitCosts& costs = costs_under(prices, index);
+    const bool full = option.mode == Recompute::full;
+    if (prune_ && !bounds_.split_can_fit(layout, chunks, step_, full ? prices.whole : costs))
+      continue;
+
+    const auto [fewest, most] = option.chunk_layers(layout.vpp, chunks.largest());
+    for (int layers = fewest; layers <= most; ++layers) {
+      step_.set_recomputation({&costs, &prices.whole, layers});
+      const Seconds bound = step_.least_time();
+      if (beaten(bound, to_beat())) break;
+      const Fit fit = step_.fit(static_cast<double>(problem_.cluster.gpu.memory));
+      if (fit.required > static_cast<double>(problem_.cluster.gpu.memory)) continue;
+      if (beaten(bound / (1 - fit.oom_risk), to_beat())) continue;
+
+      const double cost = step_.time() / (1 - fit.oom_risk);
+      const std::tuple position{variant, split, index, layers};
+      if (std::tie(cost, position) >= std::tie(winner.cost, winner.position)) continue;
+      winner = {cost, layout, &chunks, position};
+      option.apply_to(winner.layout, layers);
+    }
+  }
+}
+
+void Explorer::find_fastest(const Sizes& sizes, Leaders& leaders) {
+  Winners winners;
+  for (const Interleaving& interleaving : space_.interleavings(sizes.pp)) {
+    winners.clear();
+    for (std::size_t variant = prices_.size(); variant-- > 0;) {
+      Prices* prices = prices_for(variant, sizes);
+      if (prices == nullptr) continue;
+      prices->layout.vpp = interleaving.vpp;
+      if (!legal_schedule(problem_, prices->layout, OnRefusal::answer)) break;
+      list_hopeful_options(*prices, leaders);
+      for (std::size_t split = 0; split < interleaving.splits.size() && !hopeful_.empty();
+           ++split) {
+        try_split(*prices, interleaving.splits[split], variant, split, leaders, winners);
+      }
+    }
+    for (auto& [group, winner] : winners) {
+      if (winner.chunks != nullptr) leaders.offer(std::move(winner));
+    }
+  }
+}
+
+// Interleaving only adds activations, so the first legal vpp is enough.
+void Explorer::find_smallest(const Sizes& sizes, Leaders& leaders) {
+  for (std::size_t variant = 0; variant < prices_.size(); ++variant) {
+    Prices* prices = prices_for(variant, sizes);
+    if (prices == nullptr) continue;
+    Layout& layout = prices->layout;
+    const std::vector<Interleaving>& all = space_.interleavings(sizes.pp);
+    const auto plainest =
+        std::find_if(all.begin(), all.end(), [&](const Interleaving& interleaving) {
+          layout.vpp = interleaving.vpp;
+          return legal_schedule(problem_, layout, OnRefusal::answer);
+        });
+    for (std::size_t split = 0; plainest != all.end() && split < plainest->splits.size(); ++split) {
+      const Chunks& chunks = plainest->splits[split];
+      step_.set_split(layout, prices->placements, prices->shard, chunks);
+      for (std::size_t index = space_.recompute().size(); index-- > 0;) {
+        const RecomputeOption& option = space_.recompute()[index];
+        const int layers = option.chunk_layers(layout.vpp, chunks.largest()).second;
+        step_.set_recomputation({&costs_under(*prices, index), &prices->whole, layers});
+        const double required = step_.fit(leaders.threshold()).required;
+        if (required > leaders.threshold()) continue;
+        Candidate candidate{required, layout, &chunks, {variant, split, index, layers}};
+        option.apply_to(candidate.layout, layers);
+        leaders.offer(std::move(candidate));
+      }
+    }
+  }
+}
+
+}  // namespace autotune

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "search/bounds.h"
+#include "search/leaders.h"
+#include "search/space.h"
+
+namespace autotune {
+
+// All the layouts that have the same sizes.
+struct Family {
+  Sizes sizes;
+  Seconds least_time = kNever;
+  double least_state = kNever;
+  double least_memory = kNever;  // a guess, for finding the closest layout when nothing fits
+  std::int64_t layouts = 0;
+};
+
+// One thread's view of a space, with the prices that it has already worked out.
+class Explorer {
+ public:
+  Explorer(const Space& space, bool prune);
+
+  Family survey(const Sizes& sizes);
+
+  // Offers the best layout that fits for each vpp, and each value that the user listed.
+  void find_fastest(const Sizes& sizes, Leaders& leaders);
+
+  // Offers the layout that needs the least memory, with that as its cost.
+  void find_smallest(const Sizes& sizes, Leaders& leaders);
+
+ private:
+  // The prices of one variant.
+  struct Prices {
+    Layout layout;
+    Placements placements;
+    ShardCost shard;
+    UnitCosts plain;
+    UnitCosts whole;                                  // every layer recomputed
+    std::vector<std::optional<UnitCosts>> selective;  // by recompute option, on demand
+  };
+  using Winners = std::vector<std::pair<std::tuple<int, std::size_t, int>, Candidate>>;
+
+  Prices* prices_for(std::size_t variant, const Sizes& sizes);
+  const UnitCosts& costs_under(Prices& prices, std::size_t option);
+  void list_hopeful_options(Prices& prices, const Leaders& leaders);
+  void try_split(Prices& prices, const Chunks& chunks, std::size_t variant, std::size_t split,
+                 const Leaders& leaders, Winners& winners);
+  [[nodiscard]] bool beaten(double bound, double cost) const;
+
+  const Space& space_;
+  const Problem& problem_;
+  bool prune_;
+  Bounds bounds_;
+  Step step_;
+  std::vector<Prices> prices_;
+  std::vector<std::pair<Seconds, std::size_t>> hopeful_;  // recompute options, by their least time
+};
+
+}  // namespace autotune

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <limits>
+#include <mutex>
+#include <tuple>
+#include <vector>
+
+#include "model/chunks.h"
+
+namespace autotune {
+
+inline constexpr double kNever = std::numeric_limits<double>::infinity();
+
+struct Candidate {
+  double cost = kNever;  // lower is better
+  Layout layout;         // but for its split
+  const Chunks* chunks = nullptr;
+  std::tuple<std::size_t, std::size_t, std::size_t, int>
+      position;  // of variant, split, recomputation
+
+  // A total order, so that the result depends on neither threads nor pruning. Of two equal plans
+  // the one with less model parallelism wins.
+  [[nodiscard]] auto key() const {
+    return std::tie(cost, layout.pp, layout.tp, layout.cp, layout.etp, layout.ep, layout.vpp,
+                    layout.micro_batch, position);
+  }
+  bool operator<(const Candidate& other) const { return key() < other.key(); }
+};
+
+// The best candidates so far, shared by the threads.
+class Leaders {
+ public:
+  explicit Leaders(std::size_t places) : places_(places) {}
+
+  // A candidate that costs more cannot enter.
+  [[nodiscard]] double threshold() const { return threshold_.load(std::memory_order_relaxed); }
+
+  void offer(Candidate candidate) {
+    const std::lock_guard lock(mutex_);
+    best_.insert(std::upper_bound(best_.begin(), best_.end(), candidate), std::move(candidate));
+    if (best_.size() > places_) best_.pop_back();
+    if (best_.size() == places_) threshold_ = best_.back().cost;
+  }
+
+  // Once the threads have ended.
+  [[nodiscard]] const std::vector<Candidate>& best() const { return best_; }
+
+ private:
+  std::size_t places_;
+  std::mutex mutex_;
+  std::vector<Candidate> best_;
+  std::atomic<double> threshold_ = kNever;
+};
+
+}  // namespace autotune

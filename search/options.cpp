@@ -1,0 +1,160 @@
+#include "search/options.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "autotune/error.h"
+
+namespace autotune {
+namespace {
+
+// Multiplies the list by one more key's values.
+template <class Value>
+void vary(std::vector<Variant>& variants, Value Variant::*key, const std::vector<Value>& chosen,
+          const std::vector<Value>& otherwise) {
+  const std::vector<Value>& values = chosen.empty() ? otherwise : chosen;
+  std::vector<Variant> product;
+  for (const Variant& variant : variants) {
+    for (std::size_t i = 0; i < values.size(); ++i) {
+      Variant& next = product.emplace_back(variant);
+      next.*key = values[i];
+      if (!chosen.empty()) next.group = static_cast<int>(variant.group * values.size() + i);
+    }
+  }
+  variants = std::move(product);
+}
+
+// Every set of the modules whose recomputation frees memory in this job, the smallest first.
+std::vector<Modules> useful_module_sets(const Problem& problem) {
+  const Model& model = problem.model;
+  Modules useful = problem.training.attention == Attention::unfused ? modules::core_attn : 0;
+  if (problem.traits().megatron_rules) {
+    if (has_block(model, BlockKind::mlp)) useful |= modules::mlp;
+    if (model.kv_lora_rank > 0) useful |= modules::mla_up_proj | modules::layernorm;
+    if (model.experts > 0) useful |= modules::moe | modules::moe_act | modules::layernorm;
+    if (model.shared_expert_ffn_hidden > 0) useful |= modules::shared_experts;
+  }
+  std::vector<Modules> sets;
+  for (Modules set = 1; set <= useful; ++set) {
+    const bool twice =
+        (set & modules::moe) != 0 && (set & (modules::moe_act | modules::shared_experts)) != 0;
+    if ((set & ~useful) == 0 && !twice) sets.push_back(set);
+  }
+  std::stable_sort(sets.begin(), sets.end(),
+                   [](Modules a, Modules b) { return std::popcount(a) < std::popcount(b); });
+  return sets;
+}
+
+template <class Value>
+bool has(const std::vector<Value>& list, Value value) {
+  return std::find(list.begin(), list.end(), value) != list.end();
+}
+
+template <class Value>
+std::vector<Value> without_zero(std::vector<Value> list) {
+  std::erase(list, Value{0});
+  return list;
+}
+
+std::vector<Recompute> recompute_modes(const LayoutChoices& choices) {
+  const bool by_modules = !without_zero(choices.recompute_modules).empty();
+  const bool by_layers = !without_zero(choices.recompute_layers).empty();
+  std::vector<Recompute> modes = choices.recompute;
+  if (modes.empty()) {
+    if (by_modules && by_layers) {
+      throw Error(
+          "layout.recompute_layers",
+          "layout.recompute_layers and recompute_modules cannot be combined; leave one out");
+    }
+    if ((!by_modules || has(choices.recompute_modules, 0U)) &&
+        (!by_layers || has(choices.recompute_layers, 0))) {
+      modes.push_back(Recompute::none);
+    }
+    if (by_modules || (!by_layers && choices.recompute_modules.empty()))
+      modes.push_back(Recompute::selective);
+    if (by_layers || (!by_modules && choices.recompute_layers.empty()))
+      modes.push_back(Recompute::full);
+  }
+  if (by_modules && !has(modes, Recompute::selective)) {
+    throw Error("layout.recompute_modules",
+                "layout.recompute_modules needs recompute: selective; set that, or leave it out");
+  }
+  if (by_layers && !has(modes, Recompute::full)) {
+    throw Error("layout.recompute_layers",
+                "layout.recompute_layers needs recompute: full; set that, or leave it out");
+  }
+  return modes;
+}
+
+}  // namespace
+
+void Variant::apply_to(Layout& layout) const {
+  layout.sequence_parallel = sequence_parallel && layout.tp > 1;
+  layout.tp_overlap = tp_overlap && layout.tp > 1;
+  layout.cp_exchange = layout.cp > 1 ? cp_exchange : CpExchange::ring;
+  layout.zero_stage = zero_stage;
+  layout.dp_overlap = dp_overlap;
+  if (layout.order != order) layout.order = order;
+}
+
+std::vector<Variant> variants_of(const Problem& problem, const LayoutChoices& choices) {
+  const FrameworkTraits traits = problem.traits();
+  std::vector exchanges{CpExchange::ring, CpExchange::all_to_all};
+  if (problem.model.sliding_window > 0) exchanges.push_back(CpExchange::all_gather);
+  const std::vector both{true, false};
+
+  std::vector<Variant> variants(1);
+  vary(variants, &Variant::sequence_parallel, choices.sequence_parallel,
+       traits.sequence_parallel ? both : std::vector{false});
+  vary(variants, &Variant::tp_overlap, choices.tp_overlap,
+       traits.megatron_rules ? std::vector{false, true} : std::vector{false});
+  vary(variants, &Variant::cp_exchange, choices.cp_exchange, exchanges);
+  vary(variants, &Variant::zero_stage, choices.zero_stage, {1});
+  vary(variants, &Variant::dp_overlap, choices.dp_overlap, {true});
+  vary(variants, &Variant::order, choices.order, {Layout{}.order});
+  return variants;
+}
+
+std::pair<int, int> RecomputeOption::chunk_layers(int vpp, int largest_chunk) const {
+  if (mode != Recompute::full) return {0, 0};
+  if (stage_layers == kAny) return {1, largest_chunk};
+  const int layers =
+      stage_layers == kAll ? largest_chunk : std::min(ceil_div(stage_layers, vpp), largest_chunk);
+  return {layers, layers};
+}
+
+void RecomputeOption::apply_to(Layout& layout, int layers_per_chunk) const {
+  layout.recompute = mode;
+  layout.recompute_modules = modules;
+  layout.recompute_layers = layers_per_chunk * layout.vpp;
+}
+
+std::vector<RecomputeOption> recompute_options(const Problem& problem, const LayoutChoices& choices,
+                                               bool searching) {
+  std::vector<RecomputeOption> options;
+  int group = 0;
+  for (const Recompute mode : recompute_modes(choices)) {
+    std::vector<Modules> sets{0};
+    std::vector layers{RecomputeOption::kAll};
+    bool listed = false;
+    if (mode == Recompute::selective) {
+      sets = without_zero(choices.recompute_modules);
+      listed = !sets.empty();
+      if (!listed && searching) sets = useful_module_sets(problem);
+      if (sets.empty() && !choices.recompute.empty()) sets = {modules::core_attn};
+    } else if (mode == Recompute::full) {
+      listed = !without_zero(choices.recompute_layers).empty();
+      if (listed) layers = without_zero(choices.recompute_layers);
+      if (searching && choices.recompute_layers.empty()) layers = {RecomputeOption::kAny};
+    }
+    for (const Modules set : sets) {
+      legal_modules(problem, set, OnRefusal::raise);
+      for (const int count : layers)
+        options.push_back({mode, set, count, listed ? ++group : group});
+    }
+    if (listed || !choices.recompute.empty()) ++group;
+  }
+  return options;
+}
+
+}  // namespace autotune

@@ -1,0 +1,51 @@
+#pragma once
+
+// The keys of a layout that are not sizes.
+
+#include <vector>
+
+#include "model/chunks.h"
+#include "model/rules.h"
+
+namespace autotune {
+
+// A `group` numbers the values of the keys that the user listed. The search keeps the best plan of
+// each group, so that every listed value can appear.
+
+// sequence_parallel, tp_overlap, cp_exchange, zero_stage, dp_overlap and order.
+struct Variant {
+  bool sequence_parallel = false;
+  bool tp_overlap = false;
+  CpExchange cp_exchange = CpExchange::ring;
+  int zero_stage = 1;
+  bool dp_overlap = true;
+  std::string order;
+  int group = 0;
+
+  // A key that means nothing at the layout's sizes gets its neutral value.
+  void apply_to(Layout& layout) const;
+};
+
+// Legal or not, the default first.
+std::vector<Variant> variants_of(const Problem& problem, const LayoutChoices& choices);
+
+struct RecomputeOption {
+  static constexpr int kAll = 0;
+  static constexpr int kAny = -1;  // the search tries each number
+
+  Recompute mode = Recompute::none;
+  Modules modules = 0;
+  int stage_layers = kAll;  // with full
+  int group = 0;
+
+  // The fewest and the most layers of each chunk that are recomputed.
+  [[nodiscard]] std::pair<int, int> chunk_layers(int vpp, int largest_chunk) const;
+  void apply_to(Layout& layout, int layers_per_chunk) const;
+};
+
+// Throws if the three recompute keys contradict each other. Unless `searching`, an open key takes
+// its default.
+std::vector<RecomputeOption> recompute_options(const Problem& problem, const LayoutChoices& choices,
+                                               bool searching);
+
+}  // namespace autotune

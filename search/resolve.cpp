@@ -1,0 +1,133 @@
+#include "search/resolve.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "autotune/error.h"
+#include "model/estimate.h"
+#include "model/grid.h"
+#include "search/options.h"
+#include "search/splits.h"
+
+namespace autotune {
+namespace {
+
+constexpr int kLargestSize = 1 << 24;
+constexpr int kLastZeroStage = 3;
+
+template <class Visit>
+void for_each_size(const LayoutChoices& choices, Visit visit) {
+  visit("layout.tp", choices.tp);
+  visit("layout.pp", choices.pp);
+  visit("layout.dp", choices.dp);
+  visit("layout.cp", choices.cp);
+  visit("layout.ep", choices.ep);
+  visit("layout.etp", choices.etp);
+  visit("layout.vpp", choices.vpp);
+  visit("layout.micro_batch", choices.micro_batch);
+}
+
+void refuse_lists(const LayoutChoices& choices) {
+  const auto one = [](const char* key, const auto& list) {
+    if (list.size() <= 1) return;
+    throw Error(key,
+                fmt::format("{} lists {} values, but this needs one layout; give one value, or "
+                            "use `autotune search`",
+                            key, list.size()));
+  };
+  for_each_size(choices, one);
+  one("layout.first_stage_layers", choices.first_stage_layers);
+  one("layout.last_stage_layers", choices.last_stage_layers);
+  one("layout.pipeline_layout", choices.pipeline_layout);
+  one("layout.sequence_parallel", choices.sequence_parallel);
+  one("layout.zero_stage", choices.zero_stage);
+  one("layout.recompute", choices.recompute);
+  one("layout.recompute_layers", choices.recompute_layers);
+  one("layout.recompute_modules", choices.recompute_modules);
+  one("layout.cp_exchange", choices.cp_exchange);
+  one("layout.tp_overlap", choices.tp_overlap);
+  one("layout.dp_overlap", choices.dp_overlap);
+  one("layout.order", choices.order);
+}
+
+int first_or(const std::vector<int>& list, int otherwise) {
+  return list.empty() ? otherwise : list.front();
+}
+
+Layout first_sizes(const Problem& problem, const LayoutChoices& choices, const Splitter& splitter) {
+  Layout layout{.tp = first_or(choices.tp, 1),
+                .cp = first_or(choices.cp, 1),
+                .ep = first_or(choices.ep, 1),
+                .etp = first_or(choices.etp, 1),
+                .micro_batch = first_or(choices.micro_batch, 1)};
+  // A pipeline_layout's chunks tell whichever of pp and vpp is not given.
+  const int chunks = splitter.written().empty() ? 1 : splitter.written().front().chunks();
+  layout.pp = first_or(choices.pp, std::max(1, chunks / first_or(choices.vpp, 1)));
+  layout.vpp = first_or(choices.vpp, std::max(1, chunks / layout.pp));
+  layout.dp =
+      first_or(choices.dp, std::max(1, problem.cluster.gpus / layout.tp / layout.pp / layout.cp));
+  return layout;
+}
+
+void choose_variant(const Problem& problem, const LayoutChoices& choices, Layout& layout) {
+  const std::vector<Variant> variants = variants_of(problem, choices);
+  const auto legal = std::find_if(variants.begin(), variants.end(), [&](const Variant& variant) {
+    variant.apply_to(layout);
+    return legal_options(problem, layout, OnRefusal::answer);
+  });
+  if (legal == variants.end()) {
+    variants.front().apply_to(layout);
+    legal_options(problem, layout, OnRefusal::raise);
+  }
+  dense_grid(layout);  // these refuse an order that omits a size
+  expert_grid(layout);
+}
+
+}  // namespace
+
+void check_choices(const LayoutChoices& choices) {
+  const auto within = [](const char* key, const std::vector<int>& list, int least = 1,
+                         int most = kLargestSize) {
+    for (const int value : list) {
+      if (value >= least && value <= most) continue;
+      throw Error(key, fmt::format("{} = {} must be from {} to {}", key, value, least, most));
+    }
+  };
+  for_each_size(choices, within);
+  within("layout.first_stage_layers", choices.first_stage_layers, 0);
+  within("layout.last_stage_layers", choices.last_stage_layers, 0);
+  within("layout.recompute_layers", choices.recompute_layers, 0);
+  within("layout.zero_stage", choices.zero_stage, 0, kLastZeroStage);
+  for (const std::string& order : choices.order) static_cast<void>(Grid({}, order));
+}
+
+Resolved first_layout(const Problem& problem, const LayoutChoices& choices) {
+  check_choices(choices);
+  const Splitter splitter(problem, choices);
+  Resolved resolved{.layout = first_sizes(problem, choices, splitter)};
+  Layout& layout = resolved.layout;
+  legal_sizes(problem, layout, OnRefusal::raise);
+  choose_variant(problem, choices, layout);
+  legal_schedule(problem, layout, OnRefusal::raise);
+  resolved.split = splitter.splits(layout.pp, layout.vpp, OnRefusal::raise).front();
+  record_split(layout, resolved.split, problem.model);
+
+  const RecomputeOption option = recompute_options(problem, choices, false).front();
+  const int largest = *std::max_element(resolved.split.layers.begin(), resolved.split.layers.end());
+  option.apply_to(layout, option.chunk_layers(layout.vpp, largest).first);
+  if (option.stage_layers > 0 && option.stage_layers != layout.recompute_layers) {
+    resolved.notes.push_back(
+        fmt::format("recompute_layers is {}, not {}: each of a stage's {} chunks recomputes as "
+                    "many, and at most all {}.",
+                    layout.recompute_layers, option.stage_layers, layout.vpp, largest));
+  }
+  return resolved;
+}
+
+Resolved resolve_layout(const Problem& problem, const LayoutChoices& choices) {
+  refuse_lists(choices);
+  return first_layout(problem, choices);
+}
+
+}  // namespace autotune

@@ -1,0 +1,125 @@
+#include "search/space.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "search/resolve.h"
+#include "search/splits.h"
+
+namespace autotune {
+namespace {
+
+// The limits of an open key. A list or a pin may go beyond them.
+constexpr int kLargestMicroBatch = 128;
+constexpr int kLargestVpp = 32;
+constexpr int kLargestCp = 256;
+constexpr int kLargestTensorSplit = 128;
+
+std::vector<int> chosen_or_divisors(const std::vector<int>& chosen, int whole, int most) {
+  if (!chosen.empty()) return chosen;
+  std::vector<int> divisors;
+  for (int d = 1; d <= std::min(whole, most); ++d) {
+    if (whole % d == 0) divisors.push_back(d);
+  }
+  return divisors;
+}
+
+std::vector<int> vpp_values(const LayoutChoices& choices, const Splitter& splitter, int pp) {
+  if (!choices.vpp.empty()) return choices.vpp;
+  int most = pp == 1 ? 1 : kLargestVpp;
+  for (const Split& split : splitter.written()) most = std::max(most, split.chunks() / pp);
+  std::vector<int> values(most);
+  std::iota(values.begin(), values.end(), 1);
+  return values;
+}
+
+}  // namespace
+
+void Sizes::apply_to(Layout& layout, int gpus) const {
+  layout.tp = slice.tp;
+  layout.cp = slice.cp;
+  layout.micro_batch = slice.micro_batch;
+  layout.ep = ep;
+  layout.etp = etp;
+  layout.pp = pp;
+  layout.dp = std::max(1, gpus / slice.tp / slice.cp / pp);
+}
+
+Space::Space(const Problem& problem, const LayoutChoices& choices)
+    : problem_(problem),
+      choices_(choices),
+      splits_are_listed_(!choices.pipeline_layout.empty() || !choices.first_stage_layers.empty() ||
+                         !choices.last_stage_layers.empty()) {
+  check_choices(choices);
+  const Model& model = problem.model;
+  const int gpus = problem.cluster.gpus;
+  variants_ = variants_of(problem, choices);
+  recompute_ = recompute_options(problem, choices, true);
+
+  const auto micro_batches =
+      chosen_or_divisors(choices.micro_batch, problem.training.global_batch, kLargestMicroBatch);
+  for (const int tp :
+       chosen_or_divisors(choices.tp, std::gcd(gpus, model.heads), kLargestTensorSplit)) {
+    for (const int cp : chosen_or_divisors(
+             choices.cp, std::gcd(gpus / tp, problem.training.seq_len), kLargestCp)) {
+      for (const int micro_batch : micro_batches) slices_.push_back({tp, cp, micro_batch});
+    }
+  }
+  const bool moe = model.experts > 0;
+  ep_ = chosen_or_divisors(choices.ep, moe ? std::gcd(gpus, model.experts) : 1, gpus);
+  etp_ = chosen_or_divisors(choices.etp, moe ? std::gcd(gpus, model.expert_ffn_hidden) : 1,
+                            kLargestTensorSplit);
+
+  const Splitter splitter(problem, choices);
+  const int most_chunks = model.layers + model.mtp_layers + 2;
+  for (const int pp : chosen_or_divisors(choices.pp, gpus, most_chunks)) {
+    for (const int vpp : vpp_values(choices, splitter, pp)) {
+      if (1LL * pp * vpp > most_chunks || (pp == 1 && vpp > 1)) continue;
+      Interleaving interleaving{.vpp = vpp};
+      for (Split& split : splitter.splits(pp, vpp, OnRefusal::answer)) {
+        const Chunks& chunks = interleaving.splits.emplace_back(model, std::move(split), pp);
+        for (const RecomputeOption& option : recompute_) {
+          const auto [fewest, most] = option.chunk_layers(vpp, chunks.largest());
+          interleaving.layouts += most - fewest + 1;
+        }
+      }
+      if (interleaving.layouts > 0) pipelines_[pp].push_back(std::move(interleaving));
+    }
+  }
+}
+
+void Space::for_each_sizes(const Slice& slice,
+                           const std::function<void(const Sizes&)>& visit) const {
+  const std::vector<int>& dp = choices_.dp;
+  const int gpus = problem_.cluster.gpus;
+  Layout layout;
+  std::vector<int> stages;
+  for (const auto& [pp, interleavings] : pipelines_) {
+    Sizes{.slice = slice, .pp = pp}.apply_to(layout, gpus);
+    if (!dp.empty() && std::find(dp.begin(), dp.end(), layout.dp) == dp.end()) continue;
+    if (legal_sizes(problem_, layout, OnRefusal::answer)) stages.push_back(pp);
+  }
+  for (const int ep : ep_) {
+    for (const int etp : etp_) {
+      for (const int pp : stages) {
+        const Sizes sizes{slice, ep, etp, pp};
+        sizes.apply_to(layout, gpus);
+        if (legal_sizes(problem_, layout, OnRefusal::answer)) visit(sizes);
+      }
+    }
+  }
+}
+
+bool Space::apply_variant(std::size_t index, Layout& layout) const {
+  const Variant& variant = variants_[index];
+  const Variant& first = variants_.front();
+  if (layout.tp == 1 && (variant.sequence_parallel != first.sequence_parallel ||
+                         variant.tp_overlap != first.tp_overlap)) {
+    return false;
+  }
+  if (layout.cp == 1 && variant.cp_exchange != first.cp_exchange) return false;
+  variant.apply_to(layout);
+  return legal_options(problem_, layout, OnRefusal::answer);
+}
+
+}  // namespace autotune

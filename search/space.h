@@ -1,0 +1,69 @@
+#pragma once
+
+// Every legal layout that the choices admit, as a product that is never written out.
+
+#include <functional>
+#include <map>
+#include <vector>
+
+#include "search/options.h"
+
+namespace autotune {
+
+// The sizes that fix the shapes of all but the experts.
+struct Slice {
+  int tp = 1;
+  int cp = 1;
+  int micro_batch = 1;
+};
+
+struct Sizes {
+  Slice slice;
+  int ep = 1;
+  int etp = 1;
+  int pp = 1;
+
+  void apply_to(Layout& layout, int gpus) const;
+};
+
+struct Interleaving {
+  int vpp = 1;
+  std::vector<Chunks> splits;
+  std::int64_t layouts = 0;  // splits times ways to recompute
+};
+
+class Space {
+ public:
+  Space(const Problem& problem, const LayoutChoices& choices);
+
+  [[nodiscard]] const Problem& problem() const { return problem_; }
+  [[nodiscard]] const std::vector<Slice>& slices() const { return slices_; }
+  [[nodiscard]] const std::vector<Variant>& variants() const { return variants_; }
+  [[nodiscard]] const std::vector<RecomputeOption>& recompute() const { return recompute_; }
+  [[nodiscard]] bool splits_are_listed() const { return splits_are_listed_; }
+
+  // Calls visit with each legal completion of the slice, pp varying fastest.
+  void for_each_sizes(const Slice& slice, const std::function<void(const Sizes&)>& visit) const;
+
+  // Applies a variant to a layout that has its sizes, and tells whether the result is legal and no
+  // earlier variant's too.
+  bool apply_variant(std::size_t index, Layout& layout) const;
+
+  // legal_schedule decides which of them a batch admits.
+  [[nodiscard]] const std::vector<Interleaving>& interleavings(int pp) const {
+    return pipelines_.at(pp);
+  }
+
+ private:
+  const Problem& problem_;
+  const LayoutChoices& choices_;
+  std::vector<Slice> slices_;
+  std::vector<int> ep_;
+  std::vector<int> etp_;
+  std::map<int, std::vector<Interleaving>> pipelines_;  // by pp
+  std::vector<Variant> variants_;
+  std::vector<RecomputeOption> recompute_;
+  bool splits_are_listed_;
+};
+
+}  // namespace autotune

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "model/problem.h"
+
+namespace autotune {
+
+// The job, completed, with the constants for its device.
+Problem problem_of(const Job& job);
+
+// Those of data/fitted/.
+Calibration built_in_calibration(Architecture architecture);
+
+}  // namespace autotune
