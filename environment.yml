@@ -1,0 +1,13 @@
+# The compiler and libraries, for a machine on which scripts/run.sh cannot use apt.
+name: autotune
+channels: [conda-forge, nodefaults]
+dependencies:
+  - cxx-compiler
+  - cmake>=3.25
+  - ninja
+  - eigen
+  - fmt
+  - yaml-cpp
+  - nlohmann_json
+  - cli11
+  - catch2

@@ -1,0 +1,29 @@
+#!/usr/bin/env bash
+# Runs the formatters' checks and the linters. With file names, clang-tidy reads only those.
+set -euo pipefail
+files=()
+for file; do files+=("$(readlink -f "$file")"); done
+# shellcheck source=scripts/setup.sh
+source "$(dirname "$(readlink -f "$0")")/setup.sh"
+
+need_toolchain catch2 clang-format clang-tidy shellcheck
+need_python
+cd "$root"
+
+# sources PATTERN: the project's own files, separated by NULs.
+sources() {
+  find . \( -path './.*' -o -path './build*' \) -prune -o -type f -name "$1" -print0
+}
+
+set -x
+{ sources '*.h' && sources '*.cpp'; } | xargs -0 clang-format --dry-run --Werror
+shellcheck scripts/*.sh .ci/run
+"$python_prefix/bin/ruff" check
+"$python_prefix/bin/ruff" format --check
+find scripts -name '*.py' -print0 | xargs -0r "$python_prefix/bin/mypy"
+
+cmake --preset release --log-level=WARNING
+# tests/main.cpp is Catch2's own code.
+if ((${#files[@]})); then printf '%s\0' "${files[@]}"; else sources '*.cpp'; fi |
+  grep -zvx ./tests/main.cpp |
+  xargs -0 -n 1 -P "$(getconf _NPROCESSORS_ONLN)" clang-tidy -p build --quiet

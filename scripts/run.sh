@@ -1,0 +1,16 @@
+#!/usr/bin/env bash
+# Installs what is missing, builds the command, and runs it with these arguments.
+set -euo pipefail
+# shellcheck source=scripts/setup.sh
+source "$(dirname "$(readlink -f "$0")")/setup.sh"
+
+trap 'exit 2' ERR # status 1 means that nothing fits
+set -E
+# shellcheck disable=SC2119
+need_toolchain
+if [[ ! -e $root/build/build.ninja ]]; then
+  cmake -S "$root" --preset release --log-level=WARNING -DAUTOTUNE_TESTS=OFF >&2
+fi
+ninja -C "$root/build" -n autotune | grep 'no work to do' >/dev/null ||
+  cmake --build "$root/build" --target autotune >&2
+exec "$root/build/autotune" "$@"
