@@ -85,6 +85,7 @@ struct Calibration {
   OutsideMemory outside;
   ErrorBand dense_error;
   ErrorBand moe_error;
+  std::string borrowed_from;  // the architecture, if no GEMM was ever timed on the GPU itself
   std::vector<std::string> caveats;  // sentences on where the curves come from
 };
 

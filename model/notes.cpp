@@ -86,6 +86,11 @@ std::vector<std::string> notes_on(const Problem& problem, const Placements& plac
   if (problem.training.seq_len > kLongestWellMeasuredSequence) {
     notes.emplace_back("Few measured runs have sequences this long.");
   }
+  if (!problem.calibration.borrowed_from.empty()) {
+    notes.push_back(
+        fmt::format("This GPU's kernels were not timed; its curves are those of {} GPUs.",
+                    problem.calibration.borrowed_from));
+  }
   notes.insert(notes.end(), problem.calibration.caveats.begin(), problem.calibration.caveats.end());
   return notes;
 }

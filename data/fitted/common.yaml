@@ -1,1 +1,26 @@
-format: 1
+# Written by scripts/fit_constants.py. docs/accuracy.md credits the measurements.
+stream.bandwidth: 1.045
+stream.latency_s: 4e-06
+network.latency_s: 1.615e-05
+network.hop_s: 2.773e-05
+network.ramp: 1.325
+network.all_gather: 1.104
+network.all_reduce: 0.792
+network.all_to_all: 0.9667
+network.send: 0.5352
+run.sustained_clock: 0.9
+run.unaligned_rate: 0.05337
+run.flash1_rate: 0.371
+run.operator_host_s: 7.05e-05
+run.expert_host_s: 1e-05
+run.routing_sync_s: 0.0008227
+run.overlap_cost: 0.1175
+run.collective_rate: 1
+run.straggling: 0.001566
+run.step_host_s: 0.1567
+run.slack_of_activations: 0.1989
+run.slack_of_largest: 1.959
+dense_error.low: 0.85
+dense_error.high: 1.2
+moe_error.low: 0.6585
+moe_error.high: 1.377

@@ -12,23 +12,29 @@
 namespace autotune {
 namespace {
 
-void read_fitted(std::string_view name, Calibration& calibration) {
+// Sets the constants that a file of data/fitted/ has, and returns the file: null if there is none.
+DocNode read_fitted(std::string_view name, const std::vector<Constant>& constants) {
   const std::string path = fmt::format("fitted/{}.yaml", name);
-  const DocNode file = parse_yaml(embedded_file(path).value(), path);
-  for (const Constant& constant : constants_of(calibration)) {
+  DocNode file = parse_yaml(embedded_file(path).value_or(""), path);
+  for (const Constant& constant : constants) {
     if (const DocNode* node = file.find(constant.name)) {
       *constant.value = Value(*node, constant.name).number({constant.least, constant.most});
     }
   }
-  if (const DocNode* caveat = file.find("caveat")) calibration.caveats.push_back(caveat->text);
+  return file;
 }
 
 }  // namespace
 
-Calibration built_in_calibration(Architecture architecture) {
+Calibration built_in_calibration(const Device& device) {
   Calibration calibration;
-  read_fitted("common", calibration);
-  read_fitted(name_of(architecture), calibration);
+  const std::vector<Constant> constants = constants_of(calibration);
+  read_fitted("common", constants);
+  const DocNode family = read_fitted(name_of(device.architecture), constants);
+  if (read_fitted(device.name, constants).find("gemm.efficiency") == nullptr) {
+    const DocNode* relative = family.find("borrows");
+    calibration.borrowed_from = relative == nullptr ? name_of(device.architecture) : relative->text;
+  }
   return calibration;
 }
 
@@ -37,7 +43,7 @@ Problem problem_of(const Job& job) {
   if (!whole.cluster.profile.empty()) {
     throw Error("cluster.profile", "cluster.profile is not supported yet; leave it out");
   }
-  Calibration calibration = built_in_calibration(whole.cluster.gpu.architecture);
+  Calibration calibration = built_in_calibration(whole.cluster.gpu);
   return {std::move(whole.model), std::move(whole.cluster), whole.training, std::move(calibration)};
 }
 

@@ -8,6 +8,6 @@ namespace autotune {
 Problem problem_of(const Job& job);
 
 // Those of data/fitted/.
-Calibration built_in_calibration(Architecture architecture);
+Calibration built_in_calibration(const Device& device);
 
 }  // namespace autotune

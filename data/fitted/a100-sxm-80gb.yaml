@@ -1,0 +1,20 @@
+# Written by scripts/fit_constants.py. docs/accuracy.md credits the measurements.
+flash2.forward: 0.5986
+flash2.backward: 0.5923
+flash2.latency_s: 5.054e-07
+flash2.key_ramp: 271
+flash2.tail_waves: 0.8422
+flash2.head_ramp: 59.78
+flash2.wide_head_backward: 0.8042
+gemm.efficiency: 0.8157
+gemm.latency_s: 5.359e-06
+gemm.depth_ramp: 186.3
+gemm.wave_share: 0.01154
+gemm.bandwidth: 0.7579
+scale_up.latency_s: 9.554e-06
+scale_up.hop_s: 6.618e-07
+scale_up.ramp: 1.931
+scale_up.all_gather: 0.7918
+scale_up.all_reduce: 0.7992
+scale_up.all_to_all: 0.7928
+scale_up.send: 1.578

@@ -1,0 +1,25 @@
+# Written by scripts/fit_constants.py. docs/accuracy.md credits the measurements.
+attention.forward: 0.711
+attention.backward: 0.5561
+attention.latency_s: 9.459e-06
+attention.key_ramp: 411.4
+attention.tail_waves: 0.008244
+attention.head_ramp: 96.12
+attention.wide_head_backward: 0.8372
+gemm.efficiency: 0.6549
+gemm.latency_s: 2.343e-06
+gemm.depth_ramp: 26.54
+gemm.wave_share: 0.07146
+gemm.bandwidth: 0.7642
+gemm_fp8.efficiency: 0.4879
+gemm_fp8.latency_s: 1.257e-05
+gemm_fp8.depth_ramp: 205.5
+gemm_fp8.wave_share: 0.1284
+gemm_fp8.bandwidth: 0.7877
+scale_up.latency_s: 8.898e-06
+scale_up.hop_s: 8.284e-07
+scale_up.ramp: 1.377
+scale_up.all_gather: 0.7349
+scale_up.all_reduce: 0.8557
+scale_up.all_to_all: 0.6335
+scale_up.send: 0.8307

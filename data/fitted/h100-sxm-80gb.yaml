@@ -1,0 +1,25 @@
+# Written by scripts/fit_constants.py. docs/accuracy.md credits the measurements.
+attention.forward: 0.7048
+attention.backward: 0.6275
+attention.latency_s: 1.217e-05
+attention.key_ramp: 561.9
+attention.tail_waves: 0.1831
+attention.head_ramp: 80.72
+attention.wide_head_backward: 0.8042
+gemm.efficiency: 0.7985
+gemm.latency_s: 3.041e-06
+gemm.depth_ramp: 114.1
+gemm.wave_share: 0.0337
+gemm.bandwidth: 0.845
+gemm_fp8.efficiency: 0.5899
+gemm_fp8.latency_s: 1.159e-05
+gemm_fp8.depth_ramp: 149.1
+gemm_fp8.wave_share: 0.1016
+gemm_fp8.bandwidth: 0.8918
+scale_up.latency_s: 5.227e-06
+scale_up.hop_s: 6.8e-07
+scale_up.ramp: 1.402
+scale_up.all_gather: 0.8091
+scale_up.all_reduce: 1.001
+scale_up.all_to_all: 0.7988
+scale_up.send: 0.8314

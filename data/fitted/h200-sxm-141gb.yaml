@@ -1,0 +1,25 @@
+# Written by scripts/fit_constants.py. docs/accuracy.md credits the measurements.
+attention.forward: 0.7113
+attention.backward: 0.627
+attention.latency_s: 1.229e-05
+attention.key_ramp: 551.9
+attention.tail_waves: 0.1323
+attention.head_ramp: 97.54
+attention.wide_head_backward: 0.8042
+gemm.efficiency: 0.8007
+gemm.latency_s: 3.073e-06
+gemm.depth_ramp: 108.8
+gemm.wave_share: 0.03121
+gemm.bandwidth: 0.8522
+gemm_fp8.efficiency: 0.6026
+gemm_fp8.latency_s: 1.135e-05
+gemm_fp8.depth_ramp: 167.9
+gemm_fp8.wave_share: 0.09178
+gemm_fp8.bandwidth: 0.9016
+scale_up.latency_s: 4.794e-06
+scale_up.hop_s: 7.517e-07
+scale_up.ramp: 1.395
+scale_up.all_gather: 0.8037
+scale_up.all_reduce: 1.009
+scale_up.all_to_all: 0.7944
+scale_up.send: 0.8307

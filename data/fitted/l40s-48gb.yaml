@@ -1,0 +1,25 @@
+# Written by scripts/fit_constants.py. docs/accuracy.md credits the measurements.
+flash2.forward: 0.5484
+flash2.backward: 0.5923
+flash2.latency_s: 1.897e-06
+flash2.key_ramp: 331.9
+flash2.tail_waves: 0.2083
+flash2.head_ramp: 48.18
+flash2.wide_head_backward: 0.8042
+gemm.efficiency: 0.5787
+gemm.latency_s: 1.783e-06
+gemm.depth_ramp: 56.4
+gemm.wave_share: 0.001478
+gemm.bandwidth: 0.8086
+gemm_fp8.efficiency: 0.4279
+gemm_fp8.latency_s: 4.25e-06
+gemm_fp8.depth_ramp: 41.91
+gemm_fp8.wave_share: 0.05961
+gemm_fp8.bandwidth: 0.7542
+scale_up.latency_s: 1e-07
+scale_up.hop_s: 1.532e-06
+scale_up.ramp: 3.023
+scale_up.all_gather: 0.1684
+scale_up.all_reduce: 0.1918
+scale_up.all_to_all: 0.1586
+scale_up.send: 1.543

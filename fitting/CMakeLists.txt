@@ -1,0 +1,6 @@
+autotune_folder(autotune_fitting curves.cpp evidence.cpp runs.cpp)
+target_link_libraries(autotune_fitting PUBLIC autotune_api)
+
+add_executable(fit_constants main.cpp)
+target_link_libraries(fit_constants PRIVATE autotune_fitting fmt::fmt-header-only)
+autotune_warnings(fit_constants)

@@ -1,0 +1,35 @@
+#pragma once
+
+// The kernel and link curves of each architecture, and of each GPU that has timings of its own.
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "model/timing.h"
+
+namespace autotune {
+
+struct FittedCurves {
+  Calibration calibration;
+  std::vector<std::string> own;  // the curves that were fitted to its own timings
+};
+
+struct Curves {
+  Calibration common;  // the network's curve, and where the others start
+  std::map<Architecture, FittedCurves> architectures;
+  std::map<std::string, FittedCurves> devices;
+
+  [[nodiscard]] const Calibration& of(const Device& device) const;
+};
+
+// The architecture whose curves stand in for those that another has no timings for.
+Architecture nearest_relative(Architecture architecture);
+
+Curves fit_all_curves(const std::vector<Timing>& timings);
+
+// The errors on every fifth timing, of curves fitted to the rest; by GEMM, attention and
+// collective.
+std::vector<CurveFit> held_out_errors(const std::vector<Timing>& timings);
+
+}  // namespace autotune

@@ -1,0 +1,106 @@
+// Reads the evidence from standard input, writes the files of data/fitted/ to the folder that it is
+// given, and prints the errors on data that each fit has not seen.
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <filesystem>
+#include <fstream>
+#include <iostream>
+
+#include "fitting/runs.h"
+#include "model/names.h"
+
+namespace autotune {
+namespace {
+
+const std::vector<std::string> kDeviceCurves{"gemm", "gemm_fp8", "flash2", "attention", "scale_up"};
+
+std::string lines_of(Calibration calibration, const std::vector<std::string>& groups) {
+  std::string text;
+  for (const std::string& group : groups) {
+    for (const Constant& constant : constants_of(calibration, group)) {
+      text += fmt::format("{}: {:.4g}\n", constant.name, *constant.value);
+    }
+  }
+  return text;
+}
+
+void write(const std::filesystem::path& folder, std::string_view name, const std::string& lines) {
+  std::ofstream file;
+  file.exceptions(std::ios::failbit | std::ios::badbit);
+  file.open(folder / fmt::format("{}.yaml", name));
+  file << "# Written by scripts/fit_constants.py. docs/accuracy.md credits the measurements.\n"
+       << lines;
+}
+
+void write_all(const std::filesystem::path& folder, const Curves& curves, RunFit runs) {
+  runs.common.network = curves.common.network;
+  write(folder, "common",
+        lines_of(runs.common, {"stream", "network", "run", "dense_error", "moe_error"}));
+  for (const auto& [architecture, fitted] : curves.architectures) {
+    auto clock = runs.sustained_clock.find(architecture);
+    if (clock == runs.sustained_clock.end())
+      clock = runs.sustained_clock.find(nearest_relative(architecture));
+    const std::string borrows =
+        fitted.own.empty() ? fmt::format("borrows: {}\n", name_of(nearest_relative(architecture)))
+                           : "";
+    write(folder, name_of(architecture),
+          fmt::format("{}{}run.sustained_clock: {:.4g}\n", borrows,
+                      lines_of(fitted.calibration, kDeviceCurves), clock->second));
+  }
+  for (const auto& [name, fitted] : curves.devices) {
+    if (!fitted.own.empty()) write(folder, name, lines_of(fitted.calibration, fitted.own));
+  }
+}
+
+double median_error(std::vector<double> ratios) {
+  for (double& ratio : ratios) ratio = std::abs(ratio - 1);
+  return 100 * percentile(ratios, 0.5);
+}
+
+void report_runs(RunFitter& fitter, const RunFit& all) {
+  fmt::print("\nMedian error in step time\n{:<18}{:>8}{:>10}\n", "source", "fitted", "left out");
+  const std::vector<std::string> sources = fitter.sources();
+  const auto count = static_cast<double>(sources.size());
+  double mean_fitted = 0;
+  double mean_left_out = 0;
+  for (const std::string& source : sources) {
+    const double fitted = median_error(fitter.time_ratios(all, source));
+    const double left_out = median_error(fitter.time_ratios(fitter.fit(source), source));
+    fmt::print("{:<18}{:>7.1f}%{:>9.1f}%\n", source, fitted, left_out);
+    mean_fitted += fitted / count;
+    mean_left_out += left_out / count;
+  }
+  fmt::print("{:<18}{:>7.1f}%{:>9.1f}%\n", "mean", mean_fitted, mean_left_out);
+}
+
+void fit_everything(const std::filesystem::path& folder) {
+  Evidence evidence;
+  read_evidence(std::cin, evidence);
+  const Curves curves = fit_all_curves(evidence.timings);
+  RunFitter fitter(evidence.runs, curves);
+  const RunFit runs = fitter.fit();
+  write_all(folder, curves, runs);
+
+  fmt::print("Kernel timings left out of the fit\n{:<18}{:>8}{:>10}{:>8}\n", "kind", "timings",
+             "median", "p90");
+  for (const CurveFit& fit : held_out_errors(evidence.timings)) {
+    fmt::print("{:<18}{:>8}{:>9.1f}%{:>7.1f}%\n", fit.curve, fit.timings, 100 * fit.median_error,
+               100 * fit.p90_error);
+  }
+  report_runs(fitter, runs);
+}
+
+}  // namespace
+}  // namespace autotune
+
+int main(int argc, char** argv) try {
+  if (argc != 2) throw std::invalid_argument("usage: fit_constants FOLDER < evidence");
+  autotune::fit_everything(argv[1]);
+  return 0;
+} catch (const std::exception& error) {
+  std::cerr << error.what() << '\n';
+  return 2;
+}

@@ -1,0 +1,52 @@
+#pragma once
+
+// The constants that only whole training runs show.
+
+#include <deque>
+#include <map>
+#include <optional>
+
+#include "fitting/curves.h"
+#include "fitting/evidence.h"
+#include "model/priced_layout.h"
+
+namespace autotune {
+
+struct RunFit {
+  Calibration common;                              // its `run`, `stream` and error bands
+  std::map<Architecture, double> sustained_clock;  // where an architecture has runs
+};
+
+class RunFitter {
+ public:
+  // Runs whose layouts the model refuses are skipped.
+  RunFitter(const std::vector<Run>& runs, const Curves& curves);
+
+  [[nodiscard]] std::vector<std::string> sources() const;
+
+  // Every source but `left_out` counts the same, however many runs it has.
+  RunFit fit(const std::string& left_out = {});
+
+  // Predicted over measured step time, for each timed run of the source.
+  std::vector<double> time_ratios(const RunFit& fit, const std::string& source);
+
+ private:
+  struct Case {
+    const Run* run = nullptr;
+    Problem problem;
+    int stages = 1;
+    std::optional<PricedLayout> priced;
+
+    Step& step_under(const RunFit& fit);
+    StageMemory measured_stage(const RunFit& fit);
+  };
+
+  template <class Wanted, class ErrorOf>
+  void fit_to(const std::vector<Constant>& constants, const std::string& left_out, Wanted wanted,
+              ErrorOf error_of);
+  void fit_bands(RunFit& fit, const std::string& left_out);
+
+  std::deque<Case> cases_;
+};
+
+}  // namespace autotune

@@ -1,0 +1,114 @@
+#!/usr/bin/env python3
+"""Regenerate every constant under data/fitted/ from published measurements.
+
+DATA holds kernels/{gemm,attention,collectives}.csv and runs/*.csv; docs/accuracy.md describes
+them. This script only translates the tables: the fit is fitting/, on the library's own model.
+"""
+
+from __future__ import annotations
+
+import argparse
+import csv
+import subprocess
+from collections.abc import Iterator
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+Row = dict[str, str]
+
+JOB_KEYS = {
+    "model": "layers hidden ffn_hidden heads kv_heads head_dim vocab gated_mlp tied_embeddings"
+    " dropout experts top_k expert_ffn_hidden shared_expert_ffn_hidden dense_layers q_lora_rank"
+    " kv_lora_rank qk_nope_head_dim qk_rope_head_dim v_head_dim mtp_layers",
+    "cluster": "gpu gpus gpus_per_node node_network_gbit",
+    "training": "framework seq_len global_batch precision grad_precision attention fused_kernels"
+    " loss capacity_factor",
+    "layout": "tp pp dp cp ep etp vpp micro_batch first_stage_layers last_stage_layers"
+    " sequence_parallel zero_stage recompute recompute_layers cp_exchange tp_overlap dp_overlap",
+}
+
+# The kernels that training uses. Serving engines' own, and deterministic ones, are left out.
+ATTENTION_KERNELS = {
+    "flash_attn": "flash2",
+    "flash_attn_fa2": "flash2",
+    "flash_attention": "flash2",
+    "pyt_flash_attention": "flash2",
+    "flash_attn_fa3": "flash3",
+    "cudnn": "cudnn",
+    "pyt_cudnn": "cudnn",
+    "te": "cudnn",
+    "te-strided": "cudnn",
+}
+COLLECTIVES = {"alltoall": "all_to_all", "sendrecv": "send"}
+
+# Gbit/s for each GPU, where a machine is known not to have its GPU's usual network.
+NIC_GBIT = {"alcf-polaris-slingshot": 100}
+
+
+def rows_of(path: Path) -> list[Row]:
+    with path.open(newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+def timing(kind: str, row: Row, *fields: object) -> str:
+    head = (kind, row["source"], row["gpu"], float(row["time_us"]) * 1e-6)
+    return " ".join(map(str, head + fields))
+
+
+def gemms(rows: list[Row]) -> Iterator[str]:
+    for row in rows:
+        if row["dtype"] != "fp8_block":  # block scaling is a recipe that is not modelled
+            sides = (row[key] for key in ("m", "n", "k", "batch"))
+            yield timing("gemm", row, row["dtype"], *sides, int("fp32out" in row["source"]))
+
+
+def attentions(rows: list[Row]) -> Iterator[str]:
+    for row in rows:
+        name = row["kernel"].removesuffix("-v128")
+        if name in ATTENTION_KERNELS and row["dtype"] == "bf16" and row["pass"] != "decode":
+            sizes = (row[key] for key in ("batch", "seq_len", "heads", "kv_heads", "head_dim"))
+            v_dim = row["head_dim"] if name == row["kernel"] else 128
+            backward = int(row["pass"] == "bwd")
+            yield timing(
+                "attention", row, ATTENTION_KERNELS[name], *sizes, v_dim, row["causal"], backward
+            )
+
+
+def collectives(rows: list[Row]) -> Iterator[str]:
+    for row in rows:
+        name = COLLECTIVES.get(row["op"], row["op"])
+        nic = NIC_GBIT.get(row["source"], 0)
+        yield timing("collective", row, name, row["bytes"], row["ranks"], row["nodes"], nic)
+
+
+def run(row: Row) -> str:
+    sections = (
+        section + ": {" + ", ".join(f"{key}: {row[key]}" for key in keys.split() if row[key]) + "}"
+        for section, keys in JOB_KEYS.items()
+    )
+    measured = (row[key] or "0" for key in ("step_s", "peak_allocated_gib", "peak_reserved_gib"))
+    head = ("run", row["source"], row["outcome"], *measured, row["memory_rank"] or "max")
+    return " ".join(head) + " {" + ", ".join(sections) + "}"
+
+
+def evidence(data: Path) -> Iterator[str]:
+    yield from gemms(rows_of(data / "kernels/gemm.csv"))
+    yield from attentions(rows_of(data / "kernels/attention.csv"))
+    yield from collectives(rows_of(data / "kernels/collectives.csv"))
+    for table in sorted((data / "runs").glob("*.csv")):
+        yield from map(run, rows_of(table))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, metavar="DATA")
+    parser.add_argument("--out", type=Path, default=ROOT / "data/fitted")
+    args = parser.parse_args()
+    build = ROOT / "build"
+    subprocess.run(["cmake", "--build", build, "--target", "fit_constants"], check=True)
+    text = "\n".join(evidence(args.data))
+    subprocess.run([build / "fit_constants", args.out], input=text, text=True, check=True)
+
+
+if __name__ == "__main__":
+    main()
