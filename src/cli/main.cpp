@@ -13,8 +13,7 @@ namespace {
 constexpr int kMostPlans = 10000;
 constexpr int kMostThreads = 1024;
 
-constexpr const char* kFooter = R"(
-A job file needs three lines:
+constexpr const char* kFooter = R"(A job file needs three lines:
   model: llama3-70b          # a preset, or the path of a Hugging Face config.json
   cluster: {gpu: h100-sxm-80gb, gpus: 256}
   training: {seq_len: 8192, global_batch: 256}

@@ -96,7 +96,7 @@ std::vector<std::string> varying(std::string_view order, const Job& job, const L
 
 void add_order(Flags& flags, const Job& job, const Layout& layout) {
   const auto wanted = varying(layout.order, job, layout);
-  if (wanted == varying(kDefaultOrder, job, layout)) return;
+  if (layout.order != kPipelineFirstOrder && wanted == varying(kDefaultOrder, job, layout)) return;
   if (wanted != varying(kPipelineFirstOrder, job, layout)) {
     throw inexpressible("layout.order",
                         fmt::format("they offer {} and {}", kDefaultOrder, kPipelineFirstOrder));

@@ -52,6 +52,9 @@ void add_biases(Flags& flags, const Model& model) {
     throw inexpressible("model.qkv_bias", "its latent attention has no biases");
   }
   if (!latent(model) && everywhere && !model.qkv_bias) throw refuse("model.qkv_bias");
+  if (everywhere && model.shared_expert_ffn_hidden > 0) {
+    throw inexpressible("model.mlp_bias", "its shared experts have no biases");
+  }
   flags.add_if(!everywhere, "--disable-bias-linear");
   flags.add_if(!everywhere && model.qkv_bias, "--add-qkv-bias");
 }
@@ -62,7 +65,11 @@ void add_attention(Flags& flags, const Model& model) {
   flags.add("--kv-channels", latent(model) ? model.v_head_dim : model.head_dim);
   if (latent(model)) {
     flags.add("--multi-latent-attention");
-    flags.add_if(model.q_lora_rank > 0, "--q-lora-rank", model.q_lora_rank);
+    if (model.q_lora_rank > 0) {
+      flags.add("--q-lora-rank", model.q_lora_rank);
+    } else {
+      flags.note("Without q_lora_rank, Megatron adds a norm before the queries' projection.");
+    }
     flags.add("--kv-lora-rank", model.kv_lora_rank);
     flags.add("--qk-head-dim", model.qk_nope_head_dim);
     flags.add("--qk-pos-emb-head-dim", model.qk_rope_head_dim);

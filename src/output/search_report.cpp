@@ -101,15 +101,17 @@ std::string describe_overflow(const Job& job, const SearchResult& result, Style 
 std::string suggestion_table(const std::vector<Suggestion>& suggestions, Style style) {
   std::vector<Row> rows;
   for (const auto& [key, value, best] : suggestions) {
-    rows.push_back({{fmt::format("--set {}={}", key, value), significant(best.step_s),
-                     grouped(std::llround(best.tokens_per_s)), percent(best.mfu),
-                     gib(best.required_bytes), describe_sizes(best.layout)}});
+    rows.push_back(
+        {{fmt::format("--set {}={}", key, value), significant(best.step_s),
+          grouped(std::llround(best.tokens_per_s)), percent(best.mfu), gib(best.required_bytes),
+          best.tight ? "tight" : "", describe_sizes(best.layout)}});
   }
   return table({{"change", Align::left},
                 {"step s"},
                 {"tokens/s"},
                 {"MFU"},
                 {"peak GiB"},
+                {""},
                 {"best layout", Align::left}},
                rows, style);
 }
