@@ -1,0 +1,93 @@
+"""Stand-ins for a GPU and for Transformer Engine, under which megatron-core runs on a CPU.
+
+They supply hardware and kernels only. None of them judges a layout.
+"""
+
+import contextlib
+from types import SimpleNamespace
+from unittest import mock
+
+import torch
+import torch.distributed._tools.fake_collectives  # collectives on the meta device
+from packaging.version import Version
+from torch.overrides import TorchFunctionMode
+
+TE_VERSION = Version("2.12.0")
+TE_PERMUTATIONS = [
+    "fused_permute",
+    "fused_permute_with_probs",
+    "fused_sort_chunks_by_index",
+    "fused_sort_chunks_by_index_with_probs",
+    "fused_unpermute",
+]
+
+
+def norm(config, hidden_size, eps=1e-5, **_):
+    """PyTorch's norm, without the local one's refusal of sequence parallelism."""
+    kind = torch.nn.RMSNorm if config.normalization == "RMSNorm" else torch.nn.LayerNorm
+    return kind(hidden_size, eps=eps)
+
+
+class CoreAttention(torch.nn.Module):
+    """In place of the local kernel, which has neither context parallelism nor MLA."""
+
+    def __init__(self, config, **_):
+        super().__init__()
+        if config.softmax_type == "learnable":
+            heads = config.num_attention_heads // config.tensor_model_parallel_size
+            self.softmax_offset = torch.nn.Parameter(torch.empty(heads))
+
+
+class CudaIs(TorchFunctionMode):
+    """For the tensors that Megatron sends to "cuda" by name, or pins for it."""
+
+    def __init__(self, device):
+        super().__init__()
+        self.device = device
+
+    def __torch_function__(self, func, types, args=(), kwargs=None):
+        if func is torch.Tensor.cuda:
+            return args[0].to(self.device)
+        if kwargs and kwargs.get("pin_memory"):
+            kwargs = kwargs | {"pin_memory": False}
+        if kwargs and str(kwargs.get("device")) == "cuda":
+            kwargs = kwargs | {"device": self.device}
+        return func(*args, **(kwargs or {}))
+
+
+@contextlib.contextmanager
+def tensors_on(name):
+    with (
+        mock.patch("torch.cuda.current_device", return_value=name),
+        torch.device(name),
+        CudaIs(name),
+    ):
+        yield
+
+
+@contextlib.contextmanager
+def pretend_gpu(major):
+    """A GPU of this compute capability, with Transformer Engine installed."""
+    core = "megatron.core"
+    stand_ins = {
+        "torch.cuda.device_count": lambda: 1,
+        "torch.cuda.set_device": lambda _: None,
+        "torch.cuda.synchronize": lambda: None,
+        "torch.cuda.Stream": mock.Mock,
+        "torch.cuda.get_device_capability": lambda *_: (major, 0),
+        "torch.cuda.get_device_properties": lambda *_: SimpleNamespace(major=major, minor=0),
+        f"{core}.tensor_parallel.get_cuda_rng_tracker": mock.MagicMock,
+        f"{core}.utils._te_version": TE_VERSION,
+        f"{core}.models.common.embeddings.rope_utils.fused_apply_rotary_pos_emb": mock.sentinel.te,
+        f"{core}.tensor_parallel.layers._grad_accum_fusion_available": True,
+        f"{core}.transformer.torch_norm.WrappedTorchNorm.__new__": lambda _, **kw: norm(**kw),
+        f"{core}.models.backends.DotProductAttention": CoreAttention,
+    }
+    for name in TE_PERMUTATIONS:
+        stand_ins[f"{core}.transformer.moe.moe_utils.{name}"] = mock.sentinel.te
+    for module in ("extensions.transformer_engine", "transformer.multi_latent_attention"):
+        stand_ins[f"{core}.{module}.set_save_original_input"] = lambda _: None
+    with contextlib.ExitStack() as stack:
+        for target, stand_in in stand_ins.items():
+            stack.enter_context(mock.patch(target, stand_in))
+        yield

@@ -1,0 +1,49 @@
+"""Megatron accepts the flags of the best plans of every example, and builds the same job."""
+
+import pytest
+import real_megatron
+import yaml
+from command import EXAMPLES, ROOT, ask, run
+from same_job import assert_same_job, model_of
+
+CAPABILITIES = {"a100": 8, "h100": 9, "h800": 9}
+PRESETS = ROOT / "data" / "models"
+
+
+def preset(name):
+    model = yaml.safe_load((PRESETS / f"{name}.yaml").read_text())
+    model.pop("aliases", None)
+    return model
+
+
+@pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.stem)
+def test_megatron_accepts_the_top_20_plans(example):
+    job = yaml.safe_load(example.read_text())
+    major = CAPABILITIES[job["cluster"]["gpu"].split("-")[0]]
+
+    plans = [ask("estimate", job)] if "layout" in job else ask("search --top 20", job)["plans"]
+    assert len(plans) == (1 if "layout" in job else 20)
+    for plan in plans:
+        launch = ask("export --to megatron", job | {"layout": plan["layout"]})
+        started = real_megatron.start(launch, job["cluster"]["gpus"], major, every_stage=False)
+        assert_same_job(started, preset(job["model"]), plan)
+
+
+@pytest.mark.parametrize("name", sorted(path.stem for path in PRESETS.glob("*.yaml")))
+def test_a_presets_flags_describe_it_or_say_where_they_cannot(name):
+    model = preset(name)
+    job = {
+        "model": name,
+        "cluster": {"gpu": "h100", "gpus": 1},
+        "training": {"seq_len": 1024, "global_batch": 1},
+        "layout": {"tp": 1, "pp": 1, "micro_batch": 1},
+    }
+    if model.get("post_norms"):
+        assert "cannot express" in run("export --to megatron", job).stderr
+        return
+    launch = ask("export --to megatron", job)
+    with real_megatron.launched(launch, gpus=1) as args:
+        theirs = model_of(args, real_megatron.gpt_config_from_args(args))
+    differing = {key for key in model if theirs[key] != model[key]}
+    noted = "--rope-scaling-factor" in " ".join(launch["notes"])
+    assert differing == ({"rotary_scaling_factor"} if noted else set())
