@@ -11,6 +11,6 @@ need_toolchain
 if [[ ! -e $root/build/build.ninja ]]; then
   cmake -S "$root" --preset release --log-level=WARNING -DAUTOTUNE_TESTS=OFF >&2
 fi
-ninja -C "$root/build" -n autotune | grep 'no work to do' >/dev/null ||
-  cmake --build "$root/build" --target autotune >&2
+cmake --build "$root/build" --target autotune |
+  { grep --line-buffered -v -e 'Re-checking globbed' -e 'no work to do' >&2 || :; }
 exec "$root/build/autotune" "$@"
