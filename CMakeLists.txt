@@ -24,6 +24,7 @@ foreach(folder model search src/input src/api src/output src/export src/cli)
 endforeach()
 
 if(AUTOTUNE_TESTS)
+  add_subdirectory(benchmarks)
   add_subdirectory(fitting)
   enable_testing()
   add_subdirectory(tests)

@@ -5,6 +5,7 @@
 #include <sstream>
 
 #include "autotune/autotune.h"
+#include "model/kernel_time.h"
 #include "model/names.h"
 
 namespace autotune {
@@ -13,6 +14,7 @@ namespace {
 // A step is made of long kernels, so short ones, which are most of each table, count for less.
 constexpr Seconds kShortKernel = 50e-6;
 constexpr double kShortKernelWeight = 0.3;
+constexpr double kCastBytes = 5;  // an element is read for the scale, read again, and written
 
 template <class Enum, class Words>
 Enum read_word(std::istream& in, const Words& words) {
@@ -36,8 +38,15 @@ class Reader {
     timing.cluster = &cluster(gpu, 0);
     if (kind == "gemm") {
       GemmShape shape{.precision = read_word<Precision>(in, names(Precision{}))};
-      in >> shape.m >> shape.n >> shape.k >> shape.batch >> shape.accumulates;
+      bool with_cast = false;
+      in >> shape.m >> shape.n >> shape.k >> shape.batch >> shape.accumulates >> with_cast;
       timing.call = shape;
+      // Some fp8 timings include casting the input, which is an operator of its own here.
+      if (with_cast) {
+        const double bytes = kCastBytes * shape.m * shape.k * shape.batch;
+        timing.time_s -=
+            std::min(timing.time_s / 2, stream_time(bytes, 0, timing.cluster->gpu, Calibration{}));
+      }
     } else if (kind == "attention") {
       AttentionCall call{.kernel = read_word<Attention>(in, names(Attention{}))};
       AttentionShape& shape = call.shape;

@@ -38,20 +38,22 @@ void write(const std::filesystem::path& folder, std::string_view name, const std
 void write_all(const std::filesystem::path& folder, const Curves& curves, RunFit runs) {
   runs.common.network = curves.common.network;
   write(folder, "common",
-        lines_of(runs.common, {"stream", "network", "run", "dense_error", "moe_error"}));
+        lines_of(runs.common, {"stream", "network", "run", "slack", "dense_error", "moe_error"}));
   for (const auto& [architecture, fitted] : curves.architectures) {
-    auto clock = runs.sustained_clock.find(architecture);
-    if (clock == runs.sustained_clock.end())
-      clock = runs.sustained_clock.find(nearest_relative(architecture));
     const std::string borrows =
         fitted.own.empty() ? fmt::format("borrows: {}\n", name_of(nearest_relative(architecture)))
                            : "";
-    write(folder, name_of(architecture),
-          fmt::format("{}{}run.sustained_clock: {:.4g}\n", borrows,
-                      lines_of(fitted.calibration, kDeviceCurves), clock->second));
+    write(folder, name_of(architecture), borrows + lines_of(fitted.calibration, kDeviceCurves));
   }
-  for (const auto& [name, fitted] : curves.devices) {
-    if (!fitted.own.empty()) write(folder, name, lines_of(fitted.calibration, fitted.own));
+  std::map<std::string, std::string> devices;
+  for (const auto& [name, fitted] : curves.devices)
+    devices[name] = lines_of(fitted.calibration, fitted.own);
+  for (const auto& [name, factor] : runs.clock_factors) {
+    devices[name] +=
+        fmt::format("run.sustained_clock: {:.4g}\n", runs.common.run.sustained_clock * factor);
+  }
+  for (const auto& [name, lines] : devices) {
+    if (!lines.empty()) write(folder, name, lines);
   }
 }
 

@@ -12,9 +12,14 @@ namespace autotune {
 namespace {
 
 constexpr double kStiffness = 1e-3;
-constexpr double kBandTail = 0.1;  // the share of runs on each side of step_s_range
+constexpr double kClockStiffness = 100;  // GPUs differ by a tenth; other guesses may be off by half
+constexpr double kBandTail = 0.1;        // the share of runs on each side of step_s_range
 
-bool is_memory_constant(const Constant& constant) { return constant.name.starts_with("run.slack"); }
+// The negative log-likelihood of what became of the run. A few fail for reasons of their own.
+double surprise(const Run& run, double oom_risk) {
+  constexpr double kFlukes = 0.01;
+  return -std::log(kFlukes + (1 - kFlukes) * (run.ran ? 1 - oom_risk : oom_risk));
+}
 
 }  // namespace
 
@@ -22,15 +27,20 @@ Step& RunFitter::Case::step_under(const RunFit& fit) {
   Calibration& calibration = problem.calibration;
   calibration.run = fit.common.run;
   calibration.stream = fit.common.stream;
-  const auto clock = fit.sustained_clock.find(problem.cluster.gpu.architecture);
-  if (clock != fit.sustained_clock.end()) calibration.run.sustained_clock = clock->second;
+  calibration.slack = fit.common.slack;
+  const auto factor = fit.clock_factors.find(problem.cluster.gpu.name);
+  if (factor != fit.clock_factors.end()) calibration.run.sustained_clock *= factor->second;
   priced->reprice();
   return priced->step();
 }
 
 StageMemory RunFitter::Case::measured_stage(const RunFit& fit) {
+  if (run->memory_rank == "max") return worst_stage(fit);
+  return step_under(fit).memory(run->memory_rank == "first" ? 0 : stages - 1);
+}
+
+StageMemory RunFitter::Case::worst_stage(const RunFit& fit) {
   const Step& step = step_under(fit);
-  if (run->memory_rank != "max") return step.memory(run->memory_rank == "first" ? 0 : stages - 1);
   StageMemory worst;
   for (int stage = 0; stage < stages; ++stage) {
     const StageMemory memory = step.memory(stage);
@@ -81,25 +91,30 @@ void RunFitter::fit_to(const std::vector<Constant>& constants, const std::string
 RunFit RunFitter::fit(const std::string& left_out) {
   RunFit fit;
   std::vector<Constant> time = constants_of(fit.common, "run");
-  std::vector<Constant> memory;
-  std::copy_if(time.begin(), time.end(), std::back_inserter(memory), is_memory_constant);
-  std::erase_if(time, is_memory_constant);
+  const std::vector<Constant> slack = constants_of(fit.common, "slack");
+  const auto under_pressure = std::find_if(slack.begin(), slack.end(), [](const Constant& c) {
+    return c.name.starts_with("slack.least");
+  });
   time.push_back(constants_of(fit.common, "stream").front());
 
-  const Constant clock = time.front();
-  time.erase(time.begin());
   for (const Case& each : cases_) {
     if (each.run->source == left_out) continue;
-    const auto [entry, added] =
-        fit.sustained_clock.emplace(each.problem.cluster.gpu.architecture, *clock.value);
-    if (added) time.push_back({clock.name, &entry->second, clock.least, clock.most});
+    const auto [entry, added] = fit.clock_factors.emplace(each.problem.cluster.gpu.name, 1);
+    if (added) time.push_back({entry->first, &entry->second, 0.7, 1.3, kClockStiffness});
   }
 
   fit_to(
       time, left_out, [](const Run& run) { return run.step_s > 0; },
       [&](Case& each) { return std::log(each.step_under(fit).time() / each.run->step_s); });
   fit_to(
-      memory, left_out, [](const Run& run) { return run.reserved > 0; },
+      {under_pressure, slack.end()}, left_out,
+      [](const Run& run) { return run.job.model.experts == 0; },
+      [&](Case& each) {
+        return surprise(*each.run, oom_risk(each.worst_stage(fit),
+                                            static_cast<double>(each.problem.cluster.gpu.memory)));
+      });
+  fit_to(
+      {slack.begin(), under_pressure}, left_out, [](const Run& run) { return run.reserved > 0; },
       [&](Case& each) { return std::log(each.measured_stage(fit).reserved / each.run->reserved); });
   fit_bands(fit, left_out);
   return fit;

@@ -13,8 +13,9 @@
 namespace autotune {
 
 struct RunFit {
-  Calibration common;                              // its `run`, `stream` and error bands
-  std::map<Architecture, double> sustained_clock;  // where an architecture has runs
+  Calibration common;  // its `run`, `stream` and error bands
+  // Factors on the common sustained_clock, for the GPUs that have runs: power and cooling differ.
+  std::map<std::string, double> clock_factors;
 };
 
 class RunFitter {
@@ -39,6 +40,7 @@ class RunFitter {
 
     Step& step_under(const RunFit& fit);
     StageMemory measured_stage(const RunFit& fit);
+    StageMemory worst_stage(const RunFit& fit);
   };
 
   template <class Wanted, class ErrorOf>

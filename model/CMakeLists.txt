@@ -6,6 +6,7 @@ autotune_folder(
   chunks.cpp
   collective_time.cpp
   critical_path.cpp
+  dispatch.cpp
   estimate.cpp
   framework.cpp
   grid.cpp
@@ -19,6 +20,7 @@ autotune_folder(
   schedule_order.cpp
   shard.cpp
   shard_cost.cpp
+  sharding.cpp
   split.cpp
   stage_memory.cpp
   step.cpp

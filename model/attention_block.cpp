@@ -20,7 +20,8 @@ struct Heads {
 void add_rotary(Shard& shard, double width) {
   if (shard.problem.model.positions != Positions::rotary) return;
   const double bytes = shard.tokens * width * shard.element;
-  const bool fused = shard.problem.training.fused_kernels;
+  const bool fused =
+      shard.problem.training.fused_kernels || shard.problem.traits().always_fuses_rotary;
   shard
       .add("rotary",
            fused ? Elementwise{2 * bytes, 4 * bytes, 2} : Elementwise{10 * bytes, 12 * bytes, 10})
@@ -106,13 +107,16 @@ void add_unfused_core(Shard& shard, const Heads& heads) {
 
   shard.add("scores", Matmul{{queries, keys, heads.qk_dim, batch, precision}, false})
       .backward_transient = scores;
-  // Unfused, the scale, the mask and the softmax each make a pass.
+  // Unfused, the scale and the mask each make a pass, and the softmax works on an fp32 copy and
+  // keeps its fp32 result.
+  const bool fused = training.fused_kernels;
+  const double wide = scores / shard.element * kFp32Bytes;
   Operator& softmax =
-      shard.add("softmax", training.fused_kernels ? Elementwise{2 * scores, 3 * scores}
-                                                  : Elementwise{6 * scores, 7 * scores, 3});
-  softmax.kept = scores;
-  softmax.forward_transient = scores;
-  softmax.backward_transient = (training.fused_kernels ? 1 : 2) * scores;
+      shard.add("softmax", fused ? Elementwise{2 * scores, 3 * scores}
+                                 : Elementwise{6 * scores + 4 * wide, 6 * scores + 5 * wide, 5});
+  softmax.kept = fused ? scores : scores + wide;
+  softmax.forward_transient = fused ? scores : wide;
+  softmax.backward_transient = fused ? scores : 2 * wide;
   if (shard.problem.model.dropout) {
     Operator& dropout = shard.add("attention_dropout", Elementwise{2.5 * scores, 2.5 * scores});
     dropout.kept = scores + scores / shard.element;
@@ -192,6 +196,12 @@ void add_attention(Shard& shard, int window) {
   }
   shard.within(0);
 
+  if (shard.problem.traits().copies_heads) {
+    const double bytes = shard.tokens *
+                         (heads.query_width() + heads.kv_width() + heads.output_width()) *
+                         shard.element;
+    shard.add("rearrange", Elementwise{2 * bytes, 2 * bytes, 4}).kept = bytes;
+  }
   shard.row_linear("attention_output",
                    {model.heads * heads.v_dim, 1.0 * model.hidden, model.attention_output_bias});
   if (model.post_norms) shard.norm("post_attention_norm", shard.local_tokens, model.hidden);

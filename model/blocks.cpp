@@ -3,7 +3,9 @@
 #include <cmath>
 
 #include "model/attention_block.h"
+#include "model/dispatch.h"
 #include "model/shard.h"
+#include "model/topology.h"
 
 namespace autotune {
 namespace {
@@ -50,6 +52,31 @@ void add_router(Shard& shard) {
   if (shard.problem.training.capacity_factor == 0) shard.add("count_tokens", HostSync{});
 }
 
+// The way to the experts, and the same way back.
+struct Route {
+  Exchange exchange;
+  Elementwise permute;
+};
+
+Route route_of(const Shard& shard, double sent_bytes, double row_bytes, double local_experts) {
+  const Problem& problem = shard.problem;
+  const Layout& layout = shard.layout;
+  Exchange exchange{Group::ep, sent_bytes, Collective::all_to_all, Collective::all_to_all};
+  if (dispatcher_of(problem.model, problem.cluster, problem.training, layout) ==
+      Dispatcher::deepep) {
+    // A token is sent once to each rank that has one of its experts, and is copied only there.
+    const double ranks = places_reached(problem.model, layout.ep);
+    const int domains = ceil_div(layout.ep, used_domain(problem.cluster));
+    exchange.bytes = ranks * shard.hidden_bytes();
+    exchange.network_share = places_reached(problem.model, domains) / ranks;
+    return {exchange, {exchange.bytes + row_bytes, exchange.bytes + row_bytes}};
+  }
+  // Rows are ordered by expert before they leave, and again on arrival from several ranks.
+  const bool sorts = local_experts > 1 && layout.ep * layout.etp > 1;
+  const double moved = shard.hidden_bytes() + sent_bytes + (sorts ? 2 * row_bytes : 0);
+  return {exchange, {moved, moved, sorts ? 2 : 1}};
+}
+
 // With even routing a rank's experts receive as many rows as its tokens send out, whatever ep is.
 // Expert tensor parallelism then gathers the rows of etp ranks.
 void add_routed_experts(Shard& shard) {
@@ -66,16 +93,12 @@ void add_routed_experts(Shard& shard) {
   const double up = model.gated_mlp ? 2 * width : width;
   const double sent_bytes = sent * hidden * shard.element;
   const double row_bytes = rows * hidden * shard.element;
-  // Rows are ordered by expert before they leave, and again on arrival from several ranks.
-  const bool sorts = experts > 1 && layout.ep * layout.etp > 1;
-  const double moved = shard.hidden_bytes() + sent_bytes + (sorts ? 2 * row_bytes : 0);
-  const Elementwise permute{moved, moved, sorts ? 2 : 1};
+  const Route route = route_of(shard, sent_bytes, row_bytes, experts);
 
-  shard.exchange("dispatch",
-                 {Group::ep, sent_bytes, Collective::all_to_all, Collective::all_to_all});
+  shard.exchange("dispatch", route.exchange);
   shard.exchange("etp_gather",
                  {Group::etp, row_bytes, Collective::all_gather, Collective::reduce_scatter});
-  Operator& permuted = shard.add("permute", permute);
+  Operator& permuted = shard.add("permute", route.permute);
   permuted.kept = rows * hidden * shard.gemm_element;
   permuted.forward_transient = 2 * row_bytes;
   permuted.backward_transient = 2 * row_bytes;
@@ -93,9 +116,8 @@ void add_routed_experts(Shard& shard) {
 
   shard.exchange("etp_scatter",
                  {Group::etp, row_bytes, Collective::reduce_scatter, Collective::all_gather});
-  shard.exchange("combine",
-                 {Group::ep, sent_bytes, Collective::all_to_all, Collective::all_to_all});
-  Operator& restored = shard.add("unpermute", permute);
+  shard.exchange("combine", route.exchange);
+  Operator& restored = shard.add("unpermute", route.permute);
   restored.forward_transient = 2 * row_bytes + sent_bytes;
   restored.backward_transient = 2 * row_bytes;
 }
@@ -184,9 +206,10 @@ void add_loss(Shard& shard, double logits) {
     op.logits = true;
   };
   switch (shard.problem.training.loss) {
-    case Loss::gathered:  // cast, log-softmax, and a gradient of each
+    case Loss::gathered:  // cast and log-softmax, each with a gradient; the trainer holds the
+                          // logits
       shard.exchange("logits_gather", {Group::tp, narrow * tp, Collective::all_gather});
-      add({18 * logits * tp, 22 * logits * tp, 4}, wide * tp, (narrow + wide) * tp, 2 * wide * tp);
+      add({18 * logits * tp, 22 * logits * tp, 4}, (narrow + wide) * tp, wide * tp, 2 * wide * tp);
       break;
     case Loss::fused:  // the gradient overwrites the logits
       add({3 * narrow, 2 * narrow, 3}, narrow, 0, 0);
@@ -196,7 +219,8 @@ void add_loss(Shard& shard, double logits) {
           (narrow + wide) / kLossChunks, (narrow + wide) / kLossChunks);
       break;
     default:  // cast, max, subtract, exp, sum and divide; then scale and cast
-      add({38 * logits, 14 * logits, 12}, wide, narrow, narrow);
+      add({38 * logits, 14 * logits, 12}, wide,
+          shard.problem.traits().loss_copies_logits ? wide : narrow, narrow);
   }
   shard.exchange("loss_sums", {Group::tp, shard.tokens * kFp32Bytes, Collective::all_reduce,
                                Collective::none, 3});

@@ -6,10 +6,9 @@ namespace {
 using Constants = std::vector<Constant>;
 
 Constants list(GemmCurve& c) {
-  return {{"efficiency", &c.efficiency, 1e-5, 1.2},
-          {"latency_s", &c.latency_s, 1e-7, 1e-3},
-          {"depth_ramp", &c.depth_ramp, 1, 4096},
-          {"wave_share", &c.wave_share, 0.001, 1},
+  return {{"efficiency", &c.efficiency, 1e-5, 1.2}, {"latency_s", &c.latency_s, 1e-7, 1e-3},
+          {"depth_ramp", &c.depth_ramp, 1, 4096},   {"wave_share", &c.wave_share, 0.001, 1},
+          {"depth_s", &c.depth_s, 1e-12, 1e-6},     {"serial", &c.serial, 0.001, 1},
           {"bandwidth", &c.bandwidth, 1e-4, 2}};
 }
 
@@ -18,7 +17,9 @@ Constants list(AttentionCurve& c) {
           {"backward", &c.backward, 1e-5, 1.2},
           {"latency_s", &c.latency_s, 1e-7, 1e-3},
           {"key_ramp", &c.key_ramp, 1, 8192},
-          {"tail_waves", &c.tail_waves, 0.001, 8},
+          {"longest_tile", &c.longest_tile, 0.001, 4},
+          {"serial", &c.serial, 0.001, 1},
+          {"kv_passes", &c.kv_passes, 0.01, 32},
           {"head_ramp", &c.head_ramp, 1, 1024},
           {"wide_head_backward", &c.wide_head_backward, 0.1, 1.5}};
 }
@@ -30,7 +31,9 @@ Constants list(StreamCurve& c) {
 Constants list(LinkCurve& c) {
   return {{"latency_s", &c.latency_s, 1e-7, 1e-2},
           {"hop_s", &c.hop_s, 1e-8, 1e-3},
-          {"ramp", &c.ramp, 0.001, 8},
+          {"small_slowdown", &c.small_slowdown, 0.01, 100},
+          {"large_latency", &c.large_latency, 0.01, 100},
+          {"crowding", &c.crowding, 0.5, 3},
           {"all_gather", &c.all_gather, 1e-4, 16},
           {"all_reduce", &c.all_reduce, 1e-4, 16},
           {"all_to_all", &c.all_to_all, 1e-4, 16},
@@ -38,18 +41,31 @@ Constants list(LinkCurve& c) {
 }
 
 Constants list(RunConstants& c) {
-  return {{"sustained_clock", &c.sustained_clock, 0.6, 1.05},
-          {"unaligned_rate", &c.unaligned_rate, 0.05, 1},
-          {"flash1_rate", &c.flash1_rate, 0.2, 1},
+  return {{"sustained_clock", &c.sustained_clock, 0.4, 1.4},
+          {"fp8_rate", &c.fp8_rate, 0.5, 2},
+          {"deepep_rate", &c.deepep_rate, 0.5, 1.35},  // more would beat the links themselves
+
+          {"host_serial", &c.host_serial, 0.001, 0.33},  // the search's bounds hold up to a third
+          {"unaligned_rate", &c.unaligned_rate, 0.02, 1},
+          {"flash1_rate", &c.flash1_rate, 0.5, 1},
           {"operator_host_s", &c.operator_host_s, 1e-6, 1e-3},
           {"expert_host_s", &c.expert_host_s, 1e-6, 1e-3},
           {"routing_sync_s", &c.routing_sync_s, 1e-5, 1e-2},
           {"overlap_cost", &c.overlap_cost, 0.02, 1},
+          {"fused_overlap_cost", &c.fused_overlap_cost, 0.02, 1},
+
           {"collective_rate", &c.collective_rate, 0.3, 1},
           {"straggling", &c.straggling, 1e-4, 0.03},
-          {"step_host_s", &c.step_host_s, 1e-4, 0.2},
-          {"slack_of_activations", &c.slack_of_activations, 0.001, 1},
-          {"slack_of_largest", &c.slack_of_largest, 0.01, 4}};
+          {"step_host_s", &c.step_host_s, 1e-4, 0.03}};
+}
+
+Constants list(Slack& c) {
+  return {{"of_activations", &c.of_activations, 0.001, 1},
+          {"of_temporaries", &c.of_temporaries, 0.01, 4},
+          {"of_gathered", &c.of_gathered, 0.01, 4},
+          {"least_of_activations", &c.least_of_activations, 0.001, 1},
+          {"least_of_temporaries", &c.least_of_temporaries, 0.01, 4},
+          {"error", &c.error, 0.01, 0.3}};
 }
 
 Constants list(OutsideMemory& c) {
@@ -78,6 +94,7 @@ std::vector<Constant> constants_of(Calibration& calibration, std::string_view on
   add("scale_up", calibration.scale_up);
   add("network", calibration.network);
   add("run", calibration.run);
+  add("slack", calibration.slack);
   add("outside", calibration.outside);
   add("dense_error", calibration.dense_error);
   add("moe_error", calibration.moe_error);

@@ -16,6 +16,8 @@ struct GemmCurve {
   Seconds latency_s = 4e-6;  // of the smallest one
   double depth_ramp = 100;   // the k at which filling and draining a tile halves the rate
   double wave_share = 0.3;   // how much of a last, partly filled wave is really lost
+  Seconds depth_s = 2e-10;   // for each step along k, when too few tiles are there to share them
+  double serial = 0.2;       // how much of the lesser of computing and reading is not hidden
   double bandwidth = 0.85;   // share of the memory's peak, where that is the limit
 };
 
@@ -23,9 +25,11 @@ struct AttentionCurve {
   double forward = 0.6;  // share of the peak on an endless sequence, with heads of 128
   double backward = 0.5;
   Seconds latency_s = 1e-5;
-  double key_ramp = 250;  // the number of keys a query sees at which the rate halves
-  double tail_waves = 0.5;
-  double head_ramp = 50;            // small heads spend more of their time in the softmax
+  double key_ramp = 250;    // the number of keys a query sees at which the rate halves
+  double longest_tile = 1;  // the share of it that one SM must run alone
+  double serial = 0.3;      // how much of that is not hidden behind the other tiles
+  double kv_passes = 1;     // reads of keys and values from memory that computing does not hide
+  double head_ramp = 50;    // small heads spend more of their time in the softmax
   double wide_head_backward = 0.8;  // heads above 128 no longer fit the backward pass's tiles
 };
 
@@ -37,7 +41,11 @@ struct StreamCurve {
 struct LinkCurve {
   Seconds latency_s = 1e-5;
   Seconds hop_s = 1e-6;
-  double ramp = 0.5;  // how slowly the bandwidth rises with the message's size
+  // Small messages use protocols that are this much slower a byte, until the fixed cost of the
+  // fastest one, which is this many latencies, pays off.
+  double small_slowdown = 2;
+  double large_latency = 2;
+  double crowding = 1;  // the rate of each rank goes as (ranks in the domain / 8)^(1 - crowding)
   // Shares of the link's rate. Reduction in the switch can take all_reduce above 1.
   double all_gather = 0.8;  // and reduce-scatter
   double all_reduce = 0.8;
@@ -47,18 +55,32 @@ struct LinkCurve {
 
 // What only whole training runs show.
 struct RunConstants {
-  double sustained_clock = 0.9;       // under a long load, against a short benchmark
-  double unaligned_rate = 0.4;        // of a GEMM with a side that is no multiple of 16 bytes
-  double flash1_rate = 0.55;          // against FlashAttention 2
-  Seconds operator_host_s = 4e-5;     // Python, autograd and the launch, for one operator
-  Seconds expert_host_s = 1e-5;       // one more expert in a grouped GEMM
-  Seconds routing_sync_s = 1e-3;      // the host waits to learn each expert's load, then catches up
-  double overlap_cost = 0.3;          // compute lost for each second of communication that it hides
-  double collective_rate = 0.9;       // in a job whose ranks drift, against a benchmark
-  double straggling = 0.003;          // share of a step lost for each doubling of the GPUs
-  Seconds step_host_s = 0.01;         // data loading, logging and the optimizer's bookkeeping
-  double slack_of_activations = 0.1;  // what the caching allocator holds and cannot use
-  double slack_of_largest = 1;        // the same, in copies of the largest temporary
+  double sustained_clock = 0.9;     // under a long load, against a short benchmark
+  double fp8_rate = 1;              // of fp8 GEMMs in training, against the same benchmarks
+  double deepep_rate = 1;           // of DeepEP, against NCCL's all-to-all of the same bytes
+  double host_serial = 0.1;         // how much of the lesser of host and GPU time is not hidden
+  double unaligned_rate = 0.4;      // of a GEMM with a side that is no multiple of 16 bytes
+  double flash1_rate = 0.55;        // against FlashAttention 2
+  Seconds operator_host_s = 4e-5;   // Python, autograd and the launch, for one operator
+  Seconds expert_host_s = 1e-5;     // one more expert in a grouped GEMM
+  Seconds routing_sync_s = 1e-3;    // the host waits to learn each expert's load, then catches up
+  double overlap_cost = 0.3;        // compute lost for each second of communication that it hides
+  double fused_overlap_cost = 0.3;  // the same, under tp_overlap
+  double collective_rate = 0.9;     // in a job whose ranks drift, against a benchmark
+  double straggling = 0.003;        // share of a step lost for each doubling of the GPUs
+  Seconds step_host_s = 0.01;       // data loading, logging and the optimizer's bookkeeping
+};
+
+// What the caching allocator holds beyond the tensors, as shares of them.
+struct Slack {
+  double of_activations = 0.1;
+  double of_temporaries = 1;  // the logits and the peak's transient tensors
+  double of_gathered = 0.5;   // each layer's gathered inputs, which NCCL's stream releases late
+  // What remains once it has freed its cache under pressure.
+  double least_of_activations = 0.05;
+  double least_of_temporaries = 0.3;
+  // One standard deviation of the memory that a framework other than Megatron needs.
+  double error = 0.05;
 };
 
 // Device memory that PyTorch's allocator never sees.
@@ -82,6 +104,7 @@ struct Calibration {
   LinkCurve scale_up;
   LinkCurve network{.latency_s = 2e-5, .hop_s = 5e-6};
   RunConstants run;
+  Slack slack;
   OutsideMemory outside;
   ErrorBand dense_error;
   ErrorBand moe_error;
@@ -95,6 +118,7 @@ struct Constant {
   double* value;
   double least;
   double most;
+  double stiffness = 1;  // how much harder than others a fit holds it near its start
 };
 
 // All of them, or those of one group, such as "gemm".

@@ -6,6 +6,8 @@
 namespace autotune {
 namespace {
 
+constexpr double kUsualDomain = 8;
+
 // What a collective asks of one level of links: shares of the buffer, and steps in sequence.
 struct Load {
   double share = 0;
@@ -64,12 +66,16 @@ Seconds collective_time(Collective collective, double bytes, const Placement& gr
 
   const Seconds latency =
       outer.latency_s + algorithm.scale_up.hops * near.hop_s + algorithm.network.hops * far.hop_s;
-  const Seconds transfer =
-      bytes *
-      std::max(algorithm.scale_up.share / (rates.scale_up * near.*algorithm.efficiency),
-               crosses ? algorithm.network.share / (rates.network * far.*algorithm.efficiency) : 0);
-  // A pipelined transfer with the best chunk size also pays the geometric mean of the two.
-  return latency + transfer + outer.ramp * std::sqrt(latency * transfer);
+  const double crowd =
+      collective == Collective::send ? 1 : std::pow(group.local / kUsualDomain, 1 - near.crowding);
+  const Seconds near_s =
+      algorithm.scale_up.share / (rates.scale_up * crowd * near.*algorithm.efficiency);
+  const Seconds far_s =
+      crosses ? algorithm.network.share / (rates.network * far.*algorithm.efficiency) : 0;
+  const Seconds transfer = bytes * std::max(near_s, far_s);
+  const Seconds small = outer.small_slowdown * transfer;
+  const Seconds large = outer.large_latency * latency;
+  return latency + transfer + small * large / std::sqrt(small * small + large * large);
 }
 
 }  // namespace autotune

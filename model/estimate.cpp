@@ -18,13 +18,13 @@ Stage report_stage(const Problem& problem, const Step& step, const Split& split,
                    int index) {
   const StageState& state = step.state(index);
   const StageMemory memory = step.memory(index);
-  Stage stage{
-      .layers = split.stage_layers(index, pp),
-      .parameters = std::llround(state.parameters.dense + state.parameters.expert),
-      .required_bytes = to_bytes(memory.required) + problem.cluster.memory_margin,
-      .memory = {to_bytes(state.weights), to_bytes(state.gradients), to_bytes(state.optimizer),
-                 to_bytes(memory.usage.activations), to_bytes(memory.usage.logits),
-                 to_bytes(memory.usage.transient), to_bytes(state.buffers)}};
+  Stage stage{.layers = split.stage_layers(index, pp),
+              .parameters = std::llround(state.parameters.dense + state.parameters.expert),
+              .required_bytes = to_bytes(memory.required) + problem.cluster.memory_margin,
+              .memory = {to_bytes(state.model.weights), to_bytes(state.model.gradients),
+                         to_bytes(state.model.optimizer), to_bytes(memory.usage.activations),
+                         to_bytes(memory.usage.logits), to_bytes(memory.usage.transient),
+                         to_bytes(state.buffers)}};
   for (int chunk = index; chunk < split.chunks(); chunk += pp) {
     stage.chunk_layers.push_back(split.layers[chunk]);
   }

@@ -4,26 +4,45 @@
 
 namespace autotune {
 
+// Whose code shards the state, from zero_stage 2 on.
+enum class Sharder {
+  none,
+  megatron,   // Megatron-FSDP: 16-bit weights beside fp32 ones, two layers gathered at a time
+  deepspeed,  // buckets, and a cache of gathered weights
+  fsdp        // PyTorch's: only fp32 shards at rest, so stage 2 also gathers every forward pass
+};
+
 // What a training framework really does differently. No entry is a correction factor.
 struct FrameworkTraits {
   // Rules
   bool megatron_rules = false;       // the refusals that are Megatron-Core's alone
   bool replicates_kv_heads = false;  // tp may exceed kv_heads
   bool pads_vocabulary = false;      // to a multiple of 128 * tp
+  bool pipelines = true;
+  bool interleaves = true;
+  Sharder sharder = Sharder::fsdp;
 
   // Memory and time
-  bool accumulates_in_gemm = false;    // weight gradients are added to the buffer by the GEMM
-  bool keeps_dummy_gradients = false;  // one 16-bit stand-in gradient for each weight shape
-  bool always_fuses_norms = false;     // whatever fused_kernels says
+  bool accumulates_in_gemm = false;     // weight gradients are added to the buffer by the GEMM
+  bool keeps_dummy_gradients = false;   // one 16-bit stand-in gradient for each weight shape
+  bool keeps_narrow_gradients = false;  // autograd's 16-bit ones, beside an fp32 buffer
+  bool always_fuses_norms = false;      // whatever fused_kernels says
+  bool always_fuses_rotary = false;
+  bool copies_heads = false;  // attention's inputs and output are rearranged, and both forms kept
+  bool regathers_inputs = false;       // sequence parallelism keeps a linear layer's input split
+  bool scatters_gradients = false;     // zero_stage 1 reduce-scatters, and does not all-reduce
+  bool loss_copies_logits = false;     // the parallel loss subtracts the maximum out of place
+  bool overlaps_tp_gradients = false;  // a column-parallel layer reduces beside its weight gradient
   bool overlaps_sends = false;         // an interleaved pipeline computes while it sends
   bool scatters_sends = false;  // without sequence parallelism, each tp rank sends only its share
 
   // Defaults
   bool sequence_parallel = false;
+  int zero_stage = 1;
   GradPrecision grad_precision = GradPrecision::fp32;  // of a bf16 or fp8 job
   Loss loss = Loss::parallel;
 };
 
-FrameworkTraits traits_of(Framework framework);
+const FrameworkTraits& traits_of(Framework framework);
 
 }  // namespace autotune

@@ -18,11 +18,6 @@ constexpr double kAttentionBackwardFlops = 2.5;
 
 double round_up(double value, double multiple) { return std::ceil(value / multiple) * multiple; }
 
-// Computing and reading overlap, but not perfectly where they take about as long.
-Seconds overlapped(Seconds a, Seconds b) {
-  return std::sqrt(std::sqrt(a * a * a * a + b * b * b * b));
-}
-
 bool aligned(double elements, Precision precision) {
   const double units = elements * element_bytes(precision) / kAlignmentBytes;
   return units == std::floor(units);
@@ -47,8 +42,7 @@ Seconds gemm_time(const GemmShape& shape, const Device& device, const Calibratio
   const double computed = outputs + curve.wave_share * (round_up(outputs, wave) - outputs);
   // Rows that are not aligned cannot be loaded in vectors, and get an older kernel.
   const bool fast = aligned(shape.n, shape.precision) && aligned(shape.k, shape.precision);
-  const double rate = peak_flops(device, shape.precision) * curve.efficiency *
-                      (fast ? 1 : calibration.run.unaligned_rate);
+  const double rate = peak_flops(device, shape.precision) * curve.efficiency;
   const Seconds compute = 2 * computed * (shape.k + curve.depth_ramp) / rate;
 
   const double output_bytes =
@@ -56,8 +50,10 @@ Seconds gemm_time(const GemmShape& shape, const Device& device, const Calibratio
   const double bytes =
       shape.batch * ((shape.m + shape.n) * shape.k * element_bytes(shape.precision) +
                      shape.m * shape.n * output_bytes);
+  const Seconds reading = bytes / (device.memory_gb_s * 1e9 * curve.bandwidth);
   return curve.latency_s +
-         overlapped(compute, bytes / (device.memory_gb_s * 1e9 * curve.bandwidth));
+         overlapped(overlapped(compute, reading, curve.serial), shape.k * curve.depth_s, 1) /
+             (fast ? 1 : calibration.run.unaligned_rate);
 }
 
 Seconds attention_time(const AttentionShape& shape, bool backward, Attention kernel,
@@ -73,9 +69,13 @@ Seconds attention_time(const AttentionShape& shape, bool backward, Attention ker
   if (kernel == Attention::flash1) efficiency *= calibration.run.flash1_rate;
 
   const double tiles = shape.batch * shape.heads * std::ceil(shape.seq_len / kQueryTile);
-  const double tile_flops = 2 * kQueryTile * (shape.keys() + curve.key_ramp) * dims;
-  return curve.latency_s + (tiles + curve.tail_waves * device.sms) * tile_flops /
-                               (peak_flops(device, Precision::bf16) * efficiency);
+  const double keys_s = 2 * kQueryTile * dims / (peak_flops(device, Precision::bf16) * efficiency);
+  // Under a causal mask the last tile sees twice the mean, and nothing ends before it does.
+  const Seconds longest = (shape.causal ? 2 : 1) * shape.keys() * keys_s * device.sms;
+  const double kv_bytes = 2 * shape.batch * shape.seq_len * shape.kv_heads * dims;
+  return curve.latency_s + curve.kv_passes * kv_bytes / (device.memory_gb_s * 1e9) +
+         overlapped(tiles * (shape.keys() + curve.key_ramp) * keys_s, curve.longest_tile * longest,
+                    curve.serial);
 }
 
 Seconds stream_time(double bytes, int kernels, const Device& device,

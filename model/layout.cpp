@@ -16,6 +16,8 @@ LayoutChoices pin(const Layout& layout) {
                         .pipeline_layout = {layout.pipeline_layout},
                         .sequence_parallel = {layout.sequence_parallel},
                         .zero_stage = {layout.zero_stage},
+                        .shard_size = {layout.shard_size},
+                        .reshard_after_forward = {layout.reshard_after_forward},
                         .recompute = {layout.recompute},
                         .recompute_layers = {layout.recompute_layers},
                         .recompute_modules = {layout.recompute_modules},

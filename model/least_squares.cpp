@@ -22,9 +22,12 @@ class Objective {
   Objective(std::span<const Constant> constants, const Residuals& residuals, double stiffness)
       : constants_(constants),
         residuals_(residuals),
-        stiffness_(stiffness),
+        stiffness_(std::ssize(constants)),
         start_(std::ssize(constants)) {
-    for (Eigen::Index i = 0; i < start_.size(); ++i) start_(i) = std::log(*constants[i].value);
+    for (Eigen::Index i = 0; i < start_.size(); ++i) {
+      start_(i) = std::log(*constants[i].value);
+      stiffness_(i) = stiffness * constants[i].stiffness;
+    }
     errors(start_);
     weights_.resize(std::ssize(list_));
     for (Eigen::Index i = 0; i < weights_.size(); ++i) weights_(i) = list_[i].weight;
@@ -51,7 +54,7 @@ class Objective {
   }
 
   double cost(const Vector& x) {
-    return weights_.dot(softened(errors(x))) + stiffness_ / 2 * (x - start_).squaredNorm();
+    return weights_.dot(softened(errors(x))) + stiffness_.dot((x - start_).cwiseAbs2()) / 2;
   }
 
   // The Gauss-Newton system of the reweighted problem. A constant that presses against the end of
@@ -64,7 +67,8 @@ class Objective {
           (errors(x + kDifferenceStep * Vector::Unit(x.size(), i)) - here) / kDifferenceStep;
     }
     const Vector weights = weights_.cwiseQuotient(softened(here));
-    Vector gradient = jacobian.transpose() * weights.cwiseProduct(here) + stiffness_ * (x - start_);
+    Vector gradient =
+        jacobian.transpose() * weights.cwiseProduct(here) + stiffness_.cwiseProduct(x - start_);
     const Vector room = within_ranges(x - gradient.cwiseSign()) - x;
     for (Eigen::Index i = 0; i < x.size(); ++i) {
       if (room(i) != 0) continue;
@@ -72,7 +76,7 @@ class Objective {
       gradient(i) = 0;
     }
     Eigen::MatrixXd hessian = jacobian.transpose() * weights.asDiagonal() * jacobian;
-    hessian.diagonal().array() += stiffness_;
+    hessian.diagonal() += stiffness_;
     return {hessian, gradient};
   }
 
@@ -83,7 +87,7 @@ class Objective {
 
   std::span<const Constant> constants_;
   const Residuals& residuals_;
-  double stiffness_;
+  Vector stiffness_;
   Vector start_;
   Vector weights_;
   std::vector<Residual> list_;

@@ -39,6 +39,7 @@ constexpr auto names(Attention /*tag*/) {
 constexpr auto names(Loss /*tag*/) {
   return words("auto", "gathered", "parallel", "fused", "chunked");
 }
+constexpr auto names(Dispatcher /*tag*/) { return words("auto", "all-to-all", "deepep"); }
 constexpr auto names(Recompute /*tag*/) { return words("none", "selective", "full"); }
 constexpr auto names(CpExchange /*tag*/) { return words("ring", "all-to-all", "all-gather"); }
 

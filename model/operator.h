@@ -83,6 +83,10 @@ struct Exchange {
   // The shares of the next operator's forward and backward time that run beside it.
   double forward_cover = 0;
   double backward_cover = 0;
+  bool fused = false;  // with that operator's own kernel, as tp_overlap does
+  // An all-to-all that sends a token once to each domain, and lets NVLink deliver it there, moves
+  // only this share of the bytes over the network.
+  double network_share = 1;
 };
 
 // The host reads a result from the GPU, and cannot queue work until it has it.

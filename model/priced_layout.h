@@ -23,8 +23,8 @@ class PricedLayout {
   void reprice() {
     shard_ = ShardCost(problem_);
     shard_.update(layout_, placements_);
-    kept_ = unit_costs(problem_.model, shard_, layout_.recompute_modules);
-    recomputed_ = recomputed_unit_costs(kept_, hidden_state_bytes(problem_, layout_));
+    kept_ = unit_costs(problem_, layout_, shard_, layout_.recompute_modules);
+    recomputed_ = recomputed_unit_costs(problem_, layout_, shard_);
     step_.set_split(layout_, placements_, shard_, chunks_);
     step_.set_recomputation({&kept_, &recomputed_, layout_.recompute_layers / layout_.vpp});
   }

@@ -13,7 +13,7 @@ struct Problem {
   Training training;
   Calibration calibration;
 
-  [[nodiscard]] FrameworkTraits traits() const { return traits_of(training.framework); }
+  [[nodiscard]] const FrameworkTraits& traits() const { return traits_of(training.framework); }
 
   [[nodiscard]] double activation_bytes() const {
     return element_bytes(activation_precision(training.precision));

@@ -85,7 +85,7 @@ void check_world(Judge& judge, const Problem& problem, const Layout& layout) {
 
 void check_tensor_split(Judge& judge, const Problem& problem, const Layout& layout) {
   const Model& model = problem.model;
-  const FrameworkTraits traits = problem.traits();
+  const FrameworkTraits& traits = problem.traits();
   const int tp = layout.tp;
   judge.divides("layout.tp", tp, model.heads, "the model's {} heads");
   if (traits.replicates_kv_heads) {
@@ -203,6 +203,29 @@ void check_sequence_split(Judge& judge, const Problem& problem, const Layout& la
       [] { return "= ring cannot apply a sliding window; use all-to-all or all-gather"; });
 }
 
+void check_sharding(Judge& judge, const Problem& problem, const Layout& layout) {
+  const Sharder sharder = problem.traits().sharder;
+  judge.require(layout.zero_stage < 2 || sharder != Sharder::none, "layout.zero_stage", [&] {
+    return fmt::format("= {} does not exist in {}; use 0 or 1", layout.zero_stage,
+                       name_of(problem.training.framework));
+  });
+  judge.require(layout.zero_stage < 2 || sharder != Sharder::deepspeed || layout.pp == 1,
+                "layout.zero_stage", [&] {
+                  return fmt::format(
+                      "= {} cannot run in DeepSpeed's pipeline of pp = {}; use 1, or pp 1",
+                      layout.zero_stage, layout.pp);
+                });
+  if (layout.shard_size == 0) return;
+  const int ranks = layout.dp * layout.cp;
+  judge.divides("layout.shard_size", layout.shard_size, ranks, "the {} ranks of dp * cp");
+  if (problem.model.experts == 0 || !judge.ok()) return;
+  judge.require(problem.edp(layout) % (ranks / layout.shard_size) == 0, "layout.shard_size", [&] {
+    return fmt::format(
+        "= {} makes {} replicas, which do not divide the experts' dp of {}; raise it",
+        layout.shard_size, ranks / layout.shard_size, problem.edp(layout));
+  });
+}
+
 void check_megatron_options(Judge& judge, const Problem& problem, const Layout& layout) {
   const Model& model = problem.model;
   judge.require(model.experts == 0 || layout.tp == 1 || layout.sequence_parallel,
@@ -246,10 +269,7 @@ bool legal_sizes(const Problem& problem, const Layout& layout, OnRefusal on) {
 
 bool legal_options(const Problem& problem, const Layout& layout, OnRefusal on) {
   Judge judge(on);
-  judge.require(layout.zero_stage <= 1, "layout.zero_stage", [&] {
-    return fmt::format("= {} is not modelled yet; use 0, or 1 for the distributed optimizer",
-                       layout.zero_stage);
-  });
+  check_sharding(judge, problem, layout);
   check_sequence_split(judge, problem, layout);
   if (problem.traits().megatron_rules) check_megatron_options(judge, problem, layout);
   return judge.ok();
@@ -264,7 +284,12 @@ bool legal_schedule(const Problem& problem, const Layout& layout, OnRefusal on) 
                   return fmt::format("makes pp * vpp = {} chunks, too many for {} layers; lower it",
                                      chunks, problem.model.layers);
                 });
+  const auto lacks = [&problem] {
+    return fmt::format("must be 1 with framework: {}", name_of(problem.training.framework));
+  };
+  judge.require(layout.pp == 1 || problem.traits().pipelines, "layout.pp", lacks);
   if (layout.vpp == 1) return judge.ok();
+  judge.require(problem.traits().interleaves, "layout.vpp", lacks);
   judge.require(layout.pp > 1, "layout.vpp", [&] {
     return fmt::format("= {} needs a pipeline; raise pp, or use vpp 1", layout.vpp);
   });

@@ -82,21 +82,25 @@ Operator& Shard::linear(std::string_view name, double rows, const Weight& weight
 }
 
 // Splits the outputs. The backward collectives run beside the two gradient GEMMs in any case; only
-// tp_overlap hides the forward one. With sequence parallelism the input is kept split, and gathered
-// a second time for the weight gradient.
+// tp_overlap hides the forward one. With sequence parallelism the input may be kept split, and
+// gathered a second time for the weight gradient.
 Operator& Shard::column_linear(std::string_view name, const Weight& weight) {
   const Weight local{weight.in, weight.out / layout.tp, weight.bias};
   const double input_bytes = tokens * weight.in * element;
   const double gathered = tokens * weight.in * element_bytes(precision_);
   quantize(tokens, {weight.in * local_tokens / tokens, local.out}, 1);
+  const double beside = traits_.overlaps_tp_gradients || overlaps_ ? 0.5 : 0;
   if (layout.sequence_parallel) {
-    exchange("tp_gather", {Group::tp, gathered, Collective::all_gather, Collective::all_gather, 1,
-                           overlaps_ ? 1.0 : 0.0, 0.5});
-    exchange("tp_scatter",
-             {Group::tp, input_bytes, Collective::none, Collective::reduce_scatter, 1, 0, 0.5});
+    if (!traits_.regathers_inputs)
+      add("gathered_input", Elementwise{.kernels = 0}).kept = gathered - gathered / layout.tp;
+    exchange("tp_gather", {Group::tp, gathered, Collective::all_gather,
+                           traits_.regathers_inputs ? Collective::all_gather : Collective::none, 1,
+                           overlaps_ ? 1.0 : 0.0, beside, overlaps_});
+    exchange("tp_scatter", {Group::tp, input_bytes, Collective::none, Collective::reduce_scatter, 1,
+                            0, beside, overlaps_});
   } else {
     exchange("tp_reduce",
-             {Group::tp, input_bytes, Collective::none, Collective::all_reduce, 1, 0, 0.5});
+             {Group::tp, input_bytes, Collective::none, Collective::all_reduce, 1, 0, beside});
   }
   Operator& op = matmul(name, tokens, local, 1);
   if (layout.sequence_parallel) {
@@ -114,7 +118,7 @@ Operator& Shard::row_linear(std::string_view name, const Weight& weight) {
   if (layout.sequence_parallel) {
     const double cover = overlaps_ ? 1 : 0;
     exchange("tp_scatter", {Group::tp, output_bytes, Collective::reduce_scatter,
-                            Collective::all_gather, 1, cover, cover / 2});
+                            Collective::all_gather, 1, cover, cover / 2, overlaps_});
   } else {
     exchange("tp_reduce", {Group::tp, output_bytes, Collective::all_reduce});
   }

@@ -51,7 +51,7 @@ class Shard {
   Operator& matmul(std::string_view name, double rows, const Weight& weight, double experts);
 
   Block& block_;
-  FrameworkTraits traits_;
+  const FrameworkTraits& traits_;
   Precision precision_;
   Modules within_ = 0;
   bool overlaps_ = false;

@@ -52,8 +52,12 @@ class Pricer {
 
   Price operator()(const Exchange& exchange) const {
     const auto [group, cause] = route(exchange.group);
+    LinkRates rates = link_rates(problem_.cluster);
+    rates.network /= exchange.network_share;
     const auto time = [&, &placement = group](Collective collective) {
-      return exchange.calls * collective_time(collective, exchange.bytes, placement, problem_);
+      return exchange.calls *
+             collective_time(collective, exchange.bytes, placement, rates, calibration_) /
+             run_.collective_rate / (exchange.network_share < 1 ? run_.deepep_rate : 1);
     };
     const auto queue = [&](Collective collective) {
       return collective == Collective::none ? 0 : host(exchange.calls);
@@ -68,7 +72,8 @@ class Pricer {
 
  private:
   [[nodiscard]] Seconds gemm(const GemmShape& shape) const {
-    return gemm_time(shape, device_, calibration_) / run_.sustained_clock;
+    return gemm_time(shape, device_, calibration_) / run_.sustained_clock /
+           (shape.precision == Precision::fp8 ? run_.fp8_rate : 1);
   }
   [[nodiscard]] Seconds stream(double bytes, int kernels) const {
     return stream_time(bytes, kernels, device_, calibration_);
@@ -96,14 +101,15 @@ class Pricer {
 };
 
 // Communication that runs beside computation still takes SMs and memory bandwidth from it.
-void hide_exchanges(PricedBlock& block, double overlap_cost) {
-  const auto hide = [overlap_cost](Seconds& exchange, Seconds beside) {
-    exchange -= (1 - overlap_cost) * std::min(exchange, beside);
-  };
+void hide_exchanges(PricedBlock& block, const RunConstants& run) {
   Price next;
   for (std::size_t i = block.operators.size(); i-- > 0;) {
     Price& price = block.prices[i];
     if (const auto* exchange = std::get_if<Exchange>(&block.operators[i].work)) {
+      const double cost = exchange->fused ? run.fused_overlap_cost : run.overlap_cost;
+      const auto hide = [cost](Seconds& time, Seconds beside) {
+        time -= (1 - cost) * std::min(time, beside);
+      };
       hide(price.forward_s, exchange->forward_cover * next.forward_s);
       hide(price.backward_s, exchange->backward_cover * next.backward_s);
     } else {
@@ -119,18 +125,36 @@ bool ShardCost::update(const Layout& layout, const Placements& placements) {
                              layout.micro_batch, layout.sequence_parallel,
                              layout.tp_overlap,  layout.cp_exchange};
   const std::tuple expert_key{placements.ep, placements.etp};
+  const auto sharding_key = layout.zero_stage < 2 ? decltype(sharding_key_){}
+                                                  : std::tuple{layout.zero_stage, layout.shard_size,
+                                                               layout.reshard_after_forward,
+                                                               placements.dp_cp, placements.edp};
   if (dense_key != dense_key_) {
     for (std::size_t kind = 0; kind < kBlockKinds; ++kind) {
       price(static_cast<BlockKind>(kind), layout, placements);
     }
   } else if (expert_key != expert_key_) {
     price(BlockKind::moe, layout, placements);
-  } else {
+  } else if (sharding_key == sharding_key_) {
     return false;
   }
+  price_sharding(layout, placements);
+  sharding_key_ = sharding_key;
   dense_key_ = dense_key;
   expert_key_ = expert_key;
   return true;
+}
+
+void ShardCost::price_sharding(const Layout& layout, const Placements& placements) {
+  const Sharding sharding(*problem_, layout);
+  for (PricedBlock& block : blocks_) {
+    const Traffic traffic =
+        sharding.reduces_backward()
+            ? sharding.shard_traffic(block.parameters, placements, block.parameters.all())
+            : Traffic{};
+    block.forward_dp_s = sharding.gathers_forward() ? traffic.gather_s : 0;
+    block.backward_dp_s = traffic.reduce_s + (sharding.gathers_backward() ? traffic.gather_s : 0);
+  }
 }
 
 void ShardCost::price(BlockKind kind, const Layout& layout, const Placements& placements) {
@@ -149,7 +173,7 @@ void ShardCost::price(BlockKind kind, const Layout& layout, const Placements& pl
     block.weight_shapes += matmul->forward.n * matmul->forward.k;
     if (matmul->forward.precision == Precision::fp8) block.parameters.fp8 += op.parameters;
   }
-  hide_exchanges(block, problem_->calibration.run.overlap_cost);
+  hide_exchanges(block, problem_->calibration.run);
 }
 
 }  // namespace autotune

@@ -9,7 +9,7 @@
 
 #include "autotune/estimate.h"
 #include "model/blocks.h"
-#include "model/topology.h"
+#include "model/sharding.h"
 
 namespace autotune {
 
@@ -21,25 +21,13 @@ struct Price {
   Seconds backward_host_s = 0;
 };
 
-struct Parameters {
-  double dense = 0;
-  double expert = 0;
-  double padding = 0;
-  double fp8 = 0;  // those of the above that GEMMs read in fp8
-
-  void add(const Parameters& other, double times) {
-    dense += times * other.dense;
-    expert += times * other.expert;
-    padding += times * other.padding;
-    fp8 += times * other.fp8;
-  }
-};
-
 struct PricedBlock {
   Block operators;
   std::vector<Price> prices;
   Parameters parameters;
-  double weight_shapes = 0;  // the elements of one weight matrix of each linear layer
+  Seconds forward_dp_s = 0;   // gathering sharded weights; nothing of it is hidden yet
+  Seconds backward_dp_s = 0;  // and reducing their gradients
+  double weight_shapes = 0;   // the elements of one weight matrix of each linear layer
 };
 
 // Prices a layout's blocks. A later layout reprices only the blocks that it changes.
@@ -57,10 +45,13 @@ class ShardCost {
  private:
   void price(BlockKind kind, const Layout& layout, const Placements& placements);
 
+  void price_sharding(const Layout& layout, const Placements& placements);
+
   const Problem* problem_;
   std::array<PricedBlock, kBlockKinds> blocks_;
   std::optional<std::tuple<Placement, Placement, int, bool, bool, CpExchange>> dense_key_;
   std::tuple<Placement, Placement> expert_key_;
+  std::tuple<int, int, bool, Placement, Placement> sharding_key_;
 };
 
 }  // namespace autotune

@@ -10,11 +10,8 @@ namespace {
 // Assumed, not fitted: docs/model.md gives the reason for each.
 constexpr double kWorkspaceBytes = 64 * kMiB;  // cuBLAS's
 constexpr double kOverlapBuffers = 10;         // Transformer Engine's, one to a collective
-constexpr double kSlackUnderPressure = 0.5;  // what remains once the allocator has freed its cache
-constexpr double kMemoryError = 0.015;
+constexpr double kMegatronError = 0.02;
 constexpr double kRoutingError = 0.05;  // of activations: real routing loads ranks unevenly
-
-constexpr double kAdamMomentBytes = 8;
 
 double outside_allocator(const Problem& problem, const Layout& layout) {
   const bool moe = problem.model.experts > 0;
@@ -32,26 +29,21 @@ double outside_allocator(const Problem& problem, const Layout& layout) {
 
 }  // namespace
 
-double hidden_state_bytes(const Problem& problem, const Layout& layout) {
-  return 1.0 * layout.micro_batch * problem.training.seq_len / layout.cp /
-         (layout.sequence_parallel ? layout.tp : 1) * problem.model.hidden *
-         problem.activation_bytes();
-}
-
-double optimized_parameters(const Problem& problem, const Layout& layout, const Parameters& held) {
-  if (layout.zero_stage == 0) return held.dense + held.expert;
-  return held.dense / (layout.dp * layout.cp) + held.expert / problem.edp(layout);
-}
-
 StageState stage_state(const Problem& problem, const Layout& layout, const ShardCost& shard,
                        const PerUnit<int>& units) {
   const Model& model = problem.model;
   std::array<int, kBlockKinds> blocks{};
+  Gatherable gatherable;
   for (std::size_t index = 0; index < kUnits; ++index) {
     const auto unit = static_cast<Unit>(index);
     if (units[unit] == 0) continue;
     const UnitBlocks parts = blocks_of(model, unit);
-    for (const BlockKind kind : parts.list()) blocks[static_cast<std::size_t>(kind)] += units[unit];
+    double parameters = 0;
+    for (const BlockKind kind : parts.list()) {
+      blocks[static_cast<std::size_t>(kind)] += units[unit];
+      parameters += shard[kind].parameters.all();
+    }
+    if (is_layer(unit)) gatherable.layer = std::max(gatherable.layer, parameters);
   }
 
   StageState state;
@@ -62,63 +54,70 @@ StageState stage_state(const Problem& problem, const Layout& layout, const Shard
     const bool one_copy = kind == BlockKind::embedding || kind == BlockKind::head;
     state.parameters.add(shard[kind].parameters, one_copy ? 1 : blocks[index]);
     weight_shapes += shard[kind].weight_shapes;
+    if (one_copy) gatherable.outer += shard[kind].parameters.all();
   }
 
   const Operator& table = shard[BlockKind::embedding].operators.front();
   const bool embeds = units[Unit::embedding] > 0 || units[Unit::mtp] > 0;
   const bool tied = model.tied_embeddings && model.head == 0;
   const bool tied_head = tied && units[Unit::head] > 0;
-  if (embeds && tied_head) state.parameters.add({table.parameters, 0, table.padding}, -1);
+  if (embeds && tied_head) {
+    state.parameters.add({table.parameters, 0, table.padding}, -1);
+    gatherable.outer -= table.parameters + table.padding;
+  }
   if (layout.pp > 1 && (embeds || tied_head) && (tied || model.mtp_layers > 0)) {
     state.shared_parameters = table.parameters;
   }
 
   const Parameters& held = state.parameters;
   const double element = problem.activation_bytes();
-  const double master = element < kFp32Bytes ? kFp32Bytes : 0;
-  const auto optimizer_bytes = [&](const Parameters& parameters) {
-    return optimized_parameters(problem, layout, parameters) * (master + kAdamMomentBytes);
-  };
-  // fp8 weights are held in both orientations: in place of the bf16 ones if the distributed
-  // optimizer gathers them so, and otherwise beside them.
-  state.weights =
-      (held.dense + held.expert) * element + (layout.zero_stage == 0 ? 2 * held.fp8 : 0);
-  state.gradients = (held.dense + held.expert) * problem.gradient_bytes();
-  state.optimizer = optimizer_bytes(held);
-  if (problem.gradient_bytes() < kFp32Bytes) {  // Adam reads an fp32 copy
-    state.optimizer_transient = optimized_parameters(problem, layout, held) * kFp32Bytes;
-  }
+  const Sharding sharding(problem, layout);
+  gatherable.all = held.all();
+  state.model = sharding.state({held.dense, held.expert, 0, held.fp8});
+  state.optimizer_transient = sharding.optimizer_transient(held);
 
   const double hidden = hidden_state_bytes(problem, layout);
-  state.buffers = kWorkspaceBytes + held.padding * (element + problem.gradient_bytes()) +
-                  optimizer_bytes({.dense = held.padding});
+  state.buffers = kWorkspaceBytes + sharding.state({.padding = held.padding}).total() +
+                  sharding.buffers(gatherable);
   if (problem.traits().keeps_dummy_gradients) state.buffers += weight_shapes * element;
   // The head's gathered input stays allocated, as do tensors received ahead of their turn.
   if (layout.sequence_parallel && units[Unit::head] > 0) state.buffers += hidden * layout.tp;
   if (layout.pp > 1) state.buffers += (layout.vpp > 1 ? 4 : 1) * hidden;
+  if (layout.sequence_parallel && !problem.traits().megatron_rules) {
+    const int layers = blocks[static_cast<std::size_t>(BlockKind::attention)] +
+                       blocks[static_cast<std::size_t>(BlockKind::windowed_attention)];
+    state.gathered = 2 * layers * hidden * (layout.tp - 1);
+  }
   state.outside = outside_allocator(problem, layout);
   return state;
 }
 
 StageMemory stage_memory(const Problem& problem, const StageState& state, const Usage& in_flight) {
-  const RunConstants& run = problem.calibration.run;
+  const Slack& slack = problem.calibration.slack;
   StageMemory memory{.usage = in_flight};
   memory.usage.raise_to({.transient = state.optimizer_transient});
   memory.allocated = state.allocated() + memory.usage.total();
 
-  const double slack = run.slack_of_activations * in_flight.activations +
-                       run.slack_of_largest * (in_flight.logits + in_flight.transient);
-  memory.reserved = memory.allocated + slack;
-  memory.required = memory.allocated + kSlackUnderPressure * slack + state.outside;
+  const double temporaries = in_flight.logits + in_flight.transient;
+  const double least =
+      slack.least_of_activations * in_flight.activations + slack.least_of_temporaries * temporaries;
+  const double cached = slack.of_activations * in_flight.activations +
+                        slack.of_temporaries * temporaries + slack.of_gathered * state.gathered;
+  const double free =
+      static_cast<double>(problem.cluster.gpu.memory) - state.outside - memory.allocated;
+  memory.reserved = memory.allocated + std::max(least, std::min(cached, free));
+  memory.likely = memory.allocated + least + state.outside;
   const bool routes_freely = problem.model.experts > 0 && problem.training.capacity_factor == 0;
   memory.error =
-      kMemoryError * memory.required +
+      (problem.traits().megatron_rules ? kMegatronError : slack.error) * memory.likely +
       (routes_freely ? kRoutingError * (in_flight.activations + in_flight.transient) : 0);
+  // A wrong "fits" costs far more than a wrong "does not".
+  memory.required = memory.likely + memory.error;
   return memory;
 }
 
 double oom_risk(const StageMemory& memory, double capacity) {
-  return std::erfc((capacity - memory.required) / memory.error / std::numbers::sqrt2) / 2;
+  return std::erfc((capacity - memory.likely) / memory.error / std::numbers::sqrt2) / 2;
 }
 
 }  // namespace autotune

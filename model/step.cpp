@@ -34,7 +34,7 @@ void Step::set_split(const Layout& layout, const Placements& placements, const S
     }
   }
 
-  const FrameworkTraits traits = problem.traits();
+  const FrameworkTraits& traits = problem.traits();
   const double bytes = hidden_state_bytes(problem, layout);
   const bool scatters = traits.scatters_sends && !layout.sequence_parallel;
   const Seconds regather_s =

@@ -25,34 +25,24 @@ constexpr int kOptimizerKernels = 10;
 StepEnd step_end(const Problem& problem, const Layout& layout, const Placements& placements,
                  const StageState& state) {
   const Parameters& held = state.parameters;
-  const double all = held.dense + held.padding + held.expert;
-  const double weight_bytes = problem.activation_bytes() - (all > 0 ? held.fp8 / all : 0);
-  const double bucket = std::max(kSmallestBucket, kBucketPerRank * layout.dp * layout.cp);
-  const bool sharded = layout.zero_stage > 0;
-
-  StepEnd end{.buckets = 0};
-  const auto add = [&](double parameters, const Placement& group) {
-    if (parameters == 0 || group.ranks == 1) return;
-    const double buckets = layout.dp_overlap ? std::ceil(parameters / bucket) : 1;
-    const auto time = [&](Collective collective, double bytes) {
-      return buckets * collective_time(collective, parameters / buckets * bytes, group, problem);
-    };
-    end.buckets += buckets;
-    end.reduce_s += time(sharded ? Collective::reduce_scatter : Collective::all_reduce,
-                         problem.gradient_bytes());
-    if (sharded) end.gather_s += time(Collective::all_gather, weight_bytes);
-  };
-  add(held.dense + held.padding, placements.dp_cp);
-  add(held.expert, placements.edp);
-  end.buckets = std::max(end.buckets, 1.0);
+  const Sharding sharding(problem, layout);
+  const double bucket = layout.dp_overlap
+                            ? std::max(kSmallestBucket, kBucketPerRank * layout.dp * layout.cp)
+                            : held.all();
+  const Traffic shards =
+      sharding.gathers_forward() ? Traffic{} : sharding.shard_traffic(held, placements, bucket);
+  const Traffic replicas = sharding.replica_traffic(held, placements, bucket);
+  StepEnd end{.reduce_s = (sharding.reduces_backward() ? 0 : shards.reduce_s) + replicas.reduce_s,
+              .gather_s = shards.gather_s,
+              .buckets = std::max({shards.calls, replicas.calls, 1.0})};
 
   if (state.shared_parameters > 0) {
     const Placement ends{2, placements.pp.domains() > 1 ? 1 : 2};
     end.shared_s = collective_time(
         Collective::all_reduce, state.shared_parameters * problem.gradient_bytes(), ends, problem);
   }
-  const double traffic = optimized_parameters(problem, layout, held) * kOptimizerTraffic +
-                         all * problem.gradient_bytes() * kGradientPasses;
+  const double traffic =
+      sharding.optimized(held) * kOptimizerTraffic + state.model.gradients * kGradientPasses;
   end.optimizer_s =
       stream_time(traffic, kOptimizerKernels, problem.cluster.gpu, problem.calibration);
   return end;

@@ -12,7 +12,8 @@ constexpr std::array kMicroBatchCauses{&TimeByCause::gemm,
                                        &TimeByCause::host,
                                        &TimeByCause::tp_communication,
                                        &TimeByCause::cp_communication,
-                                       &TimeByCause::ep_communication};
+                                       &TimeByCause::ep_communication,
+                                       &TimeByCause::dp_communication};
 
 // Walks a block's tensors. A recomputed module's are missing until the backward pass reaches it,
 // and are then rebuilt on top of all that came before.
@@ -42,7 +43,8 @@ void add_memory(PassCost& pass, const Block& block, Modules recomputed) {
 }
 
 // The host queues a pass while the GPU runs it, so the slower of the two sets the pace.
-UnitCost unit_cost(const ShardCost& shard, const UnitBlocks& blocks, Modules recomputed) {
+UnitCost unit_cost(const RunConstants& run, const ShardCost& shard, const UnitBlocks& blocks,
+                   Modules recomputed) {
   UnitCost cost;
   PassCost& pass = cost.pass;
   Seconds forward_host_s = 0;
@@ -61,13 +63,58 @@ UnitCost unit_cost(const ShardCost& shard, const UnitBlocks& blocks, Modules rec
       backward_host_s += price.backward_host_s + rerun * price.forward_host_s;
     }
   }
-  const auto wait_for_host = [&cost](Seconds& gpu_s, Seconds host_s) {
-    cost.causes.host += std::max(0.0, host_s - gpu_s);
-    gpu_s = std::max(gpu_s, host_s);
+  const auto wait_for_host = [&](Seconds& gpu_s, Seconds host_s) {
+    const Seconds both_s = overlapped(gpu_s, host_s, run.host_serial);
+    cost.causes.host += both_s - gpu_s;
+    gpu_s = both_s;
   };
   wait_for_host(pass.forward_s, forward_host_s);
   wait_for_host(pass.backward_s, backward_host_s);
   return cost;
+}
+
+void recompute_whole(UnitCost& cost, double input_bytes) {
+  PassCost& pass = cost.pass;
+  // The first forward pass keeps nothing, so it never needs more than the second.
+  pass.backward_peak.raise_to(pass.forward_peak);
+  pass.backward_peak = {input_bytes, 0, std::max(0.0, pass.backward_peak.total() - input_bytes)};
+  pass.kept = pass.forward_peak = {.activations = input_bytes};
+  pass.backward_s += pass.forward_s;
+  cost.causes.recompute = pass.forward_s;
+}
+
+// A neighbouring layer's weights and gradients travel while this one computes.
+void add_sharding(UnitCost& cost, const ShardCost& shard, const UnitBlocks& blocks,
+                  double hidden_share) {
+  Seconds forward_s = 0;
+  Seconds backward_s = 0;
+  for (const BlockKind kind : blocks.list()) {
+    forward_s += shard[kind].forward_dp_s;
+    backward_s += shard[kind].backward_dp_s;
+  }
+  forward_s -= hidden_share * std::min(forward_s, cost.pass.forward_s);
+  backward_s -= hidden_share * std::min(backward_s, cost.pass.backward_s);
+  cost.pass.forward_s += forward_s;
+  cost.pass.backward_s += backward_s;
+  cost.causes.dp_communication = forward_s + backward_s;
+}
+
+UnitCosts costs_of(const Problem& problem, const Layout& layout, const ShardCost& shard,
+                   Modules recomputed, bool whole) {
+  const double hidden_share = layout.dp_overlap ? 1 - problem.calibration.run.overlap_cost : 0;
+  UnitCosts costs;
+  for (std::size_t index = 0; index < kUnits; ++index) {
+    const auto unit = static_cast<Unit>(index);
+    const UnitBlocks blocks = blocks_of(problem.model, unit);
+    if (blocks.size == 0) continue;
+    costs[unit] = unit_cost(problem.calibration.run, shard, blocks, recomputed);
+    if (whole && unit != Unit::embedding && unit != Unit::head) {
+      recompute_whole(costs[unit],
+                      (unit == Unit::mtp ? 2 : 1) * hidden_state_bytes(problem, layout));
+    }
+    if (layout.zero_stage >= 2) add_sharding(costs[unit], shard, blocks, hidden_share);
+  }
+  return costs;
 }
 
 }  // namespace
@@ -89,30 +136,20 @@ UnitBlocks blocks_of(const Model& model, Unit unit) {
   return std::all_of(list.begin(), list.end(), present) ? blocks : UnitBlocks{};
 }
 
-UnitCosts unit_costs(const Model& model, const ShardCost& shard, Modules recomputed) {
-  UnitCosts costs;
-  for (std::size_t index = 0; index < kUnits; ++index) {
-    const auto unit = static_cast<Unit>(index);
-    costs[unit] = unit_cost(shard, blocks_of(model, unit), recomputed);
-  }
-  return costs;
+double hidden_state_bytes(const Problem& problem, const Layout& layout) {
+  return 1.0 * layout.micro_batch * problem.training.seq_len / layout.cp /
+         (layout.sequence_parallel ? layout.tp : 1) * problem.model.hidden *
+         problem.activation_bytes();
 }
 
-UnitCosts recomputed_unit_costs(const UnitCosts& plain, double input_bytes) {
-  UnitCosts costs = plain;
-  for (std::size_t index = 0; index < kUnits; ++index) {
-    const auto unit = static_cast<Unit>(index);
-    if (unit == Unit::embedding || unit == Unit::head) continue;
-    PassCost& pass = costs[unit].pass;
-    const double kept = unit == Unit::mtp ? 2 * input_bytes : input_bytes;
-    // The first forward pass keeps nothing, so it never needs more than the second.
-    pass.backward_peak.raise_to(pass.forward_peak);
-    pass.backward_peak = {kept, 0, std::max(0.0, pass.backward_peak.total() - kept)};
-    pass.kept = pass.forward_peak = {.activations = kept};
-    pass.backward_s += pass.forward_s;
-    costs[unit].causes.recompute = pass.forward_s;
-  }
-  return costs;
+UnitCosts unit_costs(const Problem& problem, const Layout& layout, const ShardCost& shard,
+                     Modules recomputed) {
+  return costs_of(problem, layout, shard, recomputed, false);
+}
+
+UnitCosts recomputed_unit_costs(const Problem& problem, const Layout& layout,
+                                const ShardCost& shard) {
+  return costs_of(problem, layout, shard, 0, true);
 }
 
 void add_causes(TimeByCause& sum, const TimeByCause& part, double times) {

@@ -80,10 +80,15 @@ struct UnitCost {
 using UnitCosts = PerUnit<UnitCost>;
 
 // With these modules recomputed.
-UnitCosts unit_costs(const Model& model, const ShardCost& shard, Modules recomputed);
+UnitCosts unit_costs(const Problem& problem, const Layout& layout, const ShardCost& shard,
+                     Modules recomputed);
 
-// With every layer recomputed from its input. `plain` is unit_costs with no module.
-UnitCosts recomputed_unit_costs(const UnitCosts& plain, double input_bytes);
+// With every layer recomputed from its input.
+UnitCosts recomputed_unit_costs(const Problem& problem, const Layout& layout,
+                                const ShardCost& shard);
+
+// Of the residual stream on one rank: a recomputed layer's input, and what stages send.
+double hidden_state_bytes(const Problem& problem, const Layout& layout);
 
 void add_causes(TimeByCause& sum, const TimeByCause& part, double times);
 

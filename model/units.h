@@ -26,6 +26,13 @@ constexpr Precision activation_precision(Precision precision) {
   return precision == Precision::fp8 ? Precision::bf16 : precision;
 }
 
+// Two things that run at once overlap least well where they take about as long.
+inline Seconds overlapped(Seconds a, Seconds b, double serial) {
+  const Seconds less = a < b ? a : b;
+  const Seconds more = a < b ? b : a;
+  return more + serial * less * less / more;
+}
+
 constexpr int ceil_div(int a, int b) { return (a + b - 1) / b; }
 
 }  // namespace autotune

@@ -57,9 +57,13 @@ def timing(kind: str, row: Row, *fields: object) -> str:
 
 def gemms(rows: list[Row]) -> Iterator[str]:
     for row in rows:
-        if row["dtype"] != "fp8_block":  # block scaling is a recipe that is not modelled
-            sides = (row[key] for key in ("m", "n", "k", "batch"))
-            yield timing("gemm", row, row["dtype"], *sides, int("fp32out" in row["source"]))
+        source, fp8 = row["source"], row["dtype"] == "fp8"
+        # Training runs fp8 on cuBLASLt with one scale a tensor. SGLang has kernels of its own.
+        if row["dtype"] == "fp8_block" or (fp8 and "sglang" in source):
+            continue
+        sides = (row[key] for key in ("m", "n", "k", "batch"))
+        accumulates, with_cast = "fp32out" in source, fp8 and source.startswith("aic")
+        yield timing("gemm", row, row["dtype"], *sides, int(accumulates), int(with_cast))
 
 
 def attentions(rows: list[Row]) -> Iterator[str]:

@@ -35,14 +35,13 @@ Seconds Bounds::time(const Layout& layout, const UnitCosts& costs) const {
 
 double Bounds::state(const Layout& layout, const ShardCost& shard) const {
   const StageState whole = stage_state(problem_, layout, shard, units_);
-  return (whole.weights + whole.gradients + whole.optimizer) / layout.pp + whole.outside;
+  return whole.model.total() / layout.pp + whole.outside;
 }
 
 double Bounds::layer_state(const Layout& layout, const ShardCost& shard) const {
   PerUnit<int> one;
   one[commonest_] = 1;
-  const StageState state = stage_state(problem_, layout, shard, one);
-  return state.weights + state.gradients + state.optimizer;
+  return stage_state(problem_, layout, shard, one).model.total();
 }
 
 bool Bounds::layers_can_fit(const Layout& layout, double layer_state,

@@ -35,8 +35,8 @@ Explorer::Prices* Explorer::prices_for(std::size_t variant, const Sizes& sizes) 
   if (!space_.apply_variant(variant, prices.layout)) return nullptr;
   prices.placements = place_groups(problem_.cluster, prices.layout);
   if (prices.shard.update(prices.layout, prices.placements)) {
-    prices.plain = unit_costs(problem_.model, prices.shard, 0);
-    prices.whole = recomputed_unit_costs(prices.plain, hidden_state_bytes(problem_, prices.layout));
+    prices.plain = unit_costs(problem_, prices.layout, prices.shard, 0);
+    prices.whole = recomputed_unit_costs(problem_, prices.layout, prices.shard);
     prices.selective.clear();
   }
   return &prices;
@@ -48,7 +48,7 @@ const UnitCosts& Explorer::costs_under(Prices& prices, std::size_t option) {
   if (recomputed == 0) return prices.plain;
   prices.selective.resize(space_.recompute().size());
   std::optional<UnitCosts>& costs = prices.selective[option];
-  if (!costs) costs = unit_costs(problem_.model, prices.shard, recomputed);
+  if (!costs) costs = unit_costs(problem_, prices.layout, prices.shard, recomputed);
   return *costs;
 }
 
@@ -101,11 +101,13 @@ void Explorer::try_split(Prices& prices, const Chunks& chunks, std::size_t varia
   const Seconds least_plain = step_.least_time();
   if (beaten(least_plain, leaders.threshold())) return;
 
+  const bool listed = space_.splits_are_listed();
   for (const auto& [least, index] : hopeful_) {
     const RecomputeOption& option = space_.recompute()[index];
     Candidate& winner =
         winner_of(winners, std::tuple{space_.variants()[variant].group,
-                                      space_.splits_are_listed() ? split : 0, option.group});
+                                      listed || space_.vpp_is_listed() ? layout.vpp : 0,
+                                      listed ? split : 0, option.group});
     const auto to_beat = [&] { return std::min(winner.cost, leaders.threshold()); };
     if (beaten(std::max(least, least_plain), to_beat())) continue;
     const UnitCosts& costs = costs_under(prices, index);
@@ -123,7 +125,7 @@ void Explorer::try_split(Prices& prices, const Chunks& chunks, std::size_t varia
       if (beaten(bound / (1 - fit.oom_risk), to_beat())) continue;
 
       const double cost = step_.time() / (1 - fit.oom_risk);
-      const std::tuple position{variant, split, index, layers};
+      const std::tuple position{layout.vpp, variant, split, index, layers};
       if (std::tie(cost, position) >= std::tie(winner.cost, winner.position)) continue;
       winner = {cost, layout, &chunks, position};
       option.apply_to(winner.layout, layers);
@@ -133,22 +135,21 @@ void Explorer::try_split(Prices& prices, const Chunks& chunks, std::size_t varia
 
 void Explorer::find_fastest(const Sizes& sizes, Leaders& leaders) {
   Winners winners;
-  for (const Interleaving& interleaving : space_.interleavings(sizes.pp)) {
-    winners.clear();
-    for (std::size_t variant = prices_.size(); variant-- > 0;) {
-      Prices* prices = prices_for(variant, sizes);
-      if (prices == nullptr) continue;
+  for (std::size_t variant = prices_.size(); variant-- > 0;) {
+    Prices* prices = prices_for(variant, sizes);
+    if (prices == nullptr) continue;
+    for (const Interleaving& interleaving : space_.interleavings(sizes.pp)) {
       prices->layout.vpp = interleaving.vpp;
-      if (!legal_schedule(problem_, prices->layout, OnRefusal::answer)) break;
+      if (!legal_schedule(problem_, prices->layout, OnRefusal::answer)) continue;
       list_hopeful_options(*prices, leaders);
       for (std::size_t split = 0; split < interleaving.splits.size() && !hopeful_.empty();
            ++split) {
         try_split(*prices, interleaving.splits[split], variant, split, leaders, winners);
       }
     }
-    for (auto& [group, winner] : winners) {
-      if (winner.chunks != nullptr) leaders.offer(std::move(winner));
-    }
+  }
+  for (auto& [group, winner] : winners) {
+    if (winner.chunks != nullptr) leaders.offer(std::move(winner));
   }
 }
 
@@ -173,7 +174,7 @@ void Explorer::find_smallest(const Sizes& sizes, Leaders& leaders) {
         step_.set_recomputation({&costs_under(*prices, index), &prices->whole, layers});
         const double required = step_.fit(leaders.threshold()).required;
         if (required > leaders.threshold()) continue;
-        Candidate candidate{required, layout, &chunks, {variant, split, index, layers}};
+        Candidate candidate{required, layout, &chunks, {layout.vpp, variant, split, index, layers}};
         option.apply_to(candidate.layout, layers);
         leaders.offer(std::move(candidate));
       }

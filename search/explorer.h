@@ -25,7 +25,7 @@ class Explorer {
 
   Family survey(const Sizes& sizes);
 
-  // Offers the best layout that fits for each vpp, and each value that the user listed.
+  // Offers the best layout that fits, or one for each value that the user listed.
   void find_fastest(const Sizes& sizes, Leaders& leaders);
 
   // Offers the layout that needs the least memory, with that as its cost.
@@ -41,7 +41,7 @@ class Explorer {
     UnitCosts whole;                                  // every layer recomputed
     std::vector<std::optional<UnitCosts>> selective;  // by recompute option, on demand
   };
-  using Winners = std::vector<std::pair<std::tuple<int, std::size_t, int>, Candidate>>;
+  using Winners = std::vector<std::pair<std::tuple<int, int, std::size_t, int>, Candidate>>;
 
   Prices* prices_for(std::size_t variant, const Sizes& sizes);
   const UnitCosts& costs_under(Prices& prices, std::size_t option);

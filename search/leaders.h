@@ -17,13 +17,13 @@ struct Candidate {
   double cost = kNever;  // lower is better
   Layout layout;         // but for its split
   const Chunks* chunks = nullptr;
-  std::tuple<std::size_t, std::size_t, std::size_t, int>
-      position;  // of variant, split, recomputation
+  std::tuple<int, std::size_t, std::size_t, std::size_t, int>
+      position;  // of vpp, variant, split, recomputation
 
   // A total order, so that the result depends on neither threads nor pruning. Of two equal plans
   // the one with less model parallelism wins.
   [[nodiscard]] auto key() const {
-    return std::tie(cost, layout.pp, layout.tp, layout.cp, layout.etp, layout.ep, layout.vpp,
+    return std::tie(cost, layout.pp, layout.tp, layout.cp, layout.etp, layout.ep,
                     layout.micro_batch, position);
   }
   bool operator<(const Candidate& other) const { return key() < other.key(); }

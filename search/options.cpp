@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <numeric>
 
 #include "autotune/error.h"
 
@@ -22,6 +23,13 @@ void vary(std::vector<Variant>& variants, Value Variant::*key, const std::vector
     }
   }
   variants = std::move(product);
+}
+
+// The default first. Stage 0 is never better than 1, nor FSDP's stage 2 than 3 without resharding.
+std::vector<int> zero_stages(const FrameworkTraits& traits) {
+  if (traits.sharder == Sharder::none) return {1};
+  if (traits.sharder == Sharder::deepspeed) return {1, 2, 3};
+  return traits.zero_stage == 3 ? std::vector{3, 0} : std::vector{1, 3};
 }
 
 // Every set of the modules whose recomputation frees memory in this job, the smallest first.
@@ -88,17 +96,23 @@ std::vector<Recompute> recompute_modes(const LayoutChoices& choices) {
 
 }  // namespace
 
-void Variant::apply_to(Layout& layout) const {
+void Variant::apply_to(Layout& layout, const Cluster& cluster) const {
   layout.sequence_parallel = sequence_parallel && layout.tp > 1;
   layout.tp_overlap = tp_overlap && layout.tp > 1;
   layout.cp_exchange = layout.cp > 1 ? cp_exchange : CpExchange::ring;
   layout.zero_stage = zero_stage;
+  const int ranks = layout.dp * layout.cp;
+  const int shards = shard_size == kOneDomain
+                         ? std::gcd(ranks, std::max(1, used_domain(cluster) / layout.tp))
+                         : shard_size;
+  layout.shard_size = zero_stage == 0 || shards == ranks ? 0 : shards;
+  layout.reshard_after_forward = reshard_after_forward || zero_stage < 3;
   layout.dp_overlap = dp_overlap;
   if (layout.order != order) layout.order = order;
 }
 
 std::vector<Variant> variants_of(const Problem& problem, const LayoutChoices& choices) {
-  const FrameworkTraits traits = problem.traits();
+  const FrameworkTraits& traits = problem.traits();
   std::vector exchanges{CpExchange::ring, CpExchange::all_to_all};
   if (problem.model.sliding_window > 0) exchanges.push_back(CpExchange::all_gather);
   const std::vector both{true, false};
@@ -109,7 +123,13 @@ std::vector<Variant> variants_of(const Problem& problem, const LayoutChoices& ch
   vary(variants, &Variant::tp_overlap, choices.tp_overlap,
        traits.megatron_rules ? std::vector{false, true} : std::vector{false});
   vary(variants, &Variant::cp_exchange, choices.cp_exchange, exchanges);
-  vary(variants, &Variant::zero_stage, choices.zero_stage, {1});
+  vary(variants, &Variant::zero_stage, choices.zero_stage, zero_stages(traits));
+  // PyTorch's FSDP makes both of these a matter of one argument.
+  const bool fsdp = traits.sharder == Sharder::fsdp;
+  vary(variants, &Variant::shard_size, choices.shard_size,
+       fsdp ? std::vector{0, Variant::kOneDomain} : std::vector{0});
+  vary(variants, &Variant::reshard_after_forward, choices.reshard_after_forward,
+       fsdp ? both : std::vector{true});
   vary(variants, &Variant::dp_overlap, choices.dp_overlap, {true});
   vary(variants, &Variant::order, choices.order, {Layout{}.order});
   return variants;

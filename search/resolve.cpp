@@ -42,6 +42,8 @@ void refuse_lists(const LayoutChoices& choices) {
   one("layout.pipeline_layout", choices.pipeline_layout);
   one("layout.sequence_parallel", choices.sequence_parallel);
   one("layout.zero_stage", choices.zero_stage);
+  one("layout.shard_size", choices.shard_size);
+  one("layout.reshard_after_forward", choices.reshard_after_forward);
   one("layout.recompute", choices.recompute);
   one("layout.recompute_layers", choices.recompute_layers);
   one("layout.recompute_modules", choices.recompute_modules);
@@ -73,11 +75,11 @@ Layout first_sizes(const Problem& problem, const LayoutChoices& choices, const S
 void choose_variant(const Problem& problem, const LayoutChoices& choices, Layout& layout) {
   const std::vector<Variant> variants = variants_of(problem, choices);
   const auto legal = std::find_if(variants.begin(), variants.end(), [&](const Variant& variant) {
-    variant.apply_to(layout);
+    variant.apply_to(layout, problem.cluster);
     return legal_options(problem, layout, OnRefusal::answer);
   });
   if (legal == variants.end()) {
-    variants.front().apply_to(layout);
+    variants.front().apply_to(layout, problem.cluster);
     legal_options(problem, layout, OnRefusal::raise);
   }
   dense_grid(layout);  // these refuse an order that omits a size
@@ -98,6 +100,7 @@ void check_choices(const LayoutChoices& choices) {
   within("layout.first_stage_layers", choices.first_stage_layers, 0);
   within("layout.last_stage_layers", choices.last_stage_layers, 0);
   within("layout.recompute_layers", choices.recompute_layers, 0);
+  within("layout.shard_size", choices.shard_size, 0);
   within("layout.zero_stage", choices.zero_stage, 0, kLastZeroStage);
   for (const std::string& order : choices.order) static_cast<void>(Grid({}, order));
 }

@@ -118,7 +118,18 @@ bool Space::apply_variant(std::size_t index, Layout& layout) const {
     return false;
   }
   if (layout.cp == 1 && variant.cp_exchange != first.cp_exchange) return false;
-  variant.apply_to(layout);
+  if (variant.zero_stage < 3 && variant.reshard_after_forward != first.reshard_after_forward)
+    return false;
+  // Unasked, the search shards weights only where that is well trodden: over several ranks, and
+  // with no pipeline unless sharding is the framework's own default.
+  if (choices_.zero_stage.empty() && variant.zero_stage != first.zero_stage &&
+      (layout.dp * layout.cp == 1 || (variant.zero_stage > 1 && layout.pp > 1)))
+    return false;
+  variant.apply_to(layout, problem_.cluster);
+  if (variant.shard_size != first.shard_size &&
+      (variant.zero_stage == 0 ||
+       (variant.shard_size == Variant::kOneDomain && layout.shard_size <= 1)))
+    return false;
   return legal_options(problem_, layout, OnRefusal::answer);
 }
 

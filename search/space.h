@@ -40,6 +40,7 @@ class Space {
   [[nodiscard]] const std::vector<Slice>& slices() const { return slices_; }
   [[nodiscard]] const std::vector<Variant>& variants() const { return variants_; }
   [[nodiscard]] const std::vector<RecomputeOption>& recompute() const { return recompute_; }
+  [[nodiscard]] bool vpp_is_listed() const { return !choices_.vpp.empty(); }
   [[nodiscard]] bool splits_are_listed() const { return splits_are_listed_; }
 
   // Calls visit with each legal completion of the slice, pp varying fastest.

@@ -1,8 +1,10 @@
 # Written by scripts/fit_constants.py. docs/accuracy.md credits the measurements.
-attention.forward: 0.9422
-attention.backward: 0.6275
-attention.latency_s: 1.785e-05
-attention.key_ramp: 200.2
-attention.tail_waves: 0.008177
-attention.head_ramp: 96.12
-attention.wide_head_backward: 0.8042
+attention.forward: 0.9502
+attention.backward: 0.6142
+attention.latency_s: 1.075e-05
+attention.key_ramp: 116.2
+attention.longest_tile: 0.3055
+attention.serial: 0.03556
+attention.kv_passes: 25.13
+attention.head_ramp: 108.3
+attention.wide_head_backward: 0.8264

@@ -22,6 +22,7 @@ enum class Framework {
 enum class Precision { bf16, fp16, fp8, fp32 };
 enum class GradPrecision { automatic, fp32, bf16 };  // bf16 stands for fp16 in an fp16 job
 enum class Attention { automatic, unfused, flash1, flash2, flash3, cudnn };
+enum class Dispatcher { automatic, all_to_all, deepep };
 enum class Loss { automatic, gathered, parallel, fused, chunked };
 
 // `automatic` takes what the framework does on the device.
@@ -34,6 +35,7 @@ struct Training {
   Attention attention = Attention::automatic;
   bool fused_kernels = true;
   Loss loss = Loss::automatic;
+  Dispatcher dispatcher = Dispatcher::automatic;  // DeepEP serves only the layouts that it can
   double capacity_factor = 0;  // experts' inputs are padded to it; 0: no token is dropped or padded
 
   bool operator==(const Training&) const = default;

@@ -35,6 +35,8 @@ struct Layout {
   std::string pipeline_layout;  // Megatron's string, such as "Et|(tt|)*30mL"
   bool sequence_parallel = false;
   int zero_stage = 1;
+  int shard_size = 0;  // data-parallel ranks that share one copy of the sharded state; 0: all
+  bool reshard_after_forward = true;  // at zero_stage 3: weights are gathered again for backward
   Recompute recompute = Recompute::none;
   int recompute_layers = 0;       // with full: the layers of each stage that are recomputed
   Modules recompute_modules = 0;  // with selective
@@ -62,6 +64,8 @@ struct LayoutChoices {
   std::vector<std::string> pipeline_layout;
   std::vector<bool> sequence_parallel;
   std::vector<int> zero_stage;
+  std::vector<int> shard_size;
+  std::vector<bool> reshard_after_forward;
   std::vector<Recompute> recompute;
   std::vector<int> recompute_layers;
   std::vector<Modules> recompute_modules;

@@ -337,6 +337,7 @@ Fields fields_of(Training& training) {
       choice("attention", training.attention),
       flag("fused_kernels", training.fused_kernels),
       choice("loss", training.loss),
+      choice("dispatcher", training.dispatcher),
       number("capacity_factor", training.capacity_factor, {0, 256}),
   };
 }
@@ -356,6 +357,8 @@ Fields fields_of(LayoutChoices& layout) {
       texts("pipeline_layout", layout.pipeline_layout),
       flags("sequence_parallel", layout.sequence_parallel),
       sizes("zero_stage", layout.zero_stage, 0, 3),
+      sizes("shard_size", layout.shard_size, 0, kMaxGpus),
+      flags("reshard_after_forward", layout.reshard_after_forward),
       enum_choices("recompute", layout.recompute),
       sizes("recompute_layers", layout.recompute_layers, 0, kMaxLayers),
       module_sets(layout.recompute_modules),

@@ -54,6 +54,8 @@ void for_each_key(const Layout& layout, Visit visit) {
   visit("pipeline_layout", layout.pipeline_layout);
   visit("sequence_parallel", layout.sequence_parallel);
   visit("zero_stage", layout.zero_stage);
+  visit("shard_size", layout.shard_size);
+  visit("reshard_after_forward", layout.reshard_after_forward);
   visit("recompute", std::string(name_of(layout.recompute)));
   visit("recompute_layers", layout.recompute_layers);
   visit("recompute_modules", join_modules(layout.recompute_modules));

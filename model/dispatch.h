@@ -1,0 +1,21 @@
+#pragma once
+
+// How tokens reach their experts.
+
+#include "autotune/job.h"
+
+namespace autotune {
+
+// Whether DeepEP's kernels exist for the job and its sizes.
+bool deepep_can_run(const Model& model, const Cluster& cluster, const Training& training,
+                    const Layout& layout);
+
+// What `automatic` means for the layout: DeepEP where it can run and a token has more than two
+// experts, since it saves nothing otherwise.
+Dispatcher dispatcher_of(const Model& model, const Cluster& cluster, const Training& training,
+                         const Layout& layout);
+
+// With the experts spread evenly over `places`, how many of those hold one of a token's.
+double places_reached(const Model& model, double places);
+
+}  // namespace autotune
