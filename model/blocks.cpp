@@ -190,7 +190,8 @@ void add_mtp_merge(Shard& shard) {
   shard.column_linear("mtp_projection", {2 * hidden, hidden});
   shard.exchange("tp_gather",
                  {Group::tp, shard.tokens * hidden * shard.element, Collective::all_gather});
-  shard.add("mtp_final_norm", Elementwise{.kernels = 0}).parameters = hidden;
+  shard.add("mtp_final_norm", Elementwise{.kernels = 0}).parameters =
+      shard.problem.model.norm == Norm::layer ? 2 * hidden : hidden;
 }
 
 // `logits` counts this rank's share. Traffic is in bytes for each logit, summed over the kernels.

@@ -5,7 +5,7 @@
 namespace autotune {
 namespace {
 
-constexpr std::size_t kMostCachedTasks = 1U << 20U;
+constexpr std::size_t kMostCachedTasks = 1U << 19U;
 constexpr int kWalkedRounds = 6;  // of pp micro-batches, before the steady state is extended
 constexpr int kEarlierRounds = 4;
 

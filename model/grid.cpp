@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cctype>
+
 #include <cstdlib>
 #include <limits>
 
@@ -17,9 +17,8 @@ constexpr auto kAxisNames = words("tp", "cp", "ep", "dp", "pp");  // in the orde
 constexpr const char* kOrderKey = "layout.order";
 
 bool same_word(std::string_view written, std::string_view name) {
-  return std::equal(written.begin(), written.end(), name.begin(), name.end(), [](char a, char b) {
-    return std::tolower(static_cast<unsigned char>(a)) == b;
-  });
+  return std::equal(written.begin(), written.end(), name.begin(), name.end(),
+                    [](char a, char b) { return a == b || a == b - 'a' + 'A'; });
 }
 
 // Calls visit(index) for each name of "tp-dp", and returns them as a set.

@@ -174,6 +174,11 @@ void ShardCost::price(BlockKind kind, const Layout& layout, const Placements& pl
     if (matmul->forward.precision == Precision::fp8) block.parameters.fp8 += op.parameters;
   }
   hide_exchanges(block, problem_->calibration.run);
+  block.gpu_s = block.host_s = 0;
+  for (const Price& price : block.prices) {
+    block.gpu_s += price.forward_s + price.backward_s;
+    block.host_s += price.forward_host_s + price.backward_host_s;
+  }
 }
 
 }  // namespace autotune

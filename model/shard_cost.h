@@ -24,6 +24,8 @@ struct Price {
 struct PricedBlock {
   Block operators;
   std::vector<Price> prices;
+  Seconds gpu_s = 0;  // the sums of the prices, over both passes
+  Seconds host_s = 0;
   Parameters parameters;
   Seconds forward_dp_s = 0;   // gathering sharded weights; nothing of it is hidden yet
   Seconds backward_dp_s = 0;  // and reducing their gradients

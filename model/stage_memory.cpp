@@ -61,7 +61,8 @@ StageState stage_state(const Problem& problem, const Layout& layout, const Shard
   const bool embeds = units[Unit::embedding] > 0 || units[Unit::mtp] > 0;
   const bool tied = model.tied_embeddings && model.head == 0;
   const bool tied_head = tied && units[Unit::head] > 0;
-  if (embeds && tied_head) {
+  // Only the first stage lends its table to the head; an MTP layer elsewhere has a copy of its own.
+  if (units[Unit::embedding] > 0 && tied_head) {
     state.parameters.add({table.parameters, 0, table.padding}, -1);
     gatherable.outer -= table.parameters + table.padding;
   }

@@ -94,61 +94,82 @@ Fit Step::fit(double limit) const {
   return fit;
 }
 
-// Each stage reduces its gradients as it finishes. The gradient norm then joins all stages, and the
-// next step waits for the slowest optimizer and gather. With dp_overlap, a chunk's gradients are
-// reduced during its last micro-batch and the chunks that follow, and gathered likewise.
-TimeByCause Step::after_last_pass(bool optimistic) const {
-  const RunConstants& run = problem_->calibration.run;
+// With dp_overlap, a chunk's gradients are reduced during its last micro-batch and the chunks that
+// follow, and its weights gathered likewise. These are the passes that run beside each.
+Step::Window Step::window(int stage) const {
   const int vpp = pipeline_.vpp;
-  const double window = layout_->dp_overlap ? ((vpp - 1.0) * pipeline_.pp + 1) / vpp : 0;
-  Seconds reduced_s = 0;
-  Seconds shared_s = 0;
-  Seconds gather_s = 0;
-  TimeByCause end;
-  for (int stage = 0; stage < pipeline_.pp; ++stage) {
-    Seconds forward_s = 0;
-    Seconds backward_s = 0;
-    for (std::size_t chunk = stage; chunk < passes_.size(); chunk += pipeline_.pp) {
-      forward_s += passes_[chunk].forward_s;
-      backward_s += passes_[chunk].backward_s;
-    }
-    if (optimistic) backward_s += forward_s;  // recomputation can lengthen the window this much
-    const StepEnd& costs = ends_[stage];
-    reduced_s = std::max(reduced_s, finish_[stage] + exposed(costs.reduce_s, costs.buckets,
-                                                             window * backward_s, run));
-    gather_s = std::max(gather_s, exposed(costs.gather_s, costs.buckets, window * forward_s, run));
-    shared_s = std::max(shared_s, costs.shared_s);
-    end.optimizer = std::max(end.optimizer, costs.optimizer_s);
+  const double rounds = layout_->dp_overlap ? ((vpp - 1.0) * pipeline_.pp + 1) / vpp : 0;
+  Window window;
+  for (std::size_t chunk = stage; chunk < passes_.size(); chunk += pipeline_.pp) {
+    window.forward_s += rounds * passes_[chunk].forward_s;
+    window.backward_s += rounds * passes_[chunk].backward_s;
   }
-  end.dp_communication = reduced_s - finish_[0] + gather_s;
-  end.pp_communication = shared_s;
-  end.host = run.step_host_s;
-  end.bubble = finish_[0] * straggling_;
-  return end;
+  return window;
 }
 
-Seconds Step::total(const TimeByCause& end) const {
-  return finish_[0] + end.bubble + end.dp_communication + end.pp_communication + end.optimizer +
-         end.host;
+// Each stage reduces its gradients as it finishes; the first stage finishes last.
+Seconds Step::reduction_tail(bool optimistic) const {
+  Seconds reduced_s = 0;
+  for (int stage = 0; stage < pipeline_.pp; ++stage) {
+    const Window beside = window(stage);
+    // Recomputation can lengthen the backward passes by the forward ones.
+    const Seconds window_s = beside.backward_s + (optimistic ? beside.forward_s : 0);
+    const StepEnd& end = ends_[stage];
+    reduced_s = std::max(reduced_s, finish_[stage] + exposed(end.reduce_s, end.buckets, window_s,
+                                                             problem_->calibration.run));
+  }
+  return reduced_s - finish_[0];
+}
+
+// The gradient norm joins all stages, so the next step waits for the slowest optimizer and gather.
+TimeByCause Step::after_reduction() const {
+  const RunConstants& run = problem_->calibration.run;
+  TimeByCause causes{.host = run.step_host_s};
+  for (int stage = 0; stage < pipeline_.pp; ++stage) {
+    const StepEnd& end = ends_[stage];
+    causes.dp_communication = std::max(
+        causes.dp_communication, exposed(end.gather_s, end.buckets, window(stage).forward_s, run));
+    causes.pp_communication = std::max(causes.pp_communication, end.shared_s);
+    causes.optimizer = std::max(causes.optimizer, end.optimizer_s);
+  }
+  return causes;
+}
+
+Seconds Step::without_reduction() const {
+  const TimeByCause end = after_reduction();
+  return finish_[0] * (1 + straggling_) + end.dp_communication + end.pp_communication +
+         end.optimizer + end.host;
 }
 
 Seconds Step::least_time() {
   earliest_finish(pipeline_, times_, finish_);
-  return total(after_last_pass(true));
+  return without_reduction() + reduction_tail(true);
+}
+
+// The reduction's tail is left out, since a longer backward pass can hide more of it.
+Step::Bottleneck Step::bottleneck() const {
+  int stage = 0;
+  while (stage + 1 < pipeline_.pp &&
+         finish_[stage] == finish_[stage + 1] + times_[stage].send_s + times_[stage].backward_s)
+    ++stage;
+  return {stage, without_reduction(), pipeline_.micro_batches * (1 + straggling_)};
 }
 
 Seconds Step::time() {
   walker_.finish_times(pipeline_, times_, finish_);
-  return total(after_last_pass());
+  return without_reduction() + reduction_tail(false);
 }
 
 TimeByCause Step::time_by_cause() {
   walker_.finish_times(pipeline_, times_, finish_);
   const int micro_batches = pipeline_.micro_batches;
+  TimeByCause end = after_reduction();
+  end.dp_communication += reduction_tail(false);
+  end.bubble = finish_[0] * straggling_;
   TimeByCause busiest;
   Seconds most_s = -1;
   for (int stage = 0; stage < pipeline_.pp; ++stage) {
-    TimeByCause causes = after_last_pass();
+    TimeByCause causes = end;
     Seconds busy_s = 0;
     for (int chunk = stage; chunk < static_cast<int>(passes_.size()); chunk += pipeline_.pp) {
       chunks_->for_each_unit(

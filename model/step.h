@@ -39,14 +39,30 @@ class Step {
   Seconds least_time();  // a lower bound of time(), with this recomputation or with more
   Seconds time();
 
+  // What least_time found: the stage that decides it, and a bound that grows by `slope` for each
+  // second more that this stage needs for a micro-batch.
+  struct Bottleneck {
+    int stage = 0;
+    Seconds least_s = 0;
+    double slope = 0;
+  };
+  [[nodiscard]] Bottleneck bottleneck() const;
+
   [[nodiscard]] const StageState& state(int stage) const { return states_[stage]; }
   [[nodiscard]] StageMemory memory(int stage) const;
   TimeByCause time_by_cause();
 
  private:
+  struct Window {
+    Seconds forward_s = 0;
+    Seconds backward_s = 0;
+  };
+
   [[nodiscard]] Seconds send_time(int chunk) const;
-  [[nodiscard]] TimeByCause after_last_pass(bool optimistic = false) const;
-  [[nodiscard]] Seconds total(const TimeByCause& end) const;
+  [[nodiscard]] Window window(int stage) const;
+  [[nodiscard]] Seconds reduction_tail(bool optimistic) const;
+  [[nodiscard]] TimeByCause after_reduction() const;
+  [[nodiscard]] Seconds without_reduction() const;
 
   const Problem* problem_;
   double straggling_ = 0;

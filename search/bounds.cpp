@@ -22,6 +22,8 @@ Bounds::Bounds(const Problem& problem)
       units_(Chunks(problem.model, Split{{problem.model.layers}}, 1).on_stage(0)),
       room_(static_cast<double>(problem.cluster.gpu.memory - problem.cluster.memory_margin)),
       straggling_(straggling_share(problem)) {
+  for (std::size_t i = 0; i < kUnits; ++i)
+    blocks_.values[i] = blocks_of(problem.model, static_cast<Unit>(i));
   for (const Unit unit : {Unit::windowed_dense, Unit::moe, Unit::windowed_moe}) {
     if (units_[unit] > units_[commonest_]) commonest_ = unit;
   }
@@ -31,6 +33,30 @@ Seconds Bounds::time(const Layout& layout, const UnitCosts& costs) const {
   const Seconds work = sum_over(
       units_, costs, [](const PassCost& pass) { return pass.forward_s + pass.backward_s; });
   return problem_.micro_batches(layout) * work / layout.pp * (1 + straggling_);
+}
+
+Seconds Bounds::time(const Layout& layout, const ShardCost& shard) const {
+  Seconds work = 0;
+  for (std::size_t i = 0; i < kUnits; ++i) {
+    if (units_.values[i] == 0) continue;
+    Seconds gpu_s = 0;
+    Seconds host_s = 0;
+    Seconds dp_s = 0;
+    for (const BlockKind kind : blocks_.values[i].list()) {
+      gpu_s += shard[kind].gpu_s;
+      host_s += shard[kind].host_s;
+      dp_s += shard[kind].forward_dp_s + shard[kind].backward_dp_s;
+    }
+    work += units_.values[i] *
+            std::max(dp_s, overlapped(gpu_s, host_s, problem_.calibration.run.host_serial));
+  }
+  return problem_.micro_batches(layout) * work / layout.pp * (1 + straggling_);
+}
+
+Seconds Bounds::extra_work(const PerUnit<int>& units, const UnitCosts& plain,
+                           const UnitCosts& costs) {
+  const auto backward = [](const PassCost& pass) { return pass.backward_s; };
+  return sum_over(units, costs, backward) - sum_over(units, plain, backward);
 }
 
 double Bounds::state(const Layout& layout, const ShardCost& shard) const {

@@ -1,6 +1,7 @@
 #include "search/explorer.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace autotune {
 namespace {
@@ -34,12 +35,15 @@ Explorer::Prices* Explorer::prices_for(std::size_t variant, const Sizes& sizes) 
   sizes.apply_to(prices.layout, problem_.cluster.gpus);
   if (!space_.apply_variant(variant, prices.layout)) return nullptr;
   prices.placements = place_groups(problem_.cluster, prices.layout);
-  if (prices.shard.update(prices.layout, prices.placements)) {
-    prices.plain = unit_costs(problem_, prices.layout, prices.shard, 0);
-    prices.whole = recomputed_unit_costs(problem_, prices.layout, prices.shard);
-    prices.selective.clear();
-  }
+  if (prices.shard.update(prices.layout, prices.placements)) prices.stale = true;
   return &prices;
+}
+
+void Explorer::price_units(Prices& prices) {
+  if (!std::exchange(prices.stale, false)) return;
+  prices.plain = unit_costs(problem_, prices.layout, prices.shard, 0);
+  prices.whole = recomputed_unit_costs(problem_, prices.layout, prices.shard);
+  prices.selective.clear();
 }
 
 // The costs of the units that the option does not recompute whole.
@@ -59,13 +63,8 @@ Family Explorer::survey(const Sizes& sizes) {
     const Prices* prices = prices_for(variant, sizes);
     if (prices == nullptr) continue;
     ++variants;
-    const double state = bounds_.state(prices->layout, prices->shard);
-    Usage largest;
-    for (const UnitCost& unit : prices->whole.values) largest.raise_to(unit.pass.backward_peak);
-    const double inputs = problem_.model.layers * hidden_state_bytes(problem_, prices->layout);
-    family.least_time = std::min(family.least_time, bounds_.time(prices->layout, prices->plain));
-    family.least_state = std::min(family.least_state, state);
-    family.least_memory = std::min(family.least_memory, state + largest.total() + inputs);
+    family.least_time = std::min(family.least_time, bounds_.time(prices->layout, prices->shard));
+    family.least_state = std::min(family.least_state, bounds_.state(prices->layout, prices->shard));
   }
   Layout& layout = prices_.front().layout;
   for (const Interleaving& interleaving : space_.interleavings(sizes.pp)) {
@@ -76,16 +75,31 @@ Family Explorer::survey(const Sizes& sizes) {
   return family;
 }
 
-void Explorer::list_hopeful_options(Prices& prices, const Leaders& leaders) {
+double Explorer::guess_least_memory(const Sizes& sizes) {
+  double least = kNever;
+  for (std::size_t variant = 0; variant < prices_.size(); ++variant) {
+    Prices* prices = prices_for(variant, sizes);
+    if (prices == nullptr) continue;
+    price_units(*prices);
+    Usage largest;
+    for (const UnitCost& unit : prices->whole.values) largest.raise_to(unit.pass.backward_peak);
+    const double inputs = problem_.model.layers * hidden_state_bytes(problem_, prices->layout);
+    least =
+        std::min(least, bounds_.state(prices->layout, prices->shard) + largest.total() + inputs);
+  }
+  return least;
+}
+
+void Explorer::list_hopeful_options(Prices& prices, double to_beat) {
   hopeful_.clear();
   const Layout& layout = prices.layout;
-  if (beaten(bounds_.time(layout, prices.plain), leaders.threshold())) return;
+  if (beaten(bounds_.time(layout, prices.plain), to_beat)) return;
   const double layer_state = bounds_.layer_state(layout, prices.shard);
   for (std::size_t option = 0; option < space_.recompute().size(); ++option) {
     const UnitCosts& costs = costs_under(prices, option);
     const bool full = space_.recompute()[option].mode == Recompute::full;
     const Seconds least = bounds_.time(layout, costs);
-    if (beaten(least, leaders.threshold())) continue;
+    if (beaten(least, to_beat)) continue;
     if (prune_ && !bounds_.layers_can_fit(layout, layer_state, full ? prices.whole : costs))
       continue;
     hopeful_.emplace_back(least, option);
@@ -100,6 +114,7 @@ void Explorer::try_split(Prices& prices, const Chunks& chunks, std::size_t varia
   step_.set_recomputation({&prices.plain, &prices.whole, 0});
   const Seconds least_plain = step_.least_time();
   if (beaten(least_plain, leaders.threshold())) return;
+  const Step::Bottleneck bottleneck = step_.bottleneck();
 
   const bool listed = space_.splits_are_listed();
   for (const auto& [least, index] : hopeful_) {
@@ -111,6 +126,9 @@ void Explorer::try_split(Prices& prices, const Chunks& chunks, std::size_t varia
     const auto to_beat = [&] { return std::min(winner.cost, leaders.threshold()); };
     if (beaten(std::max(least, least_plain), to_beat())) continue;
     const UnitCosts& costs = costs_under(prices, index);
+    const Seconds extra_s =
+        Bounds::extra_work(chunks.on_stage(bottleneck.stage), prices.plain, costs);
+    if (beaten(bottleneck.least_s + bottleneck.slope * extra_s, to_beat())) continue;
     const bool full = option.mode == Recompute::full;
     if (prune_ && !bounds_.split_can_fit(layout, chunks, step_, full ? prices.whole : costs))
       continue;
@@ -137,11 +155,14 @@ void Explorer::find_fastest(const Sizes& sizes, Leaders& leaders) {
   Winners winners;
   for (std::size_t variant = prices_.size(); variant-- > 0;) {
     Prices* prices = prices_for(variant, sizes);
-    if (prices == nullptr) continue;
+    if (prices == nullptr ||
+        beaten(bounds_.time(prices->layout, prices->shard), leaders.threshold()))
+      continue;
+    price_units(*prices);
     for (const Interleaving& interleaving : space_.interleavings(sizes.pp)) {
       prices->layout.vpp = interleaving.vpp;
       if (!legal_schedule(problem_, prices->layout, OnRefusal::answer)) continue;
-      list_hopeful_options(*prices, leaders);
+      list_hopeful_options(*prices, leaders.threshold());
       for (std::size_t split = 0; split < interleaving.splits.size() && !hopeful_.empty();
            ++split) {
         try_split(*prices, interleaving.splits[split], variant, split, leaders, winners);
@@ -158,6 +179,7 @@ void Explorer::find_smallest(const Sizes& sizes, Leaders& leaders) {
   for (std::size_t variant = 0; variant < prices_.size(); ++variant) {
     Prices* prices = prices_for(variant, sizes);
     if (prices == nullptr) continue;
+    price_units(*prices);
     Layout& layout = prices->layout;
     const std::vector<Interleaving>& all = space_.interleavings(sizes.pp);
     const auto plainest =

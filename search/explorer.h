@@ -14,7 +14,6 @@ struct Family {
   Sizes sizes;
   Seconds least_time = kNever;
   double least_state = kNever;
-  double least_memory = kNever;  // a guess, for finding the closest layout when nothing fits
   std::int64_t layouts = 0;
 };
 
@@ -28,6 +27,9 @@ class Explorer {
   // Offers the best layout that fits, or one for each value that the user listed.
   void find_fastest(const Sizes& sizes, Leaders& leaders);
 
+  // Roughly what the family needs with every layer recomputed.
+  double guess_least_memory(const Sizes& sizes);
+
   // Offers the layout that needs the least memory, with that as its cost.
   void find_smallest(const Sizes& sizes, Leaders& leaders);
 
@@ -37,6 +39,7 @@ class Explorer {
     Layout layout;
     Placements placements;
     ShardCost shard;
+    bool stale = true;  // what follows is that of an earlier shard
     UnitCosts plain;
     UnitCosts whole;                                  // every layer recomputed
     std::vector<std::optional<UnitCosts>> selective;  // by recompute option, on demand
@@ -44,8 +47,9 @@ class Explorer {
   using Winners = std::vector<std::pair<std::tuple<int, int, std::size_t, int>, Candidate>>;
 
   Prices* prices_for(std::size_t variant, const Sizes& sizes);
+  void price_units(Prices& prices);
   const UnitCosts& costs_under(Prices& prices, std::size_t option);
-  void list_hopeful_options(Prices& prices, const Leaders& leaders);
+  void list_hopeful_options(Prices& prices, double to_beat);
   void try_split(Prices& prices, const Chunks& chunks, std::size_t variant, std::size_t split,
                  const Leaders& leaders, Winners& winners);
   [[nodiscard]] bool beaten(double bound, double cost) const;

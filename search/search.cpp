@@ -45,8 +45,13 @@ std::vector<Family> survey(const Space& space, std::vector<Explorer>& explorers)
     return true;
   });
   std::vector<Family> families;
-  for (const std::vector<Family>& some : by_slice)
-    families.insert(families.end(), some.begin(), some.end());
+  std::size_t count = 0;
+  for (const std::vector<Family>& some : by_slice) count += some.size();
+  families.reserve(count);
+  for (std::vector<Family>& some : by_slice) {
+    const std::vector<Family> taken = std::move(some);
+    families.insert(families.end(), taken.begin(), taken.end());
+  }
   return families;
 }
 
@@ -110,7 +115,11 @@ SearchResult rank_layouts(const Problem& problem, const LayoutChoices& choices,
   }
   if (!result.plans.empty() || families.empty() || !find_closest) return result;
 
-  sort_by(families, &Family::least_memory);
+  share_out(threads, families.size(), [&](std::size_t thread, std::size_t index) {
+    families[index].least_state = explorers[thread].guess_least_memory(families[index].sizes);
+    return true;
+  });
+  sort_by(families, &Family::least_state);
   Leaders smallest(1);
   share_out(threads, std::min(families.size(), kClosestFamilies),
             [&](std::size_t thread, std::size_t index) {
