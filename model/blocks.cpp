@@ -141,7 +141,9 @@ void add_moe(Shard& shard) {
   }
   shard.within(modules::moe);
   add_router(shard);
+  shard.route(true);
   add_routed_experts(shard);
+  shard.route(false);
   add_mlp_end(shard);
 }
 

@@ -69,6 +69,10 @@ struct RunConstants {
   double collective_rate = 0.9;     // in a job whose ranks drift, against a benchmark
   double straggling = 0.003;        // share of a step lost for each doubling of the GPUs
   Seconds step_host_s = 0.01;       // data loading, logging and the optimizer's bookkeeping
+
+  [[nodiscard]] double gemm_rate(Precision precision) const {
+    return sustained_clock * (precision == Precision::fp8 ? fp8_rate : 1);
+  }
 };
 
 // What the caching allocator holds beyond the tensors, as shares of them.

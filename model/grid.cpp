@@ -54,10 +54,11 @@ Grid::Grid(const GridSizes& sizes, std::string_view order) {
     sides_.at(count++) = {1U << index, size_of.at(index), stride};
     stride *= size_of.at(index);
   };
-  const Axes named = read_names(order, kOrderKey, append);
+  // Nearly every grid has Megatron's order, and a search builds very many.
+  const Axes named = order == "tp-cp-ep-dp-pp" ? 0 : read_names(order, kOrderKey, append);
   for (std::size_t index = 0; index < size_of.size(); ++index) {
     if ((named >> index & 1U) != 0) continue;
-    if (size_of.at(index) > 1) {
+    if (named != 0 && size_of.at(index) > 1) {
       throw Error(kOrderKey, fmt::format("layout.order = {} omits {}, whose size is {}; add it",
                                          order, kAxisNames.at(index), size_of.at(index)));
     }

@@ -31,6 +31,11 @@ double peak_flops(const Device& device, Precision precision) {
                                                 : device.bf16_tflops);
 }
 
+double best_gemm_flops(Precision precision, const Device& device, const Calibration& calibration) {
+  return peak_flops(device, precision) *
+         (precision == Precision::fp8 ? calibration.gemm_fp8 : calibration.gemm).efficiency;
+}
+
 // Tiles run in waves of one to an SM. cuBLAS wins back much of a partly filled wave by choosing
 // other tiles, or by splitting k.
 Seconds gemm_time(const GemmShape& shape, const Device& device, const Calibration& calibration) {
@@ -42,7 +47,7 @@ Seconds gemm_time(const GemmShape& shape, const Device& device, const Calibratio
   const double computed = outputs + curve.wave_share * (round_up(outputs, wave) - outputs);
   // Rows that are not aligned cannot be loaded in vectors, and get an older kernel.
   const bool fast = aligned(shape.n, shape.precision) && aligned(shape.k, shape.precision);
-  const double rate = peak_flops(device, shape.precision) * curve.efficiency;
+  const double rate = best_gemm_flops(shape.precision, device, calibration);
   const Seconds compute = 2 * computed * (shape.k + curve.depth_ramp) / rate;
 
   const double output_bytes =

@@ -9,6 +9,9 @@ namespace autotune {
 
 double peak_flops(const Device& device, Precision precision);
 
+// No GEMM runs faster than this.
+double best_gemm_flops(Precision precision, const Device& device, const Calibration& calibration);
+
 Seconds gemm_time(const GemmShape& shape, const Device& device, const Calibration& calibration);
 
 // `kernel` is any but unfused, which is GEMMs and element-wise kernels.

@@ -107,6 +107,7 @@ struct Operator {
 
   double parameters = 0;
   double padding = 0;   // further parameters that only round the vocabulary up
+  bool routed = false;  // it works on the rows of experts, so that ep and etp shape it
   bool expert = false;  // its parameters belong to the experts' grid
 };
 

@@ -23,8 +23,8 @@ void Shard::use_fp8(bool allowed) {
 double Shard::hidden_bytes() const { return local_tokens * problem.model.hidden * element; }
 
 Operator& Shard::add(std::string_view name, const decltype(Operator::work)& work) {
-  return block_.emplace_back(
-      Operator{.name = name, .work = work, .rerun_by = within_, .freed_by = within_});
+  return block_.emplace_back(Operator{
+      .name = name, .work = work, .rerun_by = within_, .freed_by = within_, .routed = routed_});
 }
 
 // A block's input, which its first norm keeps and no recomputation frees.

@@ -29,6 +29,7 @@ class Shard {
 
   // Operators added from here on are run again, and freed, when any of `modules` is recomputed.
   void within(Modules modules) { within_ = modules; }
+  void route(bool routed) { routed_ = routed; }
   // Whether the linear layers added from here on may use tp_overlap and fp8.
   void overlap_tp(bool allowed) { overlaps_ = allowed && layout.tp_overlap; }
   void use_fp8(bool allowed);
@@ -54,6 +55,7 @@ class Shard {
   const FrameworkTraits& traits_;
   Precision precision_;
   Modules within_ = 0;
+  bool routed_ = false;
   bool overlaps_ = false;
 };
 

@@ -72,8 +72,7 @@ class Pricer {
 
  private:
   [[nodiscard]] Seconds gemm(const GemmShape& shape) const {
-    return gemm_time(shape, device_, calibration_) / run_.sustained_clock /
-           (shape.precision == Precision::fp8 ? run_.fp8_rate : 1);
+    return gemm_time(shape, device_, calibration_) / run_.gemm_rate(shape.precision);
   }
   [[nodiscard]] Seconds stream(double bytes, int kernels) const {
     return stream_time(bytes, kernels, device_, calibration_);

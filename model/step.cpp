@@ -17,7 +17,7 @@ void Step::set_split(const Layout& layout, const Placements& placements, const S
                      const Chunks& chunks) {
   const Problem& problem = *problem_;
   layout_ = &layout;
-  placements_ = &placements;
+
   chunks_ = &chunks;
   pipeline_ = {layout.pp, layout.vpp, problem.micro_batches(layout)};
   straggling_ = straggling_share(problem);
@@ -40,18 +40,14 @@ void Step::set_split(const Layout& layout, const Placements& placements, const S
   const Seconds regather_s =
       scatters ? collective_time(Collective::all_gather, bytes, placements.tp, problem) : 0;
   const double sent = scatters ? bytes / layout.tp : bytes;
-  near_send_s_ = regather_s + collective_time(Collective::send, sent, {2, 2}, problem);
-  far_send_s_ = placements.pp.domains() == 1
-                    ? near_send_s_
-                    : regather_s + collective_time(Collective::send, sent, {2, 1}, problem);
+  const Seconds near_s = collective_time(Collective::send, sent, {2, 2}, problem);
+  const Seconds far_s = placements.pp.domains() == 1
+                            ? near_s
+                            : collective_time(Collective::send, sent, {2, 1}, problem);
+  sends_to_.resize(layout.pp);
+  for (int stage = 0; stage < layout.pp; ++stage)
+    sends_to_[stage] = regather_s + (stage % placements.pp.local == 0 ? far_s : near_s);
   blocking_sends_ = layout.vpp == 1 || !traits.overlaps_sends;
-}
-
-// From `chunk` to the next.
-Seconds Step::send_time(int chunk) const {
-  if (chunk < 0 || chunk + 1 == pipeline_.pp * pipeline_.vpp) return 0;
-  const int next_stage = (chunk + 1) % pipeline_.pp;
-  return next_stage % placements_->pp.local == 0 ? far_send_s_ : near_send_s_;
 }
 
 void Step::set_recomputation(const Recomputation& recomputation) {
@@ -59,6 +55,12 @@ void Step::set_recomputation(const Recomputation& recomputation) {
   const int count = pipeline_.pp * pipeline_.vpp;
   passes_.resize(count);
   times_.resize(count);
+  windows_.assign(pipeline_.pp, {});
+  // With dp_overlap, a chunk's gradients are reduced during its last micro-batch and the chunks
+  // that follow, and its weights gathered likewise.
+  const double rounds =
+      layout_->dp_overlap ? ((pipeline_.vpp - 1.0) * pipeline_.pp + 1) / pipeline_.vpp : 0;
+  int stage = 0;
   Seconds back_s = 0;
   for (int chunk = 0; chunk < count; ++chunk) {
     PassCost pass;
@@ -67,9 +69,12 @@ void Step::set_recomputation(const Recomputation& recomputation) {
           pass.append((*(whole ? recomputation.recomputed : recomputation.kept))[unit].pass, times);
         });
     passes_[chunk] = pass;
+    windows_[stage].forward_s += rounds * pass.forward_s;
+    windows_[stage].backward_s += rounds * pass.backward_s;
+    stage = stage + 1 == pipeline_.pp ? 0 : stage + 1;
     // A blocking send holds its stage up. An overlapped one delays only its receiver, and slows
     // the computation beside it.
-    const Seconds on_s = send_time(chunk);
+    const Seconds on_s = chunk + 1 == count ? 0 : sends_to_[stage];
     const double held = blocking_sends_ ? 1 : problem_->calibration.run.overlap_cost;
     times_[chunk] = {pass.forward_s + held * on_s, pass.backward_s + held * back_s,
                      (1 - held) * on_s};
@@ -94,24 +99,11 @@ Fit Step::fit(double limit) const {
   return fit;
 }
 
-// With dp_overlap, a chunk's gradients are reduced during its last micro-batch and the chunks that
-// follow, and its weights gathered likewise. These are the passes that run beside each.
-Step::Window Step::window(int stage) const {
-  const int vpp = pipeline_.vpp;
-  const double rounds = layout_->dp_overlap ? ((vpp - 1.0) * pipeline_.pp + 1) / vpp : 0;
-  Window window;
-  for (std::size_t chunk = stage; chunk < passes_.size(); chunk += pipeline_.pp) {
-    window.forward_s += rounds * passes_[chunk].forward_s;
-    window.backward_s += rounds * passes_[chunk].backward_s;
-  }
-  return window;
-}
-
 // Each stage reduces its gradients as it finishes; the first stage finishes last.
 Seconds Step::reduction_tail(bool optimistic) const {
   Seconds reduced_s = 0;
   for (int stage = 0; stage < pipeline_.pp; ++stage) {
-    const Window beside = window(stage);
+    const Window& beside = windows_[stage];
     // Recomputation can lengthen the backward passes by the forward ones.
     const Seconds window_s = beside.backward_s + (optimistic ? beside.forward_s : 0);
     const StepEnd& end = ends_[stage];
@@ -127,8 +119,9 @@ TimeByCause Step::after_reduction() const {
   TimeByCause causes{.host = run.step_host_s};
   for (int stage = 0; stage < pipeline_.pp; ++stage) {
     const StepEnd& end = ends_[stage];
-    causes.dp_communication = std::max(
-        causes.dp_communication, exposed(end.gather_s, end.buckets, window(stage).forward_s, run));
+    causes.dp_communication =
+        std::max(causes.dp_communication,
+                 exposed(end.gather_s, end.buckets, windows_[stage].forward_s, run));
     causes.pp_communication = std::max(causes.pp_communication, end.shared_s);
     causes.optimizer = std::max(causes.optimizer, end.optimizer_s);
   }

@@ -53,13 +53,12 @@ class Step {
   TimeByCause time_by_cause();
 
  private:
+  // The passes of a stage that run beside its gather, and beside its reduction.
   struct Window {
     Seconds forward_s = 0;
     Seconds backward_s = 0;
   };
 
-  [[nodiscard]] Seconds send_time(int chunk) const;
-  [[nodiscard]] Window window(int stage) const;
   [[nodiscard]] Seconds reduction_tail(bool optimistic) const;
   [[nodiscard]] TimeByCause after_reduction() const;
   [[nodiscard]] Seconds without_reduction() const;
@@ -67,13 +66,13 @@ class Step {
   const Problem* problem_;
   double straggling_ = 0;
   const Layout* layout_ = nullptr;
-  const Placements* placements_ = nullptr;
+
   const Chunks* chunks_ = nullptr;
   Recomputation recomputation_;
   Pipeline pipeline_;
   bool blocking_sends_ = false;
-  Seconds near_send_s_ = 0;
-  Seconds far_send_s_ = 0;
+  std::vector<Seconds> sends_to_;  // each stage, from the one before
+  std::vector<Window> windows_;
   std::vector<StageState> states_;
   std::vector<StepEnd> ends_;
   std::vector<PassCost> passes_;

@@ -29,14 +29,16 @@ void add_memory(PassCost& pass, const Block& block, Modules recomputed) {
     } else {
       (op.logits ? pass.kept.logits : pass.kept.activations) += op.kept;
     }
-    const auto with = [&](double transient) {
-      return pass.kept.plus(op.logits ? Usage{0, transient, rebuilt}
+    const double held = pass.kept.total() + rebuilt;
+    const auto raise = [&](Usage& peak, double transient) {
+      if (held + transient <= peak.total()) return;
+      peak = pass.kept.plus(op.logits ? Usage{0, transient, rebuilt}
                                       : Usage{0, 0, transient + rebuilt});
     };
     // A linear layer's output is its transient or what it keeps, not both.
     const bool linear = std::holds_alternative<Matmul>(op.work);
-    pass.forward_peak.raise_to(with(std::max(0.0, op.forward_transient - (linear ? op.kept : 0))));
-    pass.backward_peak.raise_to(with(op.backward_transient));
+    raise(pass.forward_peak, std::max(0.0, op.forward_transient - (linear ? op.kept : 0)));
+    raise(pass.backward_peak, op.backward_transient);
     // The first operator after a module still reads its output.
     if (rerun == 0 && linear) rebuilt = 0;
   }

@@ -4,12 +4,19 @@
 #include <cmath>
 
 #include "model/in_flight.h"
+#include "model/kernel_time.h"
 
 namespace autotune {
 namespace {
 
-template <class Amount>
-double sum_over(const PerUnit<int>& units, const UnitCosts& costs, Amount amount) {
+struct BlockTimes {
+  Seconds gpu_s = 0;
+  Seconds host_s = 0;
+  Seconds dp_s = 0;
+};
+
+template <class Count, class Amount>
+double sum_over(const PerUnit<Count>& units, const UnitCosts& costs, Amount amount) {
   double sum = 0;
   for (std::size_t i = 0; i < kUnits; ++i) sum += units.values[i] * amount(costs.values[i].pass);
   return sum;
@@ -29,28 +36,63 @@ Bounds::Bounds(const Problem& problem)
   }
 }
 
-Seconds Bounds::time(const Layout& layout, const UnitCosts& costs) const {
-  const Seconds work = sum_over(
-      units_, costs, [](const PassCost& pass) { return pass.forward_s + pass.backward_s; });
-  return problem_.micro_batches(layout) * work / layout.pp * (1 + straggling_);
+Seconds Bounds::spread(const Layout& layout, Seconds work) const {
+  return work * problem_.training.global_batch / layout.micro_batch / layout.dp / layout.pp *
+         (1 + straggling_);
 }
 
-Seconds Bounds::time(const Layout& layout, const ShardCost& shard) const {
+Seconds Bounds::time(const Layout& layout, const UnitCosts& costs,
+                     const PerUnit<double>& waited_for) const {
+  const auto both = [](const PassCost& pass) { return pass.forward_s + pass.backward_s; };
+  return spread(layout, sum_over(units_, costs, both)) +
+         sum_over(waited_for, costs, both) * (1 + straggling_);
+}
+
+template <class TimesOf>
+Seconds Bounds::time_of_blocks(const Layout& layout, TimesOf times_of) const {
   Seconds work = 0;
   for (std::size_t i = 0; i < kUnits; ++i) {
     if (units_.values[i] == 0) continue;
-    Seconds gpu_s = 0;
-    Seconds host_s = 0;
-    Seconds dp_s = 0;
+    BlockTimes sum;
     for (const BlockKind kind : blocks_.values[i].list()) {
-      gpu_s += shard[kind].gpu_s;
-      host_s += shard[kind].host_s;
-      dp_s += shard[kind].forward_dp_s + shard[kind].backward_dp_s;
+      const BlockTimes block = times_of(kind);
+      sum = {sum.gpu_s + block.gpu_s, sum.host_s + block.host_s, sum.dp_s + block.dp_s};
     }
-    work += units_.values[i] *
-            std::max(dp_s, overlapped(gpu_s, host_s, problem_.calibration.run.host_serial));
+    work += units_.values[i] * std::max(sum.dp_s, overlapped(sum.gpu_s, sum.host_s,
+                                                             problem_.calibration.run.host_serial));
   }
-  return problem_.micro_batches(layout) * work / layout.pp * (1 + straggling_);
+  return spread(layout, work);
+}
+
+Seconds Bounds::time(const Layout& layout, const ShardCost& shard) const {
+  return time_of_blocks(layout, [&shard](BlockKind kind) {
+    const PricedBlock& block = shard[kind];
+    return BlockTimes{block.gpu_s, block.host_s, block.forward_dp_s + block.backward_dp_s};
+  });
+}
+
+// An MoE block's FLOPs are the same at every ep and etp, and only the routed operators change
+// with these.
+Seconds Bounds::time_of_slice(const Layout& layout, const ShardCost& shard) const {
+  const Calibration& calibration = problem_.calibration;
+  const PricedBlock& moe = shard[BlockKind::moe];
+  BlockTimes least;
+
+  for (std::size_t i = 0; i < moe.operators.size(); ++i) {
+    const Operator& op = moe.operators[i];
+    const Price& price = moe.prices[i];
+    if (!op.routed) {
+      least.gpu_s += price.forward_s + price.backward_s;
+      least.host_s += price.forward_host_s + price.backward_host_s;
+    } else if (const auto* matmul = std::get_if<Matmul>(&op.work)) {
+      const Precision precision = matmul->forward.precision;
+      least.gpu_s += 3 * matmul->forward.flops() / calibration.run.gemm_rate(precision) /
+                     best_gemm_flops(precision, problem_.cluster.gpu, calibration);
+    }
+  }
+  return time_of_blocks(layout, [&](BlockKind kind) {
+    return kind == BlockKind::moe ? least : BlockTimes{shard[kind].gpu_s, shard[kind].host_s};
+  });
 }
 
 Seconds Bounds::extra_work(const PerUnit<int>& units, const UnitCosts& plain,
@@ -81,18 +123,34 @@ bool Bounds::layers_can_fit(const Layout& layout, double layer_state,
   return layers >= units_[commonest_];
 }
 
+double Bounds::excess(const Layout& layout, const Chunks& chunks, const Step& step,
+                      const UnitCosts& costs, int stage) const {
+  const Pipeline pipeline{layout.pp, layout.vpp, problem_.micro_batches(layout)};
+  const StageState& state = step.state(stage);
+  return sum_over(chunks.on_stage(stage), costs,
+                  [](const PassCost& pass) { return pass.kept.activations; }) -
+         (room_ - state.allocated() - state.outside) / whole_micro_batches_held(pipeline, stage);
+}
+
 bool Bounds::split_can_fit(const Layout& layout, const Chunks& chunks, const Step& step,
                            const UnitCosts& costs) const {
-  const Pipeline pipeline{layout.pp, layout.vpp, problem_.micro_batches(layout)};
   for (int stage = 0; stage < layout.pp; ++stage) {
-    const double kept = sum_over(chunks.on_stage(stage), costs,
-                                 [](const PassCost& pass) { return pass.kept.activations; });
-    const StageState& state = step.state(stage);
-    if (state.allocated() + state.outside + whole_micro_batches_held(pipeline, stage) * kept >
-        room_)
-      return false;
+    if (excess(layout, chunks, step, costs, stage) > 0) return false;
   }
   return true;
+}
+
+int Bounds::fewest_recomputed(const Layout& layout, const Chunks& chunks, const Step& step,
+                              const UnitCosts& plain, const UnitCosts& whole) const {
+  double saving = 1;  // of the layer that saves most
+  for (const Unit unit : {Unit::dense, Unit::windowed_dense, Unit::moe, Unit::windowed_moe}) {
+    saving =
+        std::max(saving, plain[unit].pass.kept.activations - whole[unit].pass.kept.activations);
+  }
+  double layers = 0;
+  for (int stage = 0; stage < layout.pp; ++stage)
+    layers = std::max(layers, excess(layout, chunks, step, plain, stage) / saving / layout.vpp);
+  return static_cast<int>(std::min<double>(layers, chunks.largest()));
 }
 
 }  // namespace autotune

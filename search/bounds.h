@@ -10,11 +10,15 @@ class Bounds {
  public:
   explicit Bounds(const Problem& problem);
 
-  // As if the work were spread evenly over the stages, and no stage ever waited.
-  [[nodiscard]] Seconds time(const Layout& layout, const UnitCosts& costs) const;
+  // The mean of the stages' work and of their waits at the step's two ends.
+  [[nodiscard]] Seconds time(const Layout& layout, const UnitCosts& costs,
+                             const PerUnit<double>& waited_for) const;
 
-  // The same, from the blocks' sums alone: weaker, and much quicker.
+  // Their work, from the blocks' sums alone: weaker, and much quicker.
   [[nodiscard]] Seconds time(const Layout& layout, const ShardCost& shard) const;
+
+  // The same for every ep, etp, pp and zero_stage, in Megatron's order of ranks.
+  [[nodiscard]] Seconds time_of_slice(const Layout& layout, const ShardCost& shard) const;
 
   // The mean of the stages' memory before any micro-batch.
   [[nodiscard]] double state(const Layout& layout, const ShardCost& shard) const;
@@ -29,6 +33,10 @@ class Bounds {
   [[nodiscard]] bool split_can_fit(const Layout& layout, const Chunks& chunks, const Step& step,
                                    const UnitCosts& costs) const;
 
+  // The fewest layers of each chunk that must be recomputed for that to hold.
+  [[nodiscard]] int fewest_recomputed(const Layout& layout, const Chunks& chunks, const Step& step,
+                                      const UnitCosts& plain, const UnitCosts& whole) const;
+
   // What a stage computes more for each micro-batch under `costs` than under `plain`.
   static Seconds extra_work(const PerUnit<int>& units, const UnitCosts& plain,
                             const UnitCosts& costs);
@@ -36,6 +44,14 @@ class Bounds {
   [[nodiscard]] double room() const { return room_; }
 
  private:
+  // The bytes that each micro-batch in flight on a stage must give up.
+  [[nodiscard]] double excess(const Layout& layout, const Chunks& chunks, const Step& step,
+                              const UnitCosts& costs, int stage) const;
+  // A step, from the work of one micro-batch through the whole model.
+  [[nodiscard]] Seconds spread(const Layout& layout, Seconds work) const;
+  template <class TimesOf>
+  Seconds time_of_blocks(const Layout& layout, TimesOf times_of) const;
+
   const Problem& problem_;
   PerUnit<int> units_;  // of the whole model
   PerUnit<UnitBlocks> blocks_;

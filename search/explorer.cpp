@@ -56,23 +56,48 @@ const UnitCosts& Explorer::costs_under(Prices& prices, std::size_t option) {
   return *costs;
 }
 
-Family Explorer::survey(const Sizes& sizes) {
-  Family family{.sizes = sizes};
-  std::int64_t variants = 0;
+// Every variant counts, since one that is illegal without a pipeline may be legal with one.
+Seconds Explorer::least_time(const Slice& slice) {
+  const int gpus = problem_.cluster.gpus;
+  if (space_.order_is_listed() || gpus % (1LL * slice.tp * slice.cp) != 0) return 0;
+  Seconds least = kNever;
+  Prices& prices = prices_.front();
+  Sizes{slice}.apply_to(prices.layout, gpus);
+  for (const Variant& variant : space_.variants()) {
+    if (variant.zero_stage != space_.variants().front().zero_stage) continue;
+    variant.apply_to(prices.layout, problem_.cluster);
+    prices.layout.zero_stage = 0;
+    prices.shard.update(prices.layout, place_groups(problem_.cluster, prices.layout));
+    least = std::min(least, bounds_.time_of_slice(prices.layout, prices.shard));
+  }
+  prices.stale = true;
+  return least;
+}
+
+// Endless if the state alone cannot fit.
+Seconds Explorer::least_time(const Sizes& sizes) {
+  Seconds least = kNever;
   for (std::size_t variant = 0; variant < prices_.size(); ++variant) {
     const Prices* prices = prices_for(variant, sizes);
     if (prices == nullptr) continue;
-    ++variants;
-    family.least_time = std::min(family.least_time, bounds_.time(prices->layout, prices->shard));
-    family.least_state = std::min(family.least_state, bounds_.state(prices->layout, prices->shard));
+    const Seconds time = bounds_.time(prices->layout, prices->shard);
+    if (time < least && !beaten(bounds_.state(prices->layout, prices->shard), bounds_.room()))
+      least = time;
   }
-  Layout& layout = prices_.front().layout;
-  for (const Interleaving& interleaving : space_.interleavings(sizes.pp)) {
-    layout.vpp = interleaving.vpp;
-    if (legal_schedule(problem_, layout, OnRefusal::answer))
-      family.layouts += variants * interleaving.layouts;
+  return least;
+}
+
+void Explorer::find_fastest(const std::vector<Sizes>& slice, Leaders& leaders) {
+  std::vector<std::pair<Seconds, std::size_t>> order;
+  for (std::size_t index = 0; index < slice.size(); ++index) {
+    const Seconds least = least_time(slice[index]);
+    if (least < kNever) order.emplace_back(least, index);
   }
-  return family;
+  std::sort(order.begin(), order.end());
+  for (const auto& [least, index] : order) {
+    if (beaten(least, leaders.threshold())) break;
+    try_sizes(slice[index], leaders);
+  }
 }
 
 double Explorer::guess_least_memory(const Sizes& sizes) {
@@ -90,19 +115,30 @@ double Explorer::guess_least_memory(const Sizes& sizes) {
   return least;
 }
 
-void Explorer::list_hopeful_options(Prices& prices, double to_beat) {
+// Recomputing more never takes less time or keeps more, so the extremes are asked first.
+void Explorer::list_hopeful_options(Prices& prices, const Interleaving& interleaving,
+                                    double to_beat) {
   hopeful_.clear();
   const Layout& layout = prices.layout;
-  if (beaten(bounds_.time(layout, prices.plain), to_beat)) return;
+  if (beaten(bounds_.time(layout, prices.plain, interleaving.waited_for), to_beat)) return;
   const double layer_state = bounds_.layer_state(layout, prices.shard);
-  for (std::size_t option = 0; option < space_.recompute().size(); ++option) {
-    const UnitCosts& costs = costs_under(prices, option);
-    const bool full = space_.recompute()[option].mode == Recompute::full;
-    const Seconds least = bounds_.time(layout, costs);
-    if (beaten(least, to_beat)) continue;
-    if (prune_ && !bounds_.layers_can_fit(layout, layer_state, full ? prices.whole : costs))
-      continue;
-    hopeful_.emplace_back(least, option);
+  const auto can_fit = [&](const UnitCosts& costs) {
+    return !prune_ || bounds_.layers_can_fit(layout, layer_state, costs);
+  };
+  if (!can_fit(prices.whole)) return;
+
+  too_slow_.clear();
+  for (std::size_t index = 0; index < space_.recompute().size(); ++index) {
+    const RecomputeOption& option = space_.recompute()[index];
+    const auto within = [&option](Modules set) { return (set & ~option.modules) == 0; };
+    if (std::any_of(too_slow_.begin(), too_slow_.end(), within)) continue;
+    const UnitCosts& costs = costs_under(prices, index);
+    const Seconds least = bounds_.time(layout, costs, interleaving.waited_for);
+    if (beaten(least, to_beat)) {
+      too_slow_.push_back(option.modules);
+    } else if (option.mode == Recompute::full || can_fit(costs)) {
+      hopeful_.emplace_back(least, index);
+    }
   }
   std::sort(hopeful_.begin(), hopeful_.end());
 }
@@ -133,7 +169,10 @@ void Explorer::try_split(Prices& prices, const Chunks& chunks, std::size_t varia
     if (prune_ && !bounds_.split_can_fit(layout, chunks, step_, full ? prices.whole : costs))
       continue;
 
-    const auto [fewest, most] = option.chunk_layers(layout.vpp, chunks.largest());
+    auto [fewest, most] = option.chunk_layers(layout.vpp, chunks.largest());
+    if (prune_ && full)
+      fewest =
+          std::max(fewest, bounds_.fewest_recomputed(layout, chunks, step_, costs, prices.whole));
     for (int layers = fewest; layers <= most; ++layers) {
       step_.set_recomputation({&costs, &prices.whole, layers});
       const Seconds bound = step_.least_time();
@@ -151,7 +190,7 @@ void Explorer::try_split(Prices& prices, const Chunks& chunks, std::size_t varia
   }
 }
 
-void Explorer::find_fastest(const Sizes& sizes, Leaders& leaders) {
+void Explorer::try_sizes(const Sizes& sizes, Leaders& leaders) {
   Winners winners;
   for (std::size_t variant = prices_.size(); variant-- > 0;) {
     Prices* prices = prices_for(variant, sizes);
@@ -162,7 +201,7 @@ void Explorer::find_fastest(const Sizes& sizes, Leaders& leaders) {
     for (const Interleaving& interleaving : space_.interleavings(sizes.pp)) {
       prices->layout.vpp = interleaving.vpp;
       if (!legal_schedule(problem_, prices->layout, OnRefusal::answer)) continue;
-      list_hopeful_options(*prices, leaders.threshold());
+      list_hopeful_options(*prices, interleaving, leaders.threshold());
       for (std::size_t split = 0; split < interleaving.splits.size() && !hopeful_.empty();
            ++split) {
         try_split(*prices, interleaving.splits[split], variant, split, leaders, winners);

@@ -9,25 +9,22 @@
 
 namespace autotune {
 
-// All the layouts that have the same sizes.
-struct Family {
-  Sizes sizes;
-  Seconds least_time = kNever;
-  double least_state = kNever;
-  std::int64_t layouts = 0;
-};
-
 // One thread's view of a space, with the prices that it has already worked out.
 class Explorer {
  public:
   Explorer(const Space& space, bool prune);
 
-  Family survey(const Sizes& sizes);
+  // Whether a lower bound rules out a better cost.
+  [[nodiscard]] bool beaten(double bound, double cost) const;
 
-  // Offers the best layout that fits, or one for each value that the user listed.
-  void find_fastest(const Sizes& sizes, Leaders& leaders);
+  // No layout of the slice is faster.
+  Seconds least_time(const Slice& slice);
 
-  // Roughly what the family needs with every layer recomputed.
+  // For each of a slice's sizes, offers the best layout that fits, or one for each value that the
+  // user listed.
+  void find_fastest(const std::vector<Sizes>& slice, Leaders& leaders);
+
+  // Roughly what the sizes need with every layer recomputed.
   double guess_least_memory(const Sizes& sizes);
 
   // Offers the layout that needs the least memory, with that as its cost.
@@ -48,11 +45,12 @@ class Explorer {
 
   Prices* prices_for(std::size_t variant, const Sizes& sizes);
   void price_units(Prices& prices);
+  Seconds least_time(const Sizes& sizes);
+  void try_sizes(const Sizes& sizes, Leaders& leaders);
   const UnitCosts& costs_under(Prices& prices, std::size_t option);
-  void list_hopeful_options(Prices& prices, double to_beat);
+  void list_hopeful_options(Prices& prices, const Interleaving& interleaving, double to_beat);
   void try_split(Prices& prices, const Chunks& chunks, std::size_t variant, std::size_t split,
                  const Leaders& leaders, Winners& winners);
-  [[nodiscard]] bool beaten(double bound, double cost) const;
 
   const Space& space_;
   const Problem& problem_;
@@ -60,6 +58,7 @@ class Explorer {
   Bounds bounds_;
   Step step_;
   std::vector<Prices> prices_;
+  std::vector<Modules> too_slow_;
   std::vector<std::pair<Seconds, std::size_t>> hopeful_;  // recompute options, by their least time
 };
 

@@ -14,18 +14,16 @@
 namespace autotune {
 namespace {
 
-constexpr std::size_t kClosestFamilies = 100;  // tried for the layout that needs the least memory
+constexpr std::size_t kClosestGuesses = 100;
 constexpr int kMostPlans = 100000;
 constexpr int kMostThreads = 1024;
 
-// Hands out the indices below `count` in order, until work(thread, index) returns false.
+// Hands out the indices below `count` in order, to work(thread, index).
 template <class Work>
 void share_out(std::size_t threads, std::size_t count, Work work) {
   std::atomic<std::size_t> next = 0;
   const auto run = [&](std::size_t thread) {
-    for (std::size_t index = next++; index < count; index = next++) {
-      if (!work(thread, index)) break;
-    }
+    for (std::size_t index = next++; index < count; index = next++) work(thread, index);
   };
   std::vector<std::future<void>> others;
   for (std::size_t thread = 1; thread < std::min(threads, count); ++thread) {
@@ -35,29 +33,42 @@ void share_out(std::size_t threads, std::size_t count, Work work) {
   for (std::future<void>& other : others) other.get();
 }
 
-std::vector<Family> survey(const Space& space, std::vector<Explorer>& explorers) {
-  std::vector<std::vector<Family>> by_slice(space.slices().size());
-  share_out(explorers.size(), by_slice.size(), [&](std::size_t thread, std::size_t index) {
-    space.for_each_sizes(space.slices()[index], [&](const Sizes& sizes) {
-      const Family family = explorers[thread].survey(sizes);
-      if (family.layouts > 0) by_slice[index].push_back(family);
-    });
-    return true;
+std::int64_t find_plans(const Space& space, std::vector<Explorer>& explorers, Leaders& leaders) {
+  std::vector<std::pair<Seconds, std::size_t>> order(space.slices().size());
+  share_out(explorers.size(), order.size(), [&](std::size_t thread, std::size_t index) {
+    order[index] = {explorers[thread].least_time(space.slices()[index]), index};
   });
-  std::vector<Family> families;
-  std::size_t count = 0;
-  for (const std::vector<Family>& some : by_slice) count += some.size();
-  families.reserve(count);
-  for (std::vector<Family>& some : by_slice) {
-    const std::vector<Family> taken = std::move(some);
-    families.insert(families.end(), taken.begin(), taken.end());
-  }
-  return families;
+  std::sort(order.begin(), order.end());
+
+  std::atomic<std::int64_t> layouts = 0;
+  share_out(explorers.size(), order.size(), [&](std::size_t thread, std::size_t place) {
+    const auto [least, index] = order[place];
+    const std::vector<Sizes> slice = space.sizes_of(space.slices()[index]);
+    for (const Sizes& sizes : slice) layouts += space.count(sizes);
+    Explorer& explorer = explorers[thread];
+    if (!explorer.beaten(least, leaders.threshold())) explorer.find_fastest(slice, leaders);
+  });
+  return layouts;
 }
 
-void sort_by(std::vector<Family>& families, double Family::*bound) {
-  std::stable_sort(families.begin(), families.end(),
-                   [bound](const Family& a, const Family& b) { return a.*bound < b.*bound; });
+// Only the sizes with the lowest guesses are worked out. The space must not be empty.
+Candidate find_closest(const Space& space, std::vector<Explorer>& explorers) {
+  Leaders guesses(kClosestGuesses);
+  share_out(explorers.size(), space.slices().size(), [&](std::size_t thread, std::size_t index) {
+    for (const Sizes& sizes : space.sizes_of(space.slices()[index])) {
+      Candidate guess{explorers[thread].guess_least_memory(sizes)};
+      if (guess.cost > guesses.threshold() || space.count(sizes) == 0) continue;
+      sizes.apply_to(guess.layout, space.problem().cluster.gpus);
+      guesses.offer(std::move(guess));
+    }
+  });
+  Leaders smallest(1);
+  share_out(explorers.size(), guesses.best().size(), [&](std::size_t thread, std::size_t index) {
+    const Layout& layout = guesses.best()[index].layout;
+    explorers[thread].find_smallest(
+        {{layout.tp, layout.cp, layout.micro_batch}, layout.ep, layout.etp, layout.pp}, smallest);
+  });
+  return smallest.best().front();
 }
 
 void check_options(const SearchOptions& options) {
@@ -88,46 +99,22 @@ void check_options(const SearchOptions& options) {
 
 }  // namespace
 
-// Families are explored from the most promising on, until none left can enter the top.
+// Slices are explored from the most promising on, so that the bounds soon have a plan to beat.
 SearchResult rank_layouts(const Problem& problem, const LayoutChoices& choices,
-                          const SearchOptions& options, bool find_closest) {
+                          const SearchOptions& options, bool with_closest) {
   check_options(options);
   const Space space(problem, choices);
   const unsigned threads =
       options.threads > 0 ? options.threads : std::max(1U, std::thread::hardware_concurrency());
   std::vector<Explorer> explorers(threads, Explorer(space, options.prune));
-  std::vector<Family> families = survey(space, explorers);
-
-  SearchResult result;
-  for (const Family& family : families) result.candidates += family.layouts;
-  const double room = Bounds(problem).room();
-  sort_by(families, &Family::least_time);
   Leaders leaders(options.top);
-  share_out(threads, families.size(), [&](std::size_t thread, std::size_t index) {
-    const Family& family = families[index];
-    if (options.prune && family.least_time > leaders.threshold()) return false;
-    if (!options.prune || family.least_state <= room)
-      explorers[thread].find_fastest(family.sizes, leaders);
-    return true;
-  });
-  for (const Candidate& plan : leaders.best()) {
-    result.plans.push_back(estimate_layout(problem, plan.layout, plan.chunks->split()));
-  }
-  if (!result.plans.empty() || families.empty() || !find_closest) return result;
-
-  share_out(threads, families.size(), [&](std::size_t thread, std::size_t index) {
-    families[index].least_state = explorers[thread].guess_least_memory(families[index].sizes);
-    return true;
-  });
-  sort_by(families, &Family::least_state);
-  Leaders smallest(1);
-  share_out(threads, std::min(families.size(), kClosestFamilies),
-            [&](std::size_t thread, std::size_t index) {
-              explorers[thread].find_smallest(families[index].sizes, smallest);
-              return true;
-            });
-  const Candidate& closest = smallest.best().front();
-  result.closest = estimate_layout(problem, closest.layout, closest.chunks->split());
+  SearchResult result{.candidates = find_plans(space, explorers, leaders)};
+  const auto estimate_of = [&problem](const Candidate& plan) {
+    return estimate_layout(problem, plan.layout, plan.chunks->split());
+  };
+  for (const Candidate& plan : leaders.best()) result.plans.push_back(estimate_of(plan));
+  if (with_closest && result.plans.empty() && result.candidates > 0)
+    result.closest = estimate_of(find_closest(space, explorers));
   return result;
 }
 

@@ -24,6 +24,19 @@ std::vector<int> chosen_or_divisors(const std::vector<int>& chosen, int whole, i
   return divisors;
 }
 
+void note_waits(Interleaving& interleaving, const Chunks& chunks, int pp) {
+  PerUnit<double> waits;
+  for (int chunk = 0; chunk < pp; ++chunk) {
+    chunks.for_each_unit(chunk, 0, [&](Unit unit, int times, bool /*recomputed*/) {
+      waits[unit] += times * (pp - 1.0 - chunk) / pp;
+    });
+  }
+  for (std::size_t i = 0; i < kUnits; ++i) {
+    double& least = interleaving.waited_for.values[i];
+    least = interleaving.splits.size() == 1 ? waits.values[i] : std::min(least, waits.values[i]);
+  }
+}
+
 std::vector<int> vpp_values(const LayoutChoices& choices, const Splitter& splitter, int pp) {
   if (!choices.vpp.empty()) return choices.vpp;
   int most = pp == 1 ? 1 : kLargestVpp;
@@ -78,6 +91,7 @@ Space::Space(const Problem& problem, const LayoutChoices& choices)
       Interleaving interleaving{.vpp = vpp};
       for (Split& split : splitter.splits(pp, vpp, OnRefusal::answer)) {
         const Chunks& chunks = interleaving.splits.emplace_back(model, std::move(split), pp);
+        note_waits(interleaving, chunks, pp);
         for (const RecomputeOption& option : recompute_) {
           const auto [fewest, most] = option.chunk_layers(vpp, chunks.largest());
           interleaving.layouts += most - fewest + 1;
@@ -88,8 +102,7 @@ Space::Space(const Problem& problem, const LayoutChoices& choices)
   }
 }
 
-void Space::for_each_sizes(const Slice& slice,
-                           const std::function<void(const Sizes&)>& visit) const {
+std::vector<Sizes> Space::sizes_of(const Slice& slice) const {
   const std::vector<int>& dp = choices_.dp;
   const int gpus = problem_.cluster.gpus;
   Layout layout;
@@ -99,15 +112,31 @@ void Space::for_each_sizes(const Slice& slice,
     if (!dp.empty() && std::find(dp.begin(), dp.end(), layout.dp) == dp.end()) continue;
     if (legal_sizes(problem_, layout, OnRefusal::answer)) stages.push_back(pp);
   }
+  std::vector<Sizes> all;
   for (const int ep : ep_) {
     for (const int etp : etp_) {
       for (const int pp : stages) {
         const Sizes sizes{slice, ep, etp, pp};
         sizes.apply_to(layout, gpus);
-        if (legal_sizes(problem_, layout, OnRefusal::answer)) visit(sizes);
+        if (legal_sizes(problem_, layout, OnRefusal::answer)) all.push_back(sizes);
       }
     }
   }
+  return all;
+}
+
+std::int64_t Space::count(const Sizes& sizes) const {
+  Layout layout;
+  sizes.apply_to(layout, problem_.cluster.gpus);
+  std::int64_t variants = 0;
+  for (std::size_t variant = 0; variant < variants_.size(); ++variant)
+    variants += apply_variant(variant, layout) ? 1 : 0;
+  std::int64_t layouts = 0;
+  for (const Interleaving& interleaving : interleavings(sizes.pp)) {
+    layout.vpp = interleaving.vpp;
+    if (legal_schedule(problem_, layout, OnRefusal::answer)) layouts += interleaving.layouts;
+  }
+  return variants * layouts;
 }
 
 bool Space::apply_variant(std::size_t index, Layout& layout) const {

@@ -2,7 +2,6 @@
 
 // Every legal layout that the choices admit, as a product that is never written out.
 
-#include <functional>
 #include <map>
 #include <vector>
 
@@ -29,6 +28,9 @@ struct Sizes {
 struct Interleaving {
   int vpp = 1;
   std::vector<Chunks> splits;
+  // Under every split, a stage waits on average for at least these units to pass the first
+  // micro-batch on, and to pass the last one back.
+  PerUnit<double> waited_for;
   std::int64_t layouts = 0;  // splits times ways to recompute
 };
 
@@ -40,11 +42,15 @@ class Space {
   [[nodiscard]] const std::vector<Slice>& slices() const { return slices_; }
   [[nodiscard]] const std::vector<Variant>& variants() const { return variants_; }
   [[nodiscard]] const std::vector<RecomputeOption>& recompute() const { return recompute_; }
+  [[nodiscard]] bool order_is_listed() const { return !choices_.order.empty(); }
   [[nodiscard]] bool vpp_is_listed() const { return !choices_.vpp.empty(); }
   [[nodiscard]] bool splits_are_listed() const { return splits_are_listed_; }
 
-  // Calls visit with each legal completion of the slice, pp varying fastest.
-  void for_each_sizes(const Slice& slice, const std::function<void(const Sizes&)>& visit) const;
+  // The legal completions of a slice, pp varying fastest.
+  [[nodiscard]] std::vector<Sizes> sizes_of(const Slice& slice) const;
+
+  // The legal layouts that have these sizes.
+  [[nodiscard]] std::int64_t count(const Sizes& sizes) const;
 
   // Applies a variant to a layout that has its sizes, and tells whether the result is legal and no
   // earlier variant's too.
