@@ -1,29 +1,57 @@
 #include "model/dispatch.h"
 
 #include <algorithm>
-#include <cmath>
+#include <array>
+
+#include "model/topology.h"
 
 namespace autotune {
 namespace {
 
-constexpr int kNodeRanks = 8;  // DeepEP's kernels between nodes assume as many
-constexpr int kMostNodes = 16;
-constexpr int kHiddenMultiple = 256;
 constexpr int kSmallestUsefulTopK = 3;
+
+// The limits of DeepEP's hybrid-ep branch, from which Megatron builds both back ends.
+constexpr int kNodeRanks = 8;
+constexpr std::array kGroupSizes{2, 4, 8, 16, 32, 64, 128, 144, 160};
+constexpr int kLargestTopK = 32;
+constexpr int kHiddenBelow = 8192;     // a token must fit a warp's TMA buffer, with room to spare
+constexpr int kHiddenMultiple = 16;    // TMA copies half a token, in pieces of 16 bytes
+constexpr int kNetworkMultiple = 256;  // between nodes, each lane of a warp sums 16 bytes
+constexpr int kMostRankExperts = 128;  // one thread counts each expert's tokens
+constexpr int kMostNodeExperts = 512;
+constexpr int kHybridMostRanks = 72;
+constexpr int kHybridExpertMultiple = 4;  // a token's fp32 scores fill pieces of 16 bytes
+
+bool node_kernels_exist(const Model& model, const Cluster& cluster, int ep, bool in_domain) {
+  if (std::ranges::find(kGroupSizes, ep) == kGroupSizes.end()) return false;
+  if (model.top_k > kLargestTopK || model.hidden >= kHiddenBelow) return false;
+  if (in_domain) return model.experts / ep <= kMostRankExperts;
+  return ep > kNodeRanks && cluster.nvlink_domain == kNodeRanks &&
+         model.hidden % kNetworkMultiple == 0 &&
+         model.experts / ep * kNodeRanks <= kMostNodeExperts;
+}
 
 }  // namespace
 
+bool needs_hybrid_ep(const Cluster& cluster) {
+  return cluster.nvlink_domain > std::min(cluster.gpus_per_node, kNodeRanks);
+}
+
+// The kernels read bf16, and Megatron does not pad to a capacity with them. They exist for etp > 1
+// too, but send each token etp times, which the model does not price.
 bool deepep_can_run(const Model& model, const Cluster& cluster, const Training& training,
                     const Layout& layout) {
   const Architecture gpu = cluster.gpu.architecture;
-  const auto ep = static_cast<unsigned>(layout.ep);
-  const bool in_domain = layout.ep <= cluster.nvlink_domain;
-  return (gpu == Architecture::hopper || gpu == Architecture::blackwell) &&
-         training.framework == Framework::megatron && training.capacity_factor == 0 &&
-         (training.precision == Precision::bf16 || training.precision == Precision::fp8) &&
-         model.hidden % kHiddenMultiple == 0 && layout.etp == 1 && ep > 1 && (ep & (ep - 1)) == 0 &&
-         (in_domain ||
-          (cluster.nvlink_domain == kNodeRanks && layout.ep <= kNodeRanks * kMostNodes));
+  if ((gpu != Architecture::hopper && gpu != Architecture::blackwell) ||
+      training.framework != Framework::megatron || training.capacity_factor != 0 ||
+      activation_precision(training.precision) != Precision::bf16 ||
+      model.hidden % kHiddenMultiple != 0 || layout.etp > 1 || layout.ep == 1) {
+    return false;
+  }
+  const bool in_domain =
+      cluster.gpus <= cluster.nvlink_domain || used_domain(cluster) % layout.ep == 0;
+  if (!needs_hybrid_ep(cluster)) return node_kernels_exist(model, cluster, layout.ep, in_domain);
+  return in_domain && layout.ep <= kHybridMostRanks && model.experts % kHybridExpertMultiple == 0;
 }
 
 Dispatcher dispatcher_of(const Model& model, const Cluster& cluster, const Training& training,

@@ -6,6 +6,9 @@
 
 namespace autotune {
 
+// DeepEP's first kernels know only nodes of up to 8 GPUs. A larger NVLink domain needs HybridEP.
+bool needs_hybrid_ep(const Cluster& cluster);
+
 // Whether DeepEP's kernels exist for the job and its sizes.
 bool deepep_can_run(const Model& model, const Cluster& cluster, const Training& training,
                     const Layout& layout);
