@@ -215,6 +215,13 @@ void check_sharding(Judge& judge, const Problem& problem, const Layout& layout) 
                       "= {} cannot run in DeepSpeed's pipeline of pp = {}; use 1, or pp 1",
                       layout.zero_stage, layout.pp);
                 });
+  // Megatron-FSDP lays its device mesh over the whole world, with no side for the pipeline.
+  judge.require(layout.zero_stage < 2 || sharder != Sharder::megatron || layout.pp == 1,
+                "layout.zero_stage", [&] {
+                  return fmt::format(
+                      "= {} is Megatron-FSDP, which has no pipeline, but pp = {}; use 1, or pp 1",
+                      layout.zero_stage, layout.pp);
+                });
   if (layout.shard_size == 0) return;
   const int ranks = layout.dp * layout.cp;
   judge.divides("layout.shard_size", layout.shard_size, ranks, "the {} ranks of dp * cp");

@@ -14,7 +14,7 @@ enum class OnRefusal { answer, raise };
 // The sizes: tp, pp, dp, cp, ep, etp and micro_batch.
 bool legal_sizes(const Problem& problem, const Layout& layout, OnRefusal on);
 
-// Given legal sizes: sequence_parallel, tp_overlap, cp_exchange, zero_stage and order.
+// Given legal sizes: sequence_parallel, tp_overlap, cp_exchange, the sharding and order.
 bool legal_options(const Problem& problem, const Layout& layout, OnRefusal on);
 
 // Given legal sizes: vpp.
