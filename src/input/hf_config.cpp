@@ -469,7 +469,8 @@ Model read_hf_config(const std::filesystem::path& file) {
 
     Model model{.name = name_of_file(file)};
     const Config outer(std::move(document), model);
-    const Family& family = family_of(outer.at("model_type"));
+    const Value model_type = outer.at("model_type");
+    const Family& family = family_of(model_type);
     // A vision tower is not planned for, only the language model beside it.
     Config text = outer.inner("text_config", model).value_or(outer);
     text.add_defaults(family.defaults);
