@@ -6,6 +6,7 @@
 #include <sstream>
 #include <vector>
 
+#include "model/dispatch.h"
 #include "model/names.h"
 #include "src/input/origins.h"
 
@@ -28,7 +29,7 @@ void add_precision(Flags& flags, const Training& training, const Layout& layout)
   if (training.precision == Precision::fp8) {
     flags.add("--fp8-format", "hybrid");
     flags.add("--fp8-recipe", "tensorwise");
-    flags.add_if(layout.zero_stage == 1, "--fp8-param-gather");
+    flags.add_if(layout.zero_stage > 0, "--fp8-param-gather");
   }
 }
 
@@ -63,9 +64,29 @@ void add_kernels(Flags& flags, const Job& job) {
   flags.add_if(unfused, "--no-bias-swiglu-fusion");
   flags.add_if(unfused, "--no-bias-dropout-fusion");
   flags.add_if(unfused, "--no-rope-fusion");
-  if (job.model.experts == 0) return;
+}
 
-  flags.add("--moe-token-dispatcher-type", "alltoall");
+void add_dispatcher(Flags& flags, const Job& job, const Layout& layout) {
+  if (dispatcher_of(job.model, job.cluster, job.training, layout) != Dispatcher::deepep) {
+    flags.add("--moe-token-dispatcher-type", "alltoall");
+    if (job.training.dispatcher == Dispatcher::deepep) {
+      flags.note("DeepEP cannot serve this job at these sizes, so the plan uses all-to-all.");
+    }
+    return;
+  }
+  const bool hybrid = needs_hybrid_ep(job.cluster);
+  flags.add("--moe-token-dispatcher-type", "flex");
+  flags.add("--moe-flex-dispatcher-backend", hybrid ? "hybridep" : "deepep");
+  flags.note(fmt::format(
+      "The flex dispatcher needs DeepEP{} installed; `training.dispatcher: all-to-all` plans "
+      "without it.",
+      hybrid ? "'s hybrid-ep branch" : ""));
+}
+
+void add_expert_kernels(Flags& flags, const Job& job, const Layout& layout) {
+  const Training& training = job.training;
+  if (job.model.experts == 0) return;
+  add_dispatcher(flags, job, layout);
   flags.add("--moe-router-dtype", "fp32");
   flags.add_if(job.cluster.gpu.architecture != Architecture::volta, "--moe-grouped-gemm");
   flags.add_if(training.fused_kernels, "--moe-permute-fusion");
@@ -124,13 +145,44 @@ void add_parallelism(Flags& flags, const Job& job, const Layout& layout, const S
   add_order(flags, job, layout);
 }
 
-void add_optimizer(Flags& flags, const Layout& layout) {
-  if (layout.zero_stage > 1) {
-    throw inexpressible("layout.zero_stage", "its distributed optimizer is stage 1");
+bool uses_fsdp(const Layout& layout) { return layout.zero_stage > 1; }
+
+void add_fsdp(Flags& flags, const Training& training, const Layout& layout) {
+  if (!layout.dp_overlap) {
+    throw inexpressible("layout.dp_overlap", "Megatron-FSDP always overlaps its collectives");
   }
-  flags.add_if(layout.zero_stage == 1, "--use-distributed-optimizer");
+  if (layout.zero_stage == 3 && !layout.reshard_after_forward) {
+    throw inexpressible("layout.reshard_after_forward",
+                        "Megatron-FSDP frees a layer's weights after its forward pass; "
+                        "zero_stage 2 keeps them");
+  }
+  flags.add("--use-megatron-fsdp");
+  flags.add("--data-parallel-sharding-strategy",
+            layout.zero_stage == 3 ? "optim_grads_params" : "optim_grads");
+  // Otherwise its gradients are as wide as the weights, whatever the other flags say.
+  flags.add_if(training.grad_precision == GradPrecision::fp32, "--megatron-fsdp-main-grads-dtype",
+               "fp32");
+  flags.add("--ckpt-format", "fsdp_dtensor");
+  flags.note(
+      "Megatron-FSDP needs einops and Transformer Engine 2.10 or later, and its checkpoints have a "
+      "format of their own.");
+}
+
+void add_optimizer(Flags& flags, const Training& training, const Layout& layout) {
+  const bool sharded = layout.zero_stage > 0;
+  flags.add_if(sharded, "--use-distributed-optimizer");
   flags.add_if(layout.dp_overlap, "--overlap-grad-reduce");
-  flags.add_if(layout.dp_overlap && layout.zero_stage == 1, "--overlap-param-gather");
+  flags.add_if(layout.dp_overlap && sharded, "--overlap-param-gather");
+  if (uses_fsdp(layout)) add_fsdp(flags, training, layout);
+
+  const std::int64_t ranks = std::int64_t{layout.dp} * layout.cp;
+  if (!sharded || layout.shard_size == 0 || layout.shard_size == ranks) return;
+  if (ranks % layout.shard_size != 0) {
+    throw inexpressible("layout.shard_size",
+                        fmt::format("{} does not divide dp * cp = {}", layout.shard_size, ranks));
+  }
+  flags.add("--num-distributed-optimizer-instances", ranks / layout.shard_size);
+  flags.add_if(uses_fsdp(layout), "--outer-dp-sharding-strategy", "no_shard");
 }
 
 void add_recompute(Flags& flags, const Layout& layout, const Split& split) {
@@ -150,7 +202,11 @@ void add_recompute(Flags& flags, const Layout& layout, const Split& split) {
 
 void add_environment(Flags& flags, const Job& job, const Layout& layout) {
   // Before Blackwell, one queue is what makes a collective start ahead of the GEMM that hides it.
-  if ((layout.tp > 1 || layout.cp > 1) && job.cluster.gpu.architecture != Architecture::blackwell) {
+  // Megatron-FSDP refuses that, so it gets CUDA's default, whatever the shell had.
+  if (uses_fsdp(layout)) {
+    flags.variable("CUDA_DEVICE_MAX_CONNECTIONS", "8");
+  } else if ((layout.tp > 1 || layout.cp > 1) &&
+             job.cluster.gpu.architecture != Architecture::blackwell) {
     flags.variable("CUDA_DEVICE_MAX_CONNECTIONS", "1");
   }
   flags.variable("PYTORCH_CUDA_ALLOC_CONF", "expandable_segments:True");
@@ -175,8 +231,9 @@ Launch launch_of(const Job& job, const Layout& layout) {
   flags.add("--micro-batch-size", layout.micro_batch);
   add_precision(flags, job.training, layout);
   add_kernels(flags, job);
+  add_expert_kernels(flags, job, layout);
   add_parallelism(flags, job, layout, split);
-  add_optimizer(flags, layout);
+  add_optimizer(flags, job.training, layout);
   add_recompute(flags, layout, split);
   return flags.launch();
 }

@@ -7,6 +7,7 @@
 #include <set>
 #include <string_view>
 
+#include "model/dispatch.h"
 #include "model/parameters.h"
 #include "src/output/fields.h"
 #include "src/output/table.h"
@@ -69,6 +70,8 @@ bool has_effect(std::string_view key, const Job& job, const Layout& layout) {
   if (key == "sequence_parallel" || key == "tp_overlap") return layout.tp > 1;
   if (key == "recompute_layers") return layout.recompute == Recompute::full;
   if (key == "recompute_modules") return layout.recompute == Recompute::selective;
+  if (key == "shard_size") return layout.shard_size > 0;
+  if (key == "reshard_after_forward") return layout.zero_stage == 3;
   if (key == "cp_exchange") return layout.cp > 1;
   return true;
 }
@@ -114,7 +117,16 @@ std::string describe_layout(const Job& job, const Layout& layout) {
     entries.push_back(fmt::format("{}: {},", key, yaml_scalar(value)));
   });
   entries.back().back() = '}';
-  return hang(kLabel, fill(entries, kColumns - kLabel.size()));
+  std::string text = hang(kLabel, fill(entries, kColumns - kLabel.size()));
+  if (layout.ep > 1)
+    text += fmt::format("# dispatcher: {}\n", name_of(plan_dispatcher(job, layout)));
+  return text;
+}
+
+Dispatcher plan_dispatcher(const Job& job, const Layout& layout) {
+  Cluster cluster = job.cluster;
+  cluster.gpus = layout.tp * layout.pp * layout.dp * layout.cp;
+  return dispatcher_of(job.model, cluster, job.training, layout);
 }
 
 std::string describe_sizes(const Layout& layout) {

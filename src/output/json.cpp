@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "src/output/describe.h"
 #include "src/output/fields.h"
 
 namespace autotune {
@@ -42,6 +43,7 @@ Json training_json(const Training& training) {
           {"attention", name_of(training.attention)},
           {"fused_kernels", training.fused_kernels},
           {"loss", name_of(training.loss)},
+          {"dispatcher", name_of(training.dispatcher)},
           {"capacity_factor", training.capacity_factor}};
 }
 
@@ -73,6 +75,8 @@ Json estimate_json(const Job& job, const Estimate& result) {
           {"cluster", cluster_json(job.cluster)},
           {"training", training_json(job.training)},
           {"layout", layout_json(result.layout)},
+          {"dispatcher",
+           job.model.experts > 0 ? Json(name_of(plan_dispatcher(job, result.layout))) : Json()},
           {"micro_batches", result.micro_batches},
           {"fits", result.fits},
           {"tight", result.tight},

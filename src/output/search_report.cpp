@@ -20,7 +20,7 @@ std::string describe_recompute(const Layout& layout) {
 }
 
 // What sets a plan apart from the best one, beyond the table's columns.
-std::vector<std::string> differences(const Layout& layout, const Layout& best) {
+std::vector<std::string> differences(const Job& job, const Layout& layout, const Layout& best) {
   std::vector<std::string> found;
   const auto toggled = [&](bool Layout::*key, const std::string& name) {
     if (layout.*key != best.*key) found.push_back(layout.*key ? name : "no " + name);
@@ -35,6 +35,14 @@ std::vector<std::string> differences(const Layout& layout, const Layout& best) {
   }
   if (layout.zero_stage != best.zero_stage) {
     found.push_back(fmt::format("zero_stage {}", layout.zero_stage));
+  }
+  if (layout.shard_size != best.shard_size) {
+    found.push_back(layout.shard_size == 0 ? "no shard_size"
+                                           : fmt::format("shard_size {}", layout.shard_size));
+  }
+  if (layout.zero_stage == 3) toggled(&Layout::reshard_after_forward, "resharding");
+  if (layout.ep > 1 && plan_dispatcher(job, layout) != plan_dispatcher(job, best)) {
+    found.push_back(fmt::format("{} dispatch", name_of(plan_dispatcher(job, layout))));
   }
   if (layout.order != best.order) found.push_back(printable(layout.order));
   return found;
@@ -64,7 +72,7 @@ std::string plan_table(const Job& job, const std::vector<Estimate>& plans, Style
             plan.tight ? Tone::warning : Tone::plain};
     for (const auto& [name, size] : sizes) row.cells.push_back(std::to_string(plan.layout.*size));
     row.cells.push_back(describe_recompute(plan.layout));
-    for (const std::string& difference : differences(plan.layout, plans.front().layout)) {
+    for (const std::string& difference : differences(job, plan.layout, plans.front().layout)) {
       row.cells.back() += "; " + difference;
     }
     rows.push_back(row);

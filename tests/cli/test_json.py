@@ -8,8 +8,8 @@ from command import EXAMPLES, ask, pinning, run
 from jobs import DENSE, TOO_BIG
 
 LAYOUT_KEYS = """tp pp dp cp ep etp vpp micro_batch first_stage_layers last_stage_layers
-    pipeline_layout sequence_parallel zero_stage recompute recompute_layers recompute_modules
-    cp_exchange tp_overlap dp_overlap order"""
+    pipeline_layout sequence_parallel zero_stage shard_size reshard_after_forward recompute
+    recompute_layers recompute_modules cp_exchange tp_overlap dp_overlap order"""
 MEMORY_KINDS = "weights gradients optimizer activations logits transient buffers"
 
 each_example = pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.stem)
@@ -62,6 +62,7 @@ def test_defaults_show():
     plan = ask("estimate", DENSE)
     assert plan["cluster"]["gpus_per_node"] == 8
     assert plan["training"]["framework"] == "megatron"
+    assert plan["training"].pop("dispatcher") == "auto"  # it is settled for each layout
     assert "auto" not in plan["training"].values()
 
 

@@ -132,4 +132,42 @@ TEST_CASE("a setting that costs nothing and has no flag gets a note") {
   CHECK(contains(launch.notes.back(), "rotary scaling"));
 }
 
+TEST_CASE("zero_stage 2 and 3 are Megatron-FSDP, which always overlaps and reshards") {
+  Layout layout = one_stage();
+  CHECK_FALSE(contains(flags(layout), "fsdp"));
+  layout.zero_stage = 2;
+  CHECK(contains(flags(layout), " --data-parallel-sharding-strategy optim_grads "));
+  layout.zero_stage = 3;
+  CHECK(contains(flags(layout), " --data-parallel-sharding-strategy optim_grads_params "));
+  CHECK(contains(flags(layout), " --ckpt-format fsdp_dtensor "));
+  layout.reshard_after_forward = false;
+  CHECK(contains(error_of([&] { flags(layout); }), "layout.reshard_after_forward"));
+  layout.dp_overlap = false;
+  CHECK(contains(error_of([&] { flags(layout); }), "layout.dp_overlap"));
+}
+
+TEST_CASE("16 ranks in shards of 2 are 8 optimizer instances") {
+  Layout layout = one_stage();
+  layout.shard_size = 2;
+  CHECK(contains(flags(layout), " --num-distributed-optimizer-instances 8 "));
+  layout.shard_size = 3;
+  CHECK(contains(error_of([&] { flags(layout); }), "3 does not divide dp * cp = 16"));
+}
+
+TEST_CASE("DeepEP is the flex dispatcher, and HybridEP where NVLink spans nodes") {
+  Layout layout = one_stage();
+  layout.ep = 16;
+  const auto with = [&layout](const std::string& setting) {
+    return flags(layout, {"model.experts=64", "model.top_k=4", setting});
+  };
+  CHECK(contains(with("cluster.gpu=h100"), " flex --moe-flex-dispatcher-backend deepep "));
+  CHECK(contains(with("cluster.gpu=gb200"), " flex --moe-flex-dispatcher-backend hybridep "));
+  for (const char* setting :
+       {"cluster.gpu=a100", "training.dispatcher=all-to-all", "training.capacity_factor=1",
+        "training.precision=fp16", "model.hidden=8192", "cluster.gpus_per_node=4"}) {
+    CAPTURE(setting);
+    CHECK(contains(with(setting), " --moe-token-dispatcher-type alltoall "));
+  }
+}
+
 }  // namespace autotune

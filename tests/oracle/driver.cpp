@@ -46,6 +46,8 @@ Layout unchecked(const LayoutChoices& choices) {
   take(layout.pipeline_layout, choices.pipeline_layout);
   take(layout.sequence_parallel, choices.sequence_parallel);
   take(layout.zero_stage, choices.zero_stage);
+  take(layout.shard_size, choices.shard_size);
+  take(layout.reshard_after_forward, choices.reshard_after_forward);
   take(layout.recompute, choices.recompute);
   take(layout.recompute_layers, choices.recompute_layers);
   take(layout.recompute_modules, choices.recompute_modules);

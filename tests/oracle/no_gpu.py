@@ -1,4 +1,4 @@
-"""Stand-ins for a GPU and for Transformer Engine, under which megatron-core runs on a CPU.
+"""Stand-ins for a GPU, Transformer Engine and DeepEP, under which megatron-core runs on a CPU.
 
 They supply hardware and kernels only. None of them judges a layout.
 """
@@ -85,6 +85,8 @@ def pretend_gpu(major):
     }
     for name in TE_PERMUTATIONS:
         stand_ins[f"{core}.transformer.moe.moe_utils.{name}"] = mock.sentinel.te
+    for name in ("fused_dispatch", "set_deepep_num_sms", "hybrid_ep_dispatch"):  # from DeepEP
+        stand_ins[f"{core}.transformer.moe.token_dispatcher.{name}"] = mock.Mock()
     for module in ("extensions.transformer_engine", "transformer.multi_latent_attention"):
         stand_ins[f"{core}.{module}.set_save_original_input"] = lambda _: None
     with contextlib.ExitStack() as stack:

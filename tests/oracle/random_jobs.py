@@ -69,8 +69,6 @@ def random_model(dice, kind):
     } | attention(dice, latent)
     if kind == "moe" or (latent and dice.chance(0.7)):
         model |= experts(dice)
-    if model["mtp_layers"]:  # as in every published model that has them
-        model |= {"norm": "rms", "tied_embeddings": False}
     if not latent:
         biased = dice.chance(0.25) and not model.get("shared_expert_ffn_hidden")
         model["qkv_bias"] = biased or dice.chance(0.2)
@@ -106,9 +104,18 @@ def recomputation(dice, model, vpp):
     return {"recompute": kind, "recompute_modules": ",".join(chosen)}
 
 
+def sharding(dice, pp, ranks):
+    stage = dice.choice([0, 1, 2, 3, 3]) if pp == 1 else dice.mostly([0, 1, 1], [2, 3])
+    return {
+        "zero_stage": stage,
+        "shard_size": dice.choice([0, *(n for n in (1, 2, 4) if ranks % n == 0)]),
+        "dp_overlap": stage > 1 or dice.chance(0.5),  # the flags cannot turn Megatron-FSDP's off
+    }
+
+
 def random_layout(dice, model):
     tp, cp = dice.choice([1, 2, 2, 3, 4]), dice.choice([1, 1, 2])
-    pp, dp = dice.choice([1, 2, 3, 4]), dice.choice([1, 2, 4])
+    pp, dp = dice.choice([1, 1, 2, 3, 4]), dice.choice([1, 2, 4])
     vpp = dice.choice([1, 1, 2, 3]) if pp > 1 else dice.mostly([1], [2])
     chunks = pp * vpp + (1 < pp * vpp < 12 and pp > 1 and dice.chance(0.03))
     layout = {
@@ -121,11 +128,10 @@ def random_layout(dice, model):
         "pipeline_layout": random_split(dice, model, chunks),
         "sequence_parallel": tp > 1 and dice.chance(0.85),
         "tp_overlap": tp in (2, 4) and dice.chance(0.3),
-        "zero_stage": dice.choice([0, 1]),
-        "dp_overlap": dice.chance(0.5),
         "cp_exchange": dice.choice(["ring", "all-gather"]),
         "order": dice.mostly(["tp-cp-ep-dp-pp"], ["tp-cp-ep-pp-dp"], 0.2),
     } | recomputation(dice, model, vpp)
+    layout |= sharding(dice, pp, dp * cp)
     if model.get("kv_heads", model["heads"]) % (tp * cp) == 0 and dice.chance(0.3):
         layout["cp_exchange"] = "all-to-all"
     if "experts" in model:
@@ -159,7 +165,8 @@ def random_job(seed, kind):
         "grad_precision": "fp32" if precision == "fp32" else dice.choice(["fp32", "bf16"]),
         "attention": dice.choice(kernels),
         "fused_kernels": dice.chance(0.8),
-        "capacity_factor": dice.choice([0, 1.25]) if "experts" in model else 0,
+        "capacity_factor": dice.mostly([0], [1.25], 0.3) if "experts" in model else 0,
+        "dispatcher": dice.choice(["auto", "all-to-all", "deepep", "deepep"]),
     }
-    cluster = {"gpu": "h100-sxm-80gb", "gpus": gpus}
+    cluster = {"gpu": "h100-sxm-80gb", "gpus": gpus, "nvlink_domain": dice.choice([8, 64])}
     return {"model": model, "cluster": cluster, "training": training, "layout": layout}

@@ -9,10 +9,13 @@ import functools
 import itertools
 import os
 from dataclasses import dataclass, field
+from types import SimpleNamespace
 from unittest import mock
 
+import einops
 import torch
 from megatron.core import parallel_state
+from megatron.core.distributed.fsdp import mcore_fsdp_adapter
 from megatron.core.enums import ModelType
 from megatron.core.num_microbatches_calculator import ConstantNumMicroBatchesCalculator
 from megatron.core.pipeline_parallel.schedules import get_forward_backward_func
@@ -66,11 +69,13 @@ def parser():
 
 def validated_args(flags):
     with (
-        mock.patch("sys.argv", ["pretrain_gpt.py", *flags, "--fake-process-group"]),
+        mock.patch("sys.argv", ["pretrain_gpt.py", *flags]),
         mock.patch.object(arguments, "add_megatron_arguments", return_value=parser()),
     ):
         args = arguments.parse_args()
     arguments.validate_args(args)
+    # Only now, as validation refuses the fake back end with the flex dispatcher.
+    args.fake_process_group, args.use_gloo_process_groups = True, False
     return args
 
 
@@ -154,6 +159,20 @@ def build_chunks(model_config):
     return [builder.build_model(groups, vp_stage=chunk) for chunk in vp_stages(local)]
 
 
+def build_fsdp_mesh(args):
+    """Megatron-FSDP's device mesh. It leaves it to einops to say that the ranks do not fit."""
+    wrapper = SimpleNamespace(ddp_config=args, num_moe_experts=args.num_experts)
+    try:
+        with (
+            mock.patch.object(mcore_fsdp_adapter, "DeviceMesh"),
+            mock.patch.object(mcore_fsdp_adapter, "FSDPDistributedIndex"),
+            tensors_on("cpu"),
+        ):
+            mcore_fsdp_adapter.FullyShardedDataParallel._init_dist_index(wrapper, None)
+    except einops.EinopsError as error:
+        raise RefusalError(f"Megatron-FSDP's mesh: {error}") from error
+
+
 class PastTheChecksError(Exception):
     """From here on a forward pass needs real data from other ranks."""
 
@@ -200,6 +219,8 @@ def start(launch, gpus, major=HOPPER, every_stage=True):
             with process_groups(args, first_rank(args, stage)), tensors_on("meta"):
                 assert parallel_state.get_pipeline_model_parallel_rank() == stage
                 chunks = build_chunks(model)
+                if args.use_megatron_fsdp:
+                    build_fsdp_mesh(args)
                 started.parameters[stage] = sum(p.numel() for c in chunks for p in c.parameters())
                 for chunk in chunks:
                     begin_forward(chunk, args)

@@ -10,6 +10,8 @@ ACTIVATIONS = {
 }
 POSITIONS = {"rope": "rotary", "yarn": "rotary", "learned_absolute": "learned", "none": "none"}
 CP_EXCHANGES = {"p2p": "ring", "a2a": "all-to-all", "all_gather": "all-gather"}
+ZERO_STAGES = {"optim_grads": 2, "optim_grads_params": 3}
+DISPATCHERS = {"alltoall": "all-to-all", "flex": "deepep"}
 ATTENTION = {("flash", 2): "flash2", ("flash", 3): "flash3", ("fused", None): "cudnn"}
 
 
@@ -80,6 +82,8 @@ def training_of(started):
     args, model = started.args, started.model
     precision = "fp8" if model.fp8 else "bf16" if model.bf16 else "fp16" if model.fp16 else "fp32"
     wide = args.accumulate_allreduce_grads_in_fp32 or precision == "fp32"
+    if args.use_megatron_fsdp:
+        wide = (args.megatron_fsdp_main_grads_dtype or args.params_dtype) == torch.float32
     kernel = (model.attention_backend.name, model.flash_attention_version)
     return {
         "framework": "megatron",
@@ -110,6 +114,11 @@ def layout_of(started):
         "tp_overlap": model.tp_comm_overlap,
         "dp_overlap": args.overlap_grad_reduce,
     }
+    replicas = args.num_distributed_optimizer_instances
+    layout["shard_size"] = layout["dp"] * layout["cp"] // replicas if replicas > 1 else 0
+    if args.use_megatron_fsdp:
+        layout["zero_stage"] = ZERO_STAGES[args.data_parallel_sharding_strategy]
+        assert args.outer_dp_sharding_strategy == "no_shard"
     if layout["tp"] > 1:
         layout["sequence_parallel"] = model.sequence_parallel
     if layout["cp"] > 1:
@@ -125,7 +134,9 @@ def assert_same_job(started, model, plan):
     """`model` is a job's model section, and `plan` what `estimate --json` says of the job."""
     theirs = model_of(started.args, started.model)
     assert {key: theirs[key] for key in model} == model
-    assert training_of(started) == plan["training"]
+    assert training_of(started) | {"dispatcher": plan["training"]["dispatcher"]} == plan["training"]
+    if started.model.num_moe_experts:
+        assert DISPATCHERS[started.model.moe_token_dispatcher_type] == plan["dispatcher"]
     layout = layout_of(started)
     assert layout == {key: plan["layout"][key] for key in layout}
     assert started.micro_batches == plan["micro_batches"]

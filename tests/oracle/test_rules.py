@@ -36,6 +36,7 @@ def test_megatron_gives_the_same_verdict(seed, kind):
     assert sum(built) == sum(counted)
     # With MTP, Megatron keeps the final norm with the last layer, and we keep it with the head.
     moved = job["model"]["hidden"] if job["model"]["mtp_layers"] else 0
+    moved *= 2 if job["model"]["norm"] == "layer" else 1
     assert built == pytest.approx(counted, abs=moved)
 
 
@@ -65,5 +66,21 @@ def test_the_random_jobs_reach_both_verdicts_and_every_rule():
         "micro-batches of a step",
         "chunks, not pp * vpp",
         "no latent attention",
+        "Megatron-FSDP, which has no pipeline",
+        "replicas, which do not divide",
     ]:
         assert any(rule in message for message in refusals), rule
+
+
+def test_the_random_jobs_reach_every_sharding_and_dispatcher():
+    jobs = [random_job(seed, "moe") for seed in SEEDS]
+    flags = " ".join(run("export --to megatron", job).stdout for job in jobs)
+    for flag in [
+        "--data-parallel-sharding-strategy optim_grads\n",
+        "--data-parallel-sharding-strategy optim_grads_params",
+        "--num-distributed-optimizer-instances",
+        "--outer-dp-sharding-strategy",
+        "--moe-flex-dispatcher-backend deepep",
+        "--moe-flex-dispatcher-backend hybridep",
+    ]:
+        assert flag in flags, flag
