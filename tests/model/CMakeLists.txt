@@ -1,0 +1,2 @@
+autotune_test(model SOURCES cost_test.cpp layout_test.cpp schedule_test.cpp
+  LIBRARIES autotune_input autotune_search)

@@ -1,0 +1,211 @@
+// The closed forms and the flat walk, against plain simulations. That stage_order is Megatron's
+// order is the business of tests/oracle.
+
+#include <algorithm>
+#include <limits>
+#include <map>
+#include <tuple>
+
+#include "model/critical_path.h"
+#include "model/in_flight.h"
+#include "problems.h"
+#include "testing.h"
+
+namespace autotune {
+namespace {
+
+constexpr int kPipelines = 400;
+
+Pipeline random_pipeline(Dice& dice) {
+  const int pp = dice.between(1, 8);
+  const int vpp = pp == 1 ? 1 : dice.between(1, 5);
+  return {pp, vpp, vpp > 1 ? pp * dice.between(1, 5) : dice.between(1, 30)};
+}
+
+// Whole numbers, whose sums are exact.
+std::vector<PassCost> random_costs(Dice& dice, const Pipeline& pipeline) {
+  std::vector<PassCost> chunks(static_cast<std::size_t>(pipeline.pp) * pipeline.vpp);
+  for (PassCost& chunk : chunks) {
+    chunk.kept.activations = dice.chance(0.1) ? 0 : dice.between(1, 100);
+    chunk.kept.logits = dice.chance(0.1) ? dice.between(1, 300) : 0;
+    chunk.forward_peak = chunk.kept.plus({.transient = 1.0 * dice.between(0, 150)});
+    chunk.backward_peak = chunk.kept.plus({.transient = 1.0 * dice.between(0, 150)});
+  }
+  return chunks;
+}
+
+PassCost keeping(double bytes) {
+  const Usage usage{.activations = bytes};
+  return {.kept = usage, .forward_peak = usage, .backward_peak = usage};
+}
+
+double walked_peak(const Pipeline& pipeline, int stage, const std::vector<PassCost>& chunks) {
+  double held = 0;
+  double peak = 0;
+  for (const Pass& pass : stage_order(pipeline, stage)) {
+    const PassCost& chunk = chunks[pass.chunk * pipeline.pp + stage];
+    if (pass.backward) held -= chunk.kept.total();
+    peak =
+        std::max(peak, held + (pass.backward ? chunk.backward_peak : chunk.forward_peak).total());
+    if (!pass.backward) held += chunk.kept.total();
+  }
+  return peak;
+}
+
+std::vector<ChunkTime> random_times(Dice& dice, const Pipeline& pipeline, double spread) {
+  std::vector<ChunkTime> chunks(static_cast<std::size_t>(pipeline.pp) * pipeline.vpp);
+  const double send = pipeline.pp == 1 ? 0 : dice.pick({0.0, 0.05, 0.3});
+  for (ChunkTime& chunk : chunks) {
+    const double forward = dice.real(1 - spread, 1 + spread);
+    chunk = {forward, forward * dice.real(2, 2 + spread), send};
+  }
+  return chunks;
+}
+
+// Of the passes that stand next on a stage and have their input, the one that can start first runs.
+std::vector<Seconds> simulate(const Pipeline& pipeline, const std::vector<ChunkTime>& chunks) {
+  const int last = static_cast<int>(chunks.size()) - 1;
+  std::map<std::tuple<bool, int, int>, Seconds> inputs;  // by direction, chunk and micro-batch
+  for (int i = 0; i < pipeline.micro_batches; ++i) inputs[{false, 0, i}] = 0;
+  std::vector<std::vector<Pass>> left;
+  for (int stage = 0; stage < pipeline.pp; ++stage) {
+    const std::vector<Pass> order = stage_order(pipeline, stage);
+    left.emplace_back(order.rbegin(), order.rend());
+  }
+  std::vector<Seconds> clocks(pipeline.pp);
+  while (true) {
+    std::pair<Seconds, int> next{std::numeric_limits<Seconds>::infinity(), -1};
+    for (int stage = 0; stage < pipeline.pp; ++stage) {
+      if (left[stage].empty()) continue;
+      const Pass pass = left[stage].back();
+      const auto input =
+          inputs.find({pass.backward, pass.chunk * pipeline.pp + stage, pass.micro_batch});
+      if (input != inputs.end())
+        next = std::min(next, {std::max(clocks[stage], input->second), stage});
+    }
+    const auto [start, stage] = next;
+    if (stage < 0) return clocks;
+    const Pass pass = left[stage].back();
+    left[stage].pop_back();
+    const int chunk = pass.chunk * pipeline.pp + stage;
+    const Seconds end =
+        start + (pass.backward ? chunks[chunk].backward_s : chunks[chunk].forward_s);
+    clocks[stage] = end;
+    if (pass.backward) {
+      if (chunk > 0) inputs[{true, chunk - 1, pass.micro_batch}] = end + chunks[chunk - 1].send_s;
+    } else if (chunk == last) {
+      inputs[{true, last, pass.micro_batch}] = end;
+    } else {
+      inputs[{false, chunk + 1, pass.micro_batch}] = end + chunks[chunk].send_s;
+    }
+  }
+}
+
+}  // namespace
+
+TEST_CASE("the closed-form peak equals a walk through the schedule, with unequal chunks") {
+  Dice dice(1);
+  for (int trial = 0; trial < kPipelines; ++trial) {
+    const Pipeline pipeline = random_pipeline(dice);
+    const std::vector<PassCost> chunks = random_costs(dice, pipeline);
+    for (int stage = 0; stage < pipeline.pp; ++stage) {
+      CAPTURE(trial, pipeline.pp, pipeline.vpp, pipeline.micro_batches, stage);
+      REQUIRE(peak_in_flight(pipeline, stage, chunks).total() ==
+              walked_peak(pipeline, stage, chunks));
+    }
+  }
+}
+
+TEST_CASE("stage s holds pp - s micro-batches, or pp (vpp + 1) - 1 - 2s chunks if interleaved") {
+  Dice dice(2);
+  for (int trial = 0; trial < kPipelines; ++trial) {
+    const Pipeline pipeline = random_pipeline(dice);
+    const int pp = pipeline.pp;
+    const int vpp = pipeline.vpp;
+    const int m = pipeline.micro_batches;
+    CAPTURE(pp, vpp, m);
+    std::vector<PassCost> chunks(static_cast<std::size_t>(pp) * vpp, keeping(1));
+    for (int s = 0; s < pp; ++s) {
+      const int sets =
+          vpp == 1 ? std::min(m, pp - s) : std::min(m * vpp, pp * (vpp + 1) - 1 - 2 * s);
+      REQUIRE(peak_in_flight(pipeline, s, chunks).total() == sets);
+    }
+    std::fill(chunks.begin() + 1, chunks.end(), keeping(0));  // only the embedding keeps anything
+    REQUIRE(peak_in_flight(pipeline, 0, chunks).total() == std::min(m, vpp == 1 ? pp : 2 * pp));
+  }
+}
+
+TEST_CASE("at some moment every chunk of a stage holds whole_micro_batches_held") {
+  Dice dice(3);
+  for (int trial = 0; trial < kPipelines; ++trial) {
+    const Pipeline pipeline = random_pipeline(dice);
+    for (int stage = 0; stage < pipeline.pp; ++stage) {
+      std::vector<int> held(pipeline.vpp);
+      int most = 0;
+      for (const Pass& pass : stage_order(pipeline, stage)) {
+        held[pass.chunk] += pass.backward ? -1 : 1;
+        most = std::max(most, std::ranges::min(held));
+      }
+      CAPTURE(pipeline.pp, pipeline.vpp, pipeline.micro_batches, stage);
+      REQUIRE(whole_micro_batches_held(pipeline, stage) <= most);
+      REQUIRE(whole_micro_batches_held(pipeline, stage) >= 1);
+    }
+  }
+}
+
+TEST_CASE("the walk equals an event simulation, and earliest_finish never exceeds it") {
+  Dice dice(4);
+  ScheduleWalker walker;
+  for (int trial = 0; trial < kPipelines; ++trial) {
+    const Pipeline pipeline = random_pipeline(dice);
+    const std::vector<ChunkTime> chunks = random_times(dice, pipeline, 0.9);
+    const std::vector<Seconds> simulated = simulate(pipeline, chunks);
+    std::vector<Seconds> walked(pipeline.pp);
+    std::vector<Seconds> earliest(pipeline.pp);
+    walker.walk(pipeline, chunks, walked);
+    earliest_finish(pipeline, chunks, earliest);
+    for (int stage = 0; stage < pipeline.pp; ++stage) {
+      CAPTURE(trial, pipeline.pp, pipeline.vpp, pipeline.micro_batches, stage);
+      REQUIRE(walked[stage] == Approx(simulated[stage]).epsilon(1e-12));
+      REQUIRE(earliest[stage] <= simulated[stage] * (1 + 1e-12));
+    }
+  }
+}
+
+// Narayanan et al., "Efficient Large-Scale Language Model Training on GPU Clusters", section 2.2.
+TEST_CASE("equal stages lose a bubble of (pp - 1) / (vpp m) of their work") {
+  Dice dice(5);
+  ScheduleWalker walker;
+  for (int trial = 0; trial < kPipelines; ++trial) {
+    const Pipeline pipeline = random_pipeline(dice);
+    const std::vector<ChunkTime> chunks(static_cast<std::size_t>(pipeline.pp) * pipeline.vpp,
+                                        {1, 2, 0});
+    std::vector<Seconds> finish(pipeline.pp);
+    walker.walk(pipeline, chunks, finish);
+    const double passes = pipeline.vpp * pipeline.micro_batches;
+    CAPTURE(pipeline.pp, pipeline.vpp, pipeline.micro_batches);
+    REQUIRE(finish[0] == Approx(3 * passes * (1 + (pipeline.pp - 1) / passes)));
+  }
+}
+
+TEST_CASE("a long step that is extended from a short one ends within 3% of its full walk") {
+  Dice dice(6);
+  ScheduleWalker walker;
+  double worst = 0;
+  for (int trial = 0; trial < kPipelines; ++trial) {
+    Pipeline pipeline = random_pipeline(dice);
+    pipeline.micro_batches =
+        pipeline.pp * dice.between(11, 40) + (pipeline.vpp == 1 ? trial % 3 : 0);
+    const std::vector<ChunkTime> chunks = random_times(dice, pipeline, dice.pick({0.02, 0.2, 0.9}));
+    std::vector<Seconds> walked(pipeline.pp);
+    std::vector<Seconds> extended(pipeline.pp);
+    walker.walk(pipeline, chunks, walked);
+    walker.finish_times(pipeline, chunks, extended);
+    for (int stage = 0; stage < pipeline.pp; ++stage) {
+      worst = std::max(worst, std::abs(extended[stage] / walked[stage] - 1));
+    }
+  }
+  CHECK(worst < 0.03);
+}
+
+}  // namespace autotune
