@@ -33,6 +33,8 @@ Stage report_stage(const Problem& problem, const Step& step, const Split& split,
                                kinds.activations + kinds.logits + kinds.transient + kinds.buffers;
   stage.peak_reserved_bytes =
       stage.peak_allocated_bytes + to_bytes(memory.reserved - memory.allocated);
+  // Each part saturates alone, so their sum can pass a saturated whole.
+  stage.required_bytes = std::max(stage.required_bytes, stage.peak_allocated_bytes);
   return stage;
 }
 
