@@ -16,8 +16,9 @@ constexpr int kLargestCp = 256;
 constexpr int kLargestTensorSplit = 128;
 
 std::vector<int> chosen_or_divisors(const std::vector<int>& chosen, int whole, int most) {
-  if (!chosen.empty()) return chosen;
-  std::vector<int> divisors;
+  std::vector<int> divisors = chosen;
+  std::erase_if(divisors, [whole](int size) { return whole % size != 0; });
+  if (!chosen.empty()) return divisors;
   for (int d = 1; d <= std::min(whole, most); ++d) {
     if (whole % d == 0) divisors.push_back(d);
   }
