@@ -1,5 +1,7 @@
 #include "src/output/json.h"
 
+#include <fmt/format.h>
+
 #include <nlohmann/json.hpp>
 
 #include "src/output/describe.h"
@@ -102,6 +104,17 @@ Json suggestion_json(const Job& job, const Suggestion& suggestion) {
   return {{"key", suggestion.key}, {"value", suggestion.value}, {"best", best}};
 }
 
+void append_groups(std::string& text, const Groups& groups) {
+  for (const std::vector<int>& group : groups) {
+    text += &group == groups.data() ? "[" : ",[";
+    for (const int& rank : group) {
+      if (&rank != group.data()) text += ',';
+      text += fmt::format_int(rank).c_str();
+    }
+    text += ']';
+  }
+}
+
 }  // namespace
 
 std::string to_json(const Job& job, const Estimate& result) {
@@ -126,19 +139,22 @@ std::string to_json(const Job& job, const SearchResult& result) {
               kIndented);
 }
 
+// The groups hold millions of ranks, too many for a tree of JSON values.
 std::string to_json(const Ranks& result) {
-  Json groups = Json::object();
   Json links = Json::object();
+  std::string groups;
   for (const GroupSet& set : result.sets) {
-    groups[set.name] = set.groups;
+    if (links.contains(set.name)) continue;
+    groups += fmt::format("{}{}:[", links.empty() ? "" : ",", dump(set.name, kOneLine));
+    append_groups(groups, set.groups);
+    groups += ']';
     links[set.name] = {
         {"link", set.link}, {"domains", set.domains}, {"ranks_per_domain", set.ranks_per_domain}};
   }
-  return dump({{"format", kFormat},
-               {"layout", layout_json(result.layout)},
-               {"links", links},
-               {"groups", groups}},
-              kOneLine);
+  std::string text = dump(
+      {{"format", kFormat}, {"layout", layout_json(result.layout)}, {"links", links}}, kOneLine);
+  text.pop_back();
+  return text + ",\"groups\":{" + groups + "}}";
 }
 
 std::string to_json(const Launch& launch, const Estimate& plan) {
