@@ -1,0 +1,1 @@
+autotune_test(search SOURCES search_test.cpp LIBRARIES autotune_api autotune_output)
