@@ -38,7 +38,8 @@ void write(const std::filesystem::path& folder, std::string_view name, const std
 void write_all(const std::filesystem::path& folder, const Curves& curves, RunFit runs) {
   runs.common.network = curves.common.network;
   write(folder, "common",
-        lines_of(runs.common, {"stream", "network", "run", "slack", "dense_error", "moe_error"}));
+        lines_of(runs.common, {"stream", "network", "run", "slack", "dense_error", "moe_error",
+                               "thin_evidence_error"}));
   for (const auto& [architecture, fitted] : curves.architectures) {
     const std::string borrows =
         fitted.own.empty() ? fmt::format("borrows: {}\n", name_of(nearest_relative(architecture)))

@@ -6,6 +6,7 @@
 
 #include "autotune/error.h"
 #include "model/least_squares.h"
+#include "model/uncertainty.h"
 #include "search/resolve.h"
 
 namespace autotune {
@@ -13,7 +14,12 @@ namespace {
 
 constexpr double kStiffness = 1e-3;
 constexpr double kClockStiffness = 100;  // GPUs differ by a tenth; other guesses may be off by half
-constexpr double kBandTail = 0.1;        // the share of runs on each side of step_s_range
+constexpr double kQuantileScale =
+    100;  // so that the fit, which softens small errors, keeps the kink
+constexpr double kTenthPercentile = 1.28;  // in standard deviations
+constexpr double kFewRuns = 5;             // a source with this many counts half
+constexpr double kOffsetStiffness = 1500;  // lets a source's offset reach about 5%
+constexpr double kBandTail = 0.1;          // the share of runs on each side of step_s_range
 
 // The negative log-likelihood of what became of the run. A few fail for reasons of their own.
 double surprise(const Run& run, double oom_risk) {
@@ -28,6 +34,7 @@ Step& RunFitter::Case::step_under(const RunFit& fit) {
   calibration.run = fit.common.run;
   calibration.stream = fit.common.stream;
   calibration.slack = fit.common.slack;
+  calibration.thin_evidence_error = fit.common.thin_evidence_error;
   const auto factor = fit.clock_factors.find(problem.cluster.gpu.name);
   if (factor != fit.clock_factors.end()) calibration.run.sustained_clock *= factor->second;
   priced->reprice();
@@ -82,7 +89,7 @@ void RunFitter::fit_to(const std::vector<Constant>& constants, const std::string
   const auto residuals = [&](std::vector<Residual>& list) {
     for (const auto& [source, cases] : by_source) {
       for (Case* each : cases)
-        list.push_back({error_of(*each), 1.0 / static_cast<double>(cases.size())});
+        list.push_back({error_of(*each), 1 / (static_cast<double>(cases.size()) + kFewRuns)});
     }
   };
   fit_least_squares(constants, residuals, kStiffness);
@@ -103,9 +110,12 @@ RunFit RunFitter::fit(const std::string& left_out) {
     if (added) time.push_back({entry->first, &entry->second, 0.7, 1.3, kClockStiffness});
   }
 
-  fit_to(
-      time, left_out, [](const Run& run) { return run.step_s > 0; },
-      [&](Case& each) { return std::log(each.step_under(fit).time() / each.run->step_s); });
+  // Each source's machine and software are a little faster or slower than the usual. An offset
+  // takes that up, so that no mechanism has to, and is then thrown away.
+  std::map<std::string, double> offsets;
+  for (const std::string& source : sources())
+    time.push_back({source, &(offsets[source] = 1), 0.5, 2, kOffsetStiffness});
+
   fit_to(
       {under_pressure, slack.end()}, left_out,
       [](const Run& run) { return run.job.model.experts == 0; },
@@ -116,26 +126,44 @@ RunFit RunFitter::fit(const std::string& left_out) {
   fit_to(
       {slack.begin(), under_pressure}, left_out, [](const Run& run) { return run.reserved > 0; },
       [&](Case& each) { return std::log(each.measured_stage(fit).reserved / each.run->reserved); });
+  fit_to(
+      time, left_out, [](const Run& run) { return run.step_s > 0; },
+      [&](Case& each) {
+        return std::log(offsets[each.run->source] * each.step_under(fit).time() / each.run->step_s);
+      });
+
+  double variance = 0;
+  for (const auto& [name, factor] : fit.clock_factors)
+    variance += std::pow(std::log(factor), 2) / static_cast<double>(fit.clock_factors.size());
+  fit.common.thin_evidence_error = kTenthPercentile * std::sqrt(variance);
   fit_bands(fit, left_out);
   return fit;
 }
 
+// Quantile regression: a run outside an edge of the band costs nine times as much as one inside it.
 void RunFitter::fit_bands(RunFit& fit, const std::string& left_out) {
+  std::map<const Case*, std::pair<Seconds, double>> predicted;
+  for (Case& each : cases_) {
+    Step& step = each.step_under(fit);
+    predicted[&each] = {
+        step.time(), network_share(step.time_by_cause(), step.time(), each.priced->placements())};
+  }
   for (const bool moe : {false, true}) {
-    std::map<std::string, std::vector<double>> by_source;
-    for (Case& each : cases_) {
-      const Run& run = *each.run;
-      if (run.source == left_out || run.step_s == 0 || (run.job.model.experts > 0) != moe) continue;
-      by_source[run.source].push_back(run.step_s / each.step_under(fit).time());
+    for (const std::size_t edge : {0, 1}) {
+      const auto wanted = [moe](const Run& run) {
+        return run.step_s > 0 && (run.job.model.experts > 0) == moe;
+      };
+      fit_to(constants_of(fit.common, moe ? "moe_error" : "dense_error"), left_out, wanted,
+             [&](Case& each) {
+               each.problem.calibration.dense_error = fit.common.dense_error;
+               each.problem.calibration.moe_error = fit.common.moe_error;
+               const auto [step_s, network] = predicted[&each];
+               const double beyond =
+                   std::log(each.run->step_s / step_range(each.problem, step_s, network).at(edge)) *
+                   (edge == 0 ? -1 : 1);
+               return kQuantileScale * beyond * (beyond > 0 ? 1 - kBandTail : kBandTail);
+             });
     }
-    // A hundred percentiles of each source give all sources the same weight.
-    std::vector<double> pooled;
-    for (const auto& [source, ratios] : by_source) {
-      for (int i = 0; i < 100; ++i) pooled.push_back(percentile(ratios, (i + 0.5) / 100));
-    }
-    ErrorBand& band = moe ? fit.common.moe_error : fit.common.dense_error;
-    band.low = std::min(1.0, percentile(pooled, kBandTail));
-    band.high = std::max(1.0, percentile(pooled, 1 - kBandTail));
   }
 }
 

@@ -27,5 +27,6 @@ autotune_folder(
   step_end.cpp
   timing.cpp
   topology.cpp
+  uncertainty.cpp
   unit_cost.cpp)
 target_link_libraries(autotune_model PRIVATE Eigen3::Eigen)

@@ -55,6 +55,7 @@ Constants list(RunConstants& c) {
           {"fused_overlap_cost", &c.fused_overlap_cost, 0.02, 1},
 
           {"collective_rate", &c.collective_rate, 0.3, 1},
+          {"retry_slowdown", &c.retry_slowdown, 0.01, 20},
           {"straggling", &c.straggling, 1e-4, 0.03},
           {"step_host_s", &c.step_host_s, 1e-4, 0.03}};
 }
@@ -73,7 +74,12 @@ Constants list(OutsideMemory& c) {
           {"communicator_bytes", &c.communicator_bytes, 1, 16 * kGiB}};
 }
 
-Constants list(ErrorBand& c) { return {{"low", &c.low, 0.1, 1}, {"high", &c.high, 1, 10}}; }
+Constants list(ErrorBand& c) {
+  return {{"faster", &c.faster, 0.01, 1},
+          {"slower", &c.slower, 0.01, 1},
+          {"faster_on_network", &c.faster_on_network, 0.001, 3},
+          {"slower_on_network", &c.slower_on_network, 0.001, 3}};
+}
 
 }  // namespace
 
@@ -98,6 +104,8 @@ std::vector<Constant> constants_of(Calibration& calibration, std::string_view on
   add("outside", calibration.outside);
   add("dense_error", calibration.dense_error);
   add("moe_error", calibration.moe_error);
+  if (only.empty() || only == "thin_evidence_error")
+    all.push_back({"thin_evidence_error", &calibration.thin_evidence_error, 0.001, 1});
   return all;
 }
 

@@ -67,8 +67,9 @@ struct RunConstants {
   double overlap_cost = 0.3;        // compute lost for each second of communication that it hides
   double fused_overlap_cost = 0.3;  // the same, under tp_overlap
   double collective_rate = 0.9;     // in a job whose ranks drift, against a benchmark
-  double straggling = 0.003;        // share of a step lost for each doubling of the GPUs
-  Seconds step_host_s = 0.01;       // data loading, logging and the optimizer's bookkeeping
+  double retry_slowdown = 1;   // for each GPU's worth of cache that the allocator has no room for
+  double straggling = 0.003;   // share of a step lost for each doubling of the GPUs
+  Seconds step_host_s = 0.01;  // data loading, logging and the optimizer's bookkeeping
 
   [[nodiscard]] double gemm_rate(Precision precision) const {
     return sustained_clock * (precision == Precision::fp8 ? fp8_rate : 1);
@@ -93,10 +94,13 @@ struct OutsideMemory {
   double communicator_bytes = 0.4 * kGiB;  // NCCL's buffers, for each group
 };
 
-// The 10th and 90th percentiles of measured over predicted step time.
+// The 10th and 90th percentiles of a real step's time, as logarithms of its ratio to the predicted
+// one. They grow with the share of the step that waits for the network.
 struct ErrorBand {
-  double low = 0.9;
-  double high = 1.15;
+  double faster = 0.1;
+  double slower = 0.1;
+  double faster_on_network = 0.1;
+  double slower_on_network = 0.3;
 };
 
 struct Calibration {
@@ -112,6 +116,7 @@ struct Calibration {
   OutsideMemory outside;
   ErrorBand dense_error;
   ErrorBand moe_error;
+  double thin_evidence_error = 0.08;  // widens a band as much as GPUs differ in sustained clock
   std::string borrowed_from;  // the architecture, if no GEMM was ever timed on the GPU itself
   std::vector<std::string> caveats;  // sentences on where the curves come from
 };

@@ -7,6 +7,7 @@
 #include "model/notes.h"
 #include "model/parameters.h"
 #include "model/priced_layout.h"
+#include "model/uncertainty.h"
 
 namespace autotune {
 namespace {
@@ -54,14 +55,13 @@ void report_memory(Estimate& result, const Problem& problem, const Step& step, c
                                      kTightShare * static_cast<double>(result.capacity_bytes));
 }
 
-void report_time(Estimate& result, const Problem& problem, Step& step) {
+void report_time(Estimate& result, const Problem& problem, PricedLayout& priced) {
+  Step& step = priced.step();
   const Training& training = problem.training;
-  const Calibration& calibration = problem.calibration;
-  const ErrorBand& band =
-      problem.model.experts > 0 ? calibration.moe_error : calibration.dense_error;
   result.step_s = step.time();
-  result.step_s_range = {band.low * result.step_s, band.high * result.step_s};
   result.time = step.time_by_cause();
+  result.step_s_range = step_range(problem, result.step_s,
+                                   network_share(result.time, result.step_s, priced.placements()));
   result.tokens_per_s = 1.0 * training.global_batch * training.seq_len / result.step_s;
   result.mfu =
       training.global_batch * flops_per_sequence(problem.model, training.seq_len) /
@@ -86,7 +86,7 @@ Estimate estimate_layout(const Problem& problem, Layout layout, const Split& spl
                   .layout = layout,
                   .micro_batches = problem.micro_batches(layout)};
   report_memory(result, problem, priced.step(), split);
-  report_time(result, problem, priced.step());
+  report_time(result, problem, priced);
   result.notes = notes_on(problem, priced.placements(), result);
   return result;
 }

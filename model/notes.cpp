@@ -6,10 +6,12 @@
 #include <algorithm>
 #include <array>
 
+#include "model/uncertainty.h"
+
 namespace autotune {
 namespace {
 
-constexpr int kLongestWellMeasuredSequence = 32768;
+constexpr double kMuchWaiting = 0.1;
 
 double gib(Bytes bytes) { return static_cast<double>(bytes) / kGiB; }
 
@@ -80,16 +82,25 @@ std::vector<std::string> notes_on(const Problem& problem, const Placements& plac
   if (placements.tp.domains() > 1) {
     notes.emplace_back("tp groups cross the network, so every layer waits for it.");
   }
+  if (const double waiting = network_share(result.time, result.step_s, placements);
+      waiting > kMuchWaiting) {
+    notes.push_back(
+        fmt::format("The range is wider: {:.0f}% of the step waits for the network, and clusters "
+                    "differ most there.",
+                    100 * waiting));
+  }
   if (problem.model.experts > 0) {
-    notes.emplace_back("MoE figures assume evenly loaded experts, and rest on few measured runs.");
+    notes.emplace_back(
+        "The range and the risk are wider for MoE: few runs are on record, and experts are taken "
+        "to be evenly loaded.");
   }
   if (problem.training.seq_len > kLongestWellMeasuredSequence) {
-    notes.emplace_back("Few measured runs have sequences this long.");
+    notes.emplace_back("The range is wider: few measured runs have sequences this long.");
   }
   if (!problem.calibration.borrowed_from.empty()) {
-    notes.push_back(
-        fmt::format("This GPU's kernels were not timed; its curves are those of {} GPUs.",
-                    problem.calibration.borrowed_from));
+    notes.push_back(fmt::format(
+        "The range is wider: this GPU has no GEMM timings, and borrows the curves of {} GPUs.",
+        problem.calibration.borrowed_from));
   }
   notes.insert(notes.end(), problem.calibration.caveats.begin(), problem.calibration.caveats.end());
   return notes;

@@ -107,6 +107,7 @@ StageMemory stage_memory(const Problem& problem, const StageState& state, const 
   const double free =
       static_cast<double>(problem.cluster.gpu.memory) - state.outside - memory.allocated;
   memory.reserved = memory.allocated + std::max(least, std::min(cached, free));
+  memory.evicted = std::clamp(cached - free, 0.0, cached);
   memory.likely = memory.allocated + least + state.outside;
   const bool routes_freely = problem.model.experts > 0 && problem.training.capacity_factor == 0;
   memory.error =

@@ -24,6 +24,7 @@ struct StageMemory {
   Usage usage;  // at the peak, above the state
   double allocated = 0;
   double reserved = 0;
+  double evicted = 0;   // cache that does not fit, and is freed and allocated again and again
   double likely = 0;    // the least that the stage can run in, by the best guess
   double error = 0;     // one standard deviation of that guess
   double required = 0;  // their sum

@@ -128,6 +128,15 @@ TimeByCause Step::after_reduction() const {
   return causes;
 }
 
+// Freeing the cache waits for the GPU, and the slowest stage sets the pace.
+Seconds Step::allocator_stalls() const {
+  double evicted = 0;
+  for (int stage = 0; stage < pipeline_.pp; ++stage)
+    evicted = std::max(evicted, memory(stage).evicted);
+  const double share = std::min(1.0, evicted / static_cast<double>(problem_->cluster.gpu.memory));
+  return finish_[0] * problem_->calibration.run.retry_slowdown * share;
+}
+
 Seconds Step::without_reduction() const {
   const TimeByCause end = after_reduction();
   return finish_[0] * (1 + straggling_) + end.dp_communication + end.pp_communication +
@@ -150,7 +159,7 @@ Step::Bottleneck Step::bottleneck() const {
 
 Seconds Step::time() {
   walker_.finish_times(pipeline_, times_, finish_);
-  return without_reduction() + reduction_tail(false);
+  return without_reduction() + reduction_tail(false) + allocator_stalls();
 }
 
 TimeByCause Step::time_by_cause() {
@@ -159,6 +168,7 @@ TimeByCause Step::time_by_cause() {
   TimeByCause end = after_reduction();
   end.dp_communication += reduction_tail(false);
   end.bubble = finish_[0] * straggling_;
+  end.host += allocator_stalls();
   TimeByCause busiest;
   Seconds most_s = -1;
   for (int stage = 0; stage < pipeline_.pp; ++stage) {

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <array>
+
+#include "autotune/estimate.h"
+#include "model/topology.h"
+
+namespace autotune {
+
+// Few published runs have longer sequences.
+inline constexpr int kLongestWellMeasuredSequence = 32768;
+
+// Of the step, spent waiting for the network between nodes.
+double network_share(const TimeByCause& time, Seconds step_s, const Placements& placements);
+
+// Should hold 80% of real runs.
+std::array<Seconds, 2> step_range(const Problem& problem, Seconds step_s, double network);
+
+}  // namespace autotune
