@@ -8,14 +8,6 @@ namespace {
 
 constexpr double kRounding = 1e-9;  // a bound and the time that it bounds are summed differently
 
-template <class Winners, class Group>
-Candidate& winner_of(Winners& winners, const Group& group) {
-  for (auto& [its_group, candidate] : winners) {
-    if (its_group == group) return candidate;
-  }
-  return winners.emplace_back(group, Candidate{}).second;
-}
-
 }  // namespace
 
 Explorer::Explorer(const Space& space, bool prune)
@@ -155,10 +147,9 @@ void Explorer::try_split(Prices& prices, const Chunks& chunks, std::size_t varia
   const bool listed = space_.splits_are_listed();
   for (const auto& [least, index] : hopeful_) {
     const RecomputeOption& option = space_.recompute()[index];
-    Candidate& winner =
-        winner_of(winners, std::tuple{space_.variants()[variant].group,
-                                      listed || space_.vpp_is_listed() ? layout.vpp : 0,
-                                      listed ? split : 0, option.group});
+    Candidate& winner = winners[{space_.variants()[variant].group,
+                                 listed || space_.vpp_is_listed() ? layout.vpp : 0,
+                                 listed ? split : 0, option.group}];
     const auto to_beat = [&] { return std::min(winner.cost, leaders.threshold()); };
     if (beaten(std::max(least, least_plain), to_beat())) continue;
     const UnitCosts& costs = costs_under(prices, index);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <vector>
 
@@ -41,7 +42,7 @@ class Explorer {
     UnitCosts whole;                                  // every layer recomputed
     std::vector<std::optional<UnitCosts>> selective;  // by recompute option, on demand
   };
-  using Winners = std::vector<std::pair<std::tuple<int, int, std::size_t, int>, Candidate>>;
+  using Winners = std::map<std::tuple<int, int, std::size_t, int>, Candidate>;
 
   Prices* prices_for(std::size_t variant, const Sizes& sizes);
   void price_units(Prices& prices);
