@@ -10,6 +10,7 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
 include(cmake/folders.cmake)
+include(cmake/cuda.cmake)
 
 find_package(Threads REQUIRED)
 find_package(fmt REQUIRED)
@@ -19,7 +20,7 @@ add_library(autotune_headers INTERFACE)
 target_include_directories(autotune_headers INTERFACE include)
 target_compile_features(autotune_headers INTERFACE cxx_std_20)
 
-foreach(folder model search src/input src/api src/output src/export src/cli)
+foreach(folder model search profiler src/input src/profile src/api src/output src/export src/cli)
   add_subdirectory(${folder})
 endforeach()
 

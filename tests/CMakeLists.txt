@@ -20,6 +20,6 @@ function(autotune_test name)
   add_test(NAME ${name} COMMAND test_${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 endfunction()
 
-foreach(folder model search input output export oracle)
+foreach(folder model search input output export profiler oracle)
   add_subdirectory(${folder})
 endforeach()

@@ -7,7 +7,9 @@
 #include "autotune/autotune.h"
 #include "model/names.h"
 #include "src/input/embedded.h"
+#include "src/input/files.h"
 #include "src/input/value.h"
+#include "src/profile/profile_file.h"
 
 namespace autotune {
 namespace {
@@ -22,6 +24,20 @@ DocNode read_fitted(std::string_view name, const std::vector<Constant>& constant
     }
   }
   return file;
+}
+
+Profile read_profile(const std::string& file) {
+  try {
+    return parse_profile(read_text_file(file), file);
+  } catch (const Error& error) {
+    throw Error("cluster.profile", error.what());
+  }
+}
+
+// A job that was built in code has no origins, and may have been completed already.
+bool states_network(const Job& job, const Cluster& completed) {
+  return job.origins.contains("cluster.node_network_gbit") ||
+         completed.node_network_gbit != completed.gpu.nic_gbit * completed.gpus_per_node;
 }
 
 }  // namespace
@@ -40,11 +56,13 @@ Calibration built_in_calibration(const Device& device) {
 
 Problem problem_of(const Job& job) {
   Job whole = complete(job);
-  if (!whole.cluster.profile.empty()) {
-    throw Error("cluster.profile", "cluster.profile is not supported yet; leave it out");
-  }
   Calibration calibration = built_in_calibration(whole.cluster.gpu);
-  return {std::move(whole.model), std::move(whole.cluster), whole.training, std::move(calibration)};
+  Problem problem{std::move(whole.model), std::move(whole.cluster), whole.training,
+                  std::move(calibration)};
+  if (const std::string file = problem.cluster.profile; !file.empty()) {
+    apply_profile(read_profile(file), states_network(job, problem.cluster), problem);
+  }
+  return problem;
 }
 
 }  // namespace autotune

@@ -1,9 +1,31 @@
 find_package(CLI11 REQUIRED)
 
-autotune_folder(autotune_verbs console.cpp estimate.cpp export.cpp ranks.cpp search.cpp)
-target_link_libraries(autotune_verbs PUBLIC autotune_output PRIVATE autotune_api autotune_export)
+autotune_folder(
+  autotune_verbs
+  bench.cpp
+  console.cpp
+  estimate.cpp
+  export.cpp
+  fit.cpp
+  profile.cpp
+  ranks.cpp
+  search.cpp
+  self_check.cpp)
+target_link_libraries(autotune_verbs PUBLIC autotune_output autotune_profile
+                      PRIVATE autotune_api autotune_export)
 
-add_executable(autotune main.cpp)
-target_compile_definitions(autotune PRIVATE AUTOTUNE_VERSION="${PROJECT_VERSION}")
-target_link_libraries(autotune PRIVATE autotune_verbs CLI11::CLI11)
+add_library(autotune_main OBJECT main.cpp)
+target_compile_definitions(autotune_main PRIVATE AUTOTUNE_VERSION="${PROJECT_VERSION}")
+target_link_libraries(autotune_main PUBLIC autotune_verbs PRIVATE CLI11::CLI11)
+autotune_warnings(autotune_main)
+
+add_executable(autotune cuda_beside.cpp)
+target_link_libraries(autotune PRIVATE autotune_main)
 autotune_warnings(autotune)
+
+# The same command, with the libraries whose loading would slow the planner's start.
+if(TARGET autotune_cuda)
+  add_executable(autotune-cuda cuda_linked.cpp)
+  target_link_libraries(autotune-cuda PRIVATE autotune_main autotune_cuda)
+  autotune_warnings(autotune-cuda)
+endif()

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "src/cli/console.h"
+#include "src/cli/measure_verbs.h"
 #include "src/cli/verbs.h"
 
 namespace autotune {
@@ -12,6 +13,7 @@ namespace {
 
 constexpr int kMostPlans = 10000;
 constexpr int kMostThreads = 1024;
+constexpr int kMostSeconds = 86400;
 
 constexpr const char* kFooter = R"(A job file needs three lines:
   model: llama3-70b          # a preset, or the path of a Hugging Face config.json
@@ -30,18 +32,25 @@ struct Command {
   JobRequest job;
   SearchOptions search;
   RanksOptions ranks;
+  ProfileOptions profile;
+  FitOptions fit;
   Status status = Status::done;
 };
 
-CLI::App* add_job_verb(CLI::App& app, const char* name, const char* summary, JobRequest& job) {
-  CLI::App* verb = app.add_subcommand(name, summary);
-  verb->add_option("JOB", job.file, "The job file")->required()->type_name("FILE");
-  verb->add_option("--set", job.overrides,
+CLI::Option* add_overrides(CLI::App* verb, JobRequest& job) {
+  return verb
+      ->add_option("--set", job.overrides,
                    "Override a key of the job, as in layout.tp=8; repeatable")
       ->type_name("KEY=VALUE")
       ->expected(1)
       ->allow_extra_args(false)
       ->take_all();
+}
+
+CLI::App* add_job_verb(CLI::App& app, const char* name, const char* summary, JobRequest& job) {
+  CLI::App* verb = app.add_subcommand(name, summary);
+  verb->add_option("JOB", job.file, "The job file")->required()->type_name("FILE");
+  add_overrides(verb, job);
   verb->add_flag("--json", job.json, "Print one JSON object");
   return verb;
 }
@@ -96,15 +105,57 @@ void add_export(CLI::App& app, Command& command) {
   verb->callback([&] { command.status = run_export(command.job, command.search); });
 }
 
+void add_profile(CLI::App& app, Command& command) {
+  ProfileOptions& options = command.profile;
+  CLI::App* verb = app.add_subcommand("profile", "Measure this machine's kernels and links");
+  verb->add_option("JOB", command.job.file, "The job file")->type_name("FILE");
+  add_overrides(verb, command.job);
+  verb->add_flag("--hardware", options.hardware, "Time kernels; under a launcher, collectives too");
+  verb->add_option("--out", options.out, "The folder for the measurements")->type_name("DIR");
+  verb->add_option("--device", options.device, "cuda (the default) or cpu")
+      ->type_name("DEVICE")
+      ->check(CLI::IsMember({"cuda", "cpu"}).description(""));
+  verb->add_option("--aiob", options.aiob, "Also write the best plan's times for AICB")
+      ->type_name("FILE");
+  add_count(verb, "--seconds", options.seconds, kMostSeconds,
+            "The most time to spend on kernels (default: 200)");
+  add_count(verb, "--timeout", options.timeout_s, kMostSeconds,
+            "Seconds to wait for another rank (default: 120)");
+  verb->add_flag("--self-check", options.self_check,
+                 "Only compare each CUDA operator with the CPU");
+  verb->callback([&] {
+    command.status =
+        options.self_check ? run_self_check(options) : run_profile(command.job, options);
+  });
+}
+
+void add_fit(CLI::App& app, Command& command) {
+  FitOptions& options = command.fit;
+  CLI::App* verb = app.add_subcommand("fit", "Turn measurements into a profile");
+  verb->add_option("PATH", options.paths, "Measurements, or folders of them")
+      ->required()
+      ->type_name("");
+  verb->add_option("--out", options.out, "The profile to write")->required()->type_name("FILE");
+  CLI::Option* job =
+      verb->add_option("--job", command.job.file, "What was measured, where the files do not say")
+          ->type_name("FILE");
+  add_overrides(verb, command.job)->needs(job);
+  verb->add_option("--check", options.check, "Also show the error on these, which are not fitted")
+      ->type_name("PATH");
+  verb->callback([&] { command.status = run_fit(command.job, options); });
+}
+
 Status run(int argc, char** argv) {
   CLI::App app("Plans the parallel layout of a transformer's training run.", "autotune");
   app.set_version_flag("--version", "autotune " AUTOTUNE_VERSION);
   app.require_subcommand(0, 1);
-  Command command;
+  Command command{.profile = {.argv = argv}};
   add_search(app, command);
   add_estimate(app, command);
   add_ranks(app, command);
   add_export(app, command);
+  add_profile(app, command);
+  add_fit(app, command);
   app.footer(kFooter);
 
   try {

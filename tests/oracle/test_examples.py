@@ -19,14 +19,15 @@ def preset(name):
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.stem)
 def test_megatron_accepts_the_top_20_plans(example):
     job = yaml.safe_load(example.read_text())
-    major = CAPABILITIES[job["cluster"]["gpu"].split("-")[0]]
+    gpu, model = job["cluster"]["gpu"], job["model"]
+    major = CAPABILITIES[gpu.split("-")[0] if isinstance(gpu, str) else "h100"]
 
     plans = [ask("estimate", job)] if "layout" in job else ask("search --top 20", job)["plans"]
     assert len(plans) == (1 if "layout" in job else 20)
     for plan in plans:
         launch = ask("export --to megatron", job | {"layout": plan["layout"]})
         started = real_megatron.start(launch, job["cluster"]["gpus"], major, every_stage=False)
-        assert_same_job(started, preset(job["model"]), plan)
+        assert_same_job(started, preset(model) if isinstance(model, str) else model, plan)
 
 
 @pytest.mark.parametrize("name", sorted(path.stem for path in PRESETS.glob("*.yaml")))

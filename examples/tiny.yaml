@@ -1,0 +1,16 @@
+# A model and a device so small that `profile --hardware --device cpu` measures them in seconds.
+model: {layers: 4, hidden: 256, ffn_hidden: 768, heads: 4, vocab: 2048}
+cluster:
+  gpus: 4
+  gpu:  # one core. Its rates only set the scale: a profile gives the shares that it reaches.
+    name: cpu
+    architecture: hopper
+    memory: 8GiB
+    sms: 1
+    bf16_tflops: 0.2
+    fp32_tflops: 0.2
+    memory_gb_s: 50
+    scale_up_gb_s: 1
+    gpus_per_node: 2
+    nic_gbit: 8
+training: {seq_len: 512, global_batch: 8}

@@ -1,0 +1,84 @@
+#include "profiler/aiob.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "autotune/error.h"
+#include "profiler/plan.h"
+
+namespace autotune {
+namespace {
+
+// The section of an operator that has a task.
+std::string section_of(BlockKind kind, const Operator& op) {
+  if (kind == BlockKind::embedding) return "Emb";
+  if (kind == BlockKind::head) return op.name == "final_norm" ? "layernorm_post" : "logit_time";
+  if (kind == BlockKind::mlp || kind == BlockKind::moe) {
+    if (op.name.ends_with("norm")) return "layernorm2";
+    if (op.name.ends_with("activation")) return "mlp_gelu";
+    return op.name.ends_with("fc2") ? "mlp_linear_2" : "mlp_linear_1";
+  }
+  if (op.name.ends_with("attention_norm")) return "layernorm";
+  if (op.name == "attention") return "atten_flash";
+  return op.name == "attention_output" ? "atten_linear" : "atten_qkv";
+}
+
+}  // namespace
+
+std::vector<AiobSection> aiob_sections(Problem problem, const Layout& layout, double parameters) {
+  if (problem.training.attention == Attention::unfused) {
+    problem.training.attention = Attention::cudnn;
+  }
+  const LayerKind layer = layer_kind(problem.model, problem.model.layers - 1);
+  std::vector<AiobSection> sections;
+  Block block;
+  for (const BlockKind kind :
+       {BlockKind::embedding, layer.attention(), layer.mlp(), BlockKind::head}) {
+    describe(problem, layout, kind, block);
+    for (const Operator& op : block) {
+      const std::vector<Task> tasks = tasks_of(op, problem.model);
+      if (tasks.empty()) continue;
+      const std::string name = section_of(kind, op);
+      auto section = std::find_if(sections.begin(), sections.end(),
+                                  [&name](const AiobSection& each) { return each.name == name; });
+      if (section == sections.end()) {
+        section = sections.insert(section,
+                                  {.name = name, .exact = name != "Emb" && name != "logit_time"});
+      }
+      section->tasks.push_back(tasks.front());
+      if (const auto* core = std::get_if<FusedAttention>(&op.work)) section->scale = core->calls;
+    }
+  }
+  const StreamTask adam = adam_task(parameters, problem.model);
+  sections.push_back(
+      {"param_time", {adam}, parameters / static_cast<double>(adam.rows * adam.width), false});
+  return sections;
+}
+
+std::string aiob_text(std::span<const AiobSection> sections,
+                      std::span<const Measurement> measurements) {
+  std::string text = "train_iter:10\n";
+  for (const AiobSection& section : sections) {
+    Statistics sum;
+    for (const Task& task : section.tasks) {
+      const auto found = std::find_if(measurements.begin(), measurements.end(),
+                                      [&task](const Measurement& m) { return m.task == task; });
+      if (found == measurements.end() || found->outcome != Outcome::timed) {
+        throw Error("", fmt::format("no AIOB file was written: its section {} needs {}, which was "
+                                    "not timed; raise --seconds, or pin a smaller layout",
+                                    section.name, label(task)));
+      }
+      sum.max_s += found->time.max_s;
+      sum.min_s += found->time.min_s;
+      sum.mean_s += found->time.mean_s;
+    }
+    const double scale = 1e6 * section.scale;
+    text += fmt::format(
+        "{}:\n    time_gpu_max: {:.2f}\n    time_gpu_min: {:.2f}\n    time_gpu_avg: {:.2f}\n",
+        section.name, scale * sum.max_s, scale * sum.min_s, scale * sum.mean_s);
+  }
+  return text;
+}
+
+}  // namespace autotune

@@ -1,0 +1,34 @@
+#pragma once
+
+// Times collectives, on all the groups of a kind at once. Every rank makes the same calls.
+
+#include <array>
+
+#include "profiler/kernel_sweep.h"
+#include "profiler/peers.h"
+#include "profiler/rendezvous.h"
+
+namespace autotune {
+
+inline constexpr std::array kCollectives{Collective::all_reduce,     Collective::all_gather,
+                                         Collective::reduce_scatter, Collective::all_to_all,
+                                         Collective::broadcast,      Collective::send};
+
+struct Team {
+  Backend& backend;
+  Rendezvous& world;
+  // Called from another thread if a collective outlasts the world's timeout. It must not return.
+  std::function<void(const std::string& message)> give_up;
+
+  [[nodiscard]] std::unique_ptr<Communicator> connect(const std::vector<int>& group) const;
+
+  // Whether a small collective gives this rank the right result.
+  [[nodiscard]] bool verify(Communicator& communicator, Collective collective,
+                            const std::vector<int>& group) const;
+};
+
+// Adds the times of the slowest rank, NCCL's memory and any slow link to the run.
+void sweep_collectives(const Team& team, const Peers& peers, const std::vector<Groups>& partitions,
+                       const Progress& progress, HardwareRun& run);
+
+}  // namespace autotune

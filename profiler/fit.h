@@ -1,0 +1,33 @@
+#pragma once
+
+// From measurements of any origin to a profile.
+
+#include "profiler/measurement.h"
+#include "profiler/profile.h"
+
+namespace autotune {
+
+// Kernels that another tool timed together, in a short run.
+struct TimedSum {
+  std::vector<std::pair<Call, double>> calls;  // and how often each is made
+  Seconds time_s = 0;
+};
+
+struct Evidence {
+  std::vector<HardwareRun> runs;
+  std::vector<Measurement> collectives;  // from nccl-tests
+  std::vector<TimedSum> sums;
+  std::optional<NodeLinks> node;
+  std::vector<Source> sources;
+};
+
+// Fits the curves for which there is evidence, starting from the device's built-in constants.
+// `precision` picks the GEMMs: those of others are measured to be compared, not fitted.
+Profile fit_profile(const Evidence& evidence, const Device& gpu, Precision precision,
+                    const Calibration& built_in);
+
+// The profile's errors on those of `other`'s measurements whose tasks are not in `fitted`.
+std::vector<CurveFit> judge_held_out(const Profile& profile, const Calibration& built_in,
+                                     const Evidence& fitted, const Evidence& other);
+
+}  // namespace autotune

@@ -1,0 +1,198 @@
+#include "profiler/plan.h"
+
+#include <algorithm>
+#include <array>
+#include <random>
+
+#include "profiler/kernel_constants.h"
+#include "profiler/tensors.h"
+
+namespace autotune {
+namespace {
+
+constexpr int kBaselineTokens = 4096;
+constexpr int kBaselineExperts = 16;
+constexpr double kLargestAdamRows = 8;  // times the hidden size
+constexpr int kSurveyGemms = 36;
+constexpr int kSurveyAttentions = 8;
+constexpr double kSurveyMultiple = 64;
+constexpr std::array kCopyBytes{1 << 16, 1 << 22, 1 << 28};
+
+double round_up(double value, double multiple) { return std::ceil(value / multiple) * multiple; }
+
+std::int64_t row_width(const Model& model) {
+  return to_bytes(round_up(model.hidden, kVectorElements));
+}
+
+// The kernel on as many rows as move so many bytes.
+StreamTask rows_moving(StreamKernel kernel, double bytes, const Model& model) {
+  const auto traffic = [&](std::int64_t rows) {
+    return traffic_bytes(StreamTask{kernel, rows, row_width(model)});
+  };
+  return {kernel, to_bytes(std::ceil(bytes / (traffic(2) - traffic(1)))), row_width(model)};
+}
+
+// An expert's rows are an average, and need not be whole.
+GemmTask whole(GemmShape shape, Pass pass) {
+  for (double* side : {&shape.m, &shape.n, &shape.k}) *side = std::ceil(*side);
+  return {shape, pass};
+}
+
+std::vector<Task> products_of(const Matmul& matmul) {
+  return {whole(matmul.forward, Pass::forward),
+          whole(matmul.input_gradient(), Pass::input_gradient),
+          whole(matmul.weight_gradient(), Pass::weight_gradient)};
+}
+
+class Planner {
+ public:
+  explicit Planner(const Problem& problem)
+      : problem_(problem), tokens_(std::min(kBaselineTokens, problem.training.seq_len)) {}
+
+  void add(const Task& task) {
+    if (std::find(tasks_.begin(), tasks_.end(), task) == tasks_.end()) tasks_.push_back(task);
+  }
+
+  void add_layout(const Problem& problem, const Layout& layout) {
+    for (std::size_t kind = 0; kind < kBlockKinds; ++kind) {
+      add_block(problem, layout, static_cast<BlockKind>(kind));
+    }
+  }
+
+  void add_baselines() {
+    for (const auto& [tp, length] : {std::pair{4, 1}, {8, 1}, {4, 2}}) {
+      add_layout(baseline(length), baseline_layout(tp));
+    }
+  }
+
+  void add_precisions() {
+    for (const Precision precision :
+         {Precision::bf16, Precision::fp16, Precision::fp8, Precision::fp32}) {
+      if (precision == Precision::fp8 && !has_fp8()) continue;
+      Problem problem = baseline(1);
+      problem.training.precision = precision;
+      const BlockKind kind = layer_kind(problem.model, problem.model.layers - 1).mlp();
+      add_block(problem, baseline_layout(4), kind, true);
+    }
+  }
+
+  void add_survey() {
+    const double hidden = problem_.model.hidden;
+    const Precision precision = activation_precision(problem_.training.precision);
+    for (int i = 0; i < kSurveyGemms; ++i) {
+      const Precision own = i % 3 == 2 && has_fp8() ? Precision::fp8 : precision;
+      const Matmul matmul{
+          .forward = {between(tokens_ / 16, 2 * tokens_), between(hidden / 16, 2 * hidden),
+                      between(hidden / 16, 2 * hidden), 1, own},
+          .accumulates = true};
+      add(products_of(matmul)[i / 3 % 3]);
+    }
+    for (int i = 0; i < kSurveyAttentions; ++i) {
+      const double dim = i % 2 == 0 ? 64 : 128;
+      const double heads = std::ceil(between(hidden / 8, 2 * hidden) / 128);
+      const double kv_heads = i % 4 < 2 && std::fmod(heads, 2) == 0 ? heads / 2 : heads;
+      const AttentionShape shape{1, between(tokens_ / 8, 2 * tokens_), heads, kv_heads, dim, dim};
+      add(AttentionTask{shape, false});
+      add(AttentionTask{shape, true});
+    }
+    for (const double rows : {tokens_ / 64, tokens_ / 8, 4 * tokens_}) {
+      for (const StreamKernel kernel : {StreamKernel::norm, StreamKernel::activation}) {
+        add(StreamTask{kernel, to_bytes(std::ceil(rows)), row_width(problem_.model)});
+      }
+    }
+  }
+
+  void add_host() {
+    add(HostTask{HostWork::launch});
+    for (const int bytes : kCopyBytes) {
+      add(HostTask{HostWork::copy_to_device, bytes});
+      add(HostTask{HostWork::copy_to_host, bytes});
+    }
+  }
+
+  std::vector<Task> take() { return std::move(tasks_); }
+
+ private:
+  void add_block(const Problem& problem, const Layout& layout, BlockKind kind,
+                 bool only_gemms = false) {
+    Block block;
+    describe(problem, layout, kind, block);
+    double parameters = 0;
+    for (const Operator& op : block) {
+      parameters += op.parameters;
+      if (only_gemms && !std::holds_alternative<Matmul>(op.work)) continue;
+      for (const Task& task : tasks_of(op, problem.model)) add(task);
+    }
+    if (parameters > 0 && !only_gemms) add(adam_task(parameters, problem.model));
+  }
+
+  [[nodiscard]] bool has_fp8() const { return problem_.cluster.gpu.fp8_tflops > 0; }
+
+  [[nodiscard]] Problem baseline(int length) const {
+    Problem problem = problem_;
+    problem.training.seq_len = length * static_cast<int>(tokens_);
+    if (problem.model.experts > 0) {
+      problem.model.experts = std::max(kBaselineExperts, problem.model.top_k);
+    }
+    return problem;
+  }
+
+  // With a lower tp where the model cannot be split that far.
+  [[nodiscard]] Layout baseline_layout(int tp) const {
+    const Model& model = problem_.model;
+    while (model.heads % tp != 0 || (model.kv_heads % tp != 0 && tp % model.kv_heads != 0)) tp /= 2;
+    return {.tp = tp, .etp = tp, .sequence_parallel = tp > 1};
+  }
+
+  // Even in the logarithm, and the same on every run.
+  double between(double least, double most) {
+    const double share = static_cast<double>(random_()) / std::minstd_rand::modulus;
+    return round_up(least * std::pow(most / least, share), kSurveyMultiple);
+  }
+
+  const Problem& problem_;
+  double tokens_;
+  std::minstd_rand random_{static_cast<unsigned>(problem_.model.ffn_hidden)};
+  std::vector<Task> tasks_;
+};
+
+}  // namespace
+
+std::vector<Task> tasks_of(const Operator& op, const Model& model) {
+  if (const auto* matmul = std::get_if<Matmul>(&op.work)) return products_of(*matmul);
+  if (const auto* attention = std::get_if<FusedAttention>(&op.work)) {
+    AttentionShape shape = attention->shape;
+    shape.kv_heads = std::ceil(shape.kv_heads);
+    return {AttentionTask{shape, false}, AttentionTask{shape, true}};
+  }
+  const auto* work = std::get_if<Elementwise>(&op.work);
+  if (work == nullptr || work->forward_bytes == 0) return {};
+  const auto both = [&](StreamKernel forward, StreamKernel backward) -> std::vector<Task> {
+    const StreamTask task = rows_moving(forward, work->forward_bytes, model);
+    return {task, StreamTask{backward, task.rows, task.width}};
+  };
+  if (op.name.ends_with("norm")) return both(StreamKernel::norm, StreamKernel::norm_backward);
+  if (op.name.ends_with("activation")) {
+    return both(StreamKernel::activation, StreamKernel::activation_backward);
+  }
+  if (op.name == "embedding")
+    return {rows_moving(StreamKernel::lookup, work->forward_bytes, model)};
+  return {};
+}
+
+StreamTask adam_task(double parameters, const Model& model) {
+  const double rows = std::min(parameters / model.hidden, kLargestAdamRows * model.hidden);
+  return {StreamKernel::adam, to_bytes(std::ceil(rows)), row_width(model)};
+}
+
+std::vector<Task> plan_tasks(const Problem& problem, std::span<const Layout> plans) {
+  Planner planner(problem);
+  for (const Layout& layout : plans) planner.add_layout(problem, layout);
+  planner.add_baselines();
+  planner.add_precisions();
+  planner.add_survey();
+  planner.add_host();
+  return planner.take();
+}
+
+}  // namespace autotune

@@ -1,0 +1,159 @@
+#include "profiler/profile.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "autotune/error.h"
+#include "model/names.h"
+
+namespace autotune {
+namespace {
+
+// The constants to which a kernel's rate of arithmetic is proportional.
+constexpr auto kRates = words("gemm.efficiency", "gemm_fp8.efficiency", "flash2.forward",
+                              "flash2.backward", "attention.forward", "attention.backward");
+
+bool has_curve(const Profile& profile, std::string_view curve) {
+  return std::any_of(profile.curves.begin(), profile.curves.end(),
+                     [curve](const CurveFit& fit) { return fit.curve == curve; });
+}
+
+// fp16 and bf16 run at one rate; TF32 reaches another share of its peak.
+Profile part_for(Profile profile, Precision precision) {
+  if ((profile.precision == Precision::fp32) == (precision == Precision::fp32)) return profile;
+  std::erase_if(profile.curves, [](const CurveFit& fit) { return fit.curve == "gemm"; });
+  std::erase_if(profile.constants,
+                [](const auto& constant) { return constant.first.starts_with("gemm."); });
+  return profile;
+}
+
+std::string apply_node(const NodeLinks& node, bool keep_network, Cluster& cluster) {
+  if (node.gpus != cluster.gpus_per_node) {
+    return fmt::format(
+        "The profile's node has {} GPUs and the job's {}, so its layout is not used; "
+        "set cluster.gpus_per_node.",
+        node.gpus, cluster.gpus_per_node);
+  }
+  if (node.nvlinks > 0 && node.nvlink_domain < node.gpus && node.gpus % node.nvlink_domain == 0) {
+    cluster.nvlink_domain = node.nvlink_domain;
+  }
+  if (keep_network || node.nics == 0 || node.nics >= node.gpus) return {};
+  cluster.node_network_gbit *= 1.0 * node.nics / node.gpus;
+  return fmt::format(
+      "The profile's node has NICs for {} of its {} GPUs, taken as {:g} Gbit/s in "
+      "all; cluster.node_network_gbit overrides that.",
+      node.nics, node.gpus, cluster.node_network_gbit);
+}
+
+// Of the figures that this job depends on.
+std::string what_is_measured(const Profile& profile, const Problem& problem) {
+  std::vector<std::string_view> measured;
+  std::vector<std::string_view> defaults;
+  const auto list = [&](std::string_view figure, bool known, bool needed = true) {
+    if (needed) (known ? measured : defaults).push_back(figure);
+  };
+  const Attention kernel = problem.training.attention;
+  const std::string attention = curve_of(AttentionCall{.kernel = kernel});
+  const Cluster& cluster = problem.cluster;
+  list("GEMMs", has_curve(profile, "gemm"));
+  list("fp8 GEMMs", has_curve(profile, "gemm_fp8"), problem.training.precision == Precision::fp8);
+  list(attention == "flash2" ? "FlashAttention" : "attention", has_curve(profile, attention),
+       kernel != Attention::unfused);
+  list("memory-bound kernels", has_curve(profile, "stream"));
+  list("capacity", profile.capacity_bytes > 0);
+  list("the CUDA context", profile.constants.contains("outside.context_bytes"));
+  list("the node's topology", true, profile.node && profile.node->gpus == cluster.gpus_per_node);
+  list("NCCL's buffers", profile.constants.contains("outside.communicator_bytes"),
+       cluster.gpus > 1);
+  list("links in a node", has_curve(profile, "scale_up"), cluster.gpus > 1);
+  list("the network", has_curve(profile, "network"), cluster.gpus > cluster.nvlink_domain);
+  list("the framework's overheads", false);
+  if (measured.empty()) measured.emplace_back("nothing that this job uses");
+  return fmt::format("Measured, by the profile: {}. Defaults: {}.", fmt::join(measured, ", "),
+                     fmt::join(defaults, ", "));
+}
+
+}  // namespace
+
+Device device_as_built(const Cluster& cluster) {
+  Device device = cluster.gpu;
+  device.gpus_per_node = cluster.gpus_per_node;
+  device.nvlink_domain = cluster.nvlink_domain;
+  device.nic_gbit = cluster.node_network_gbit / cluster.gpus_per_node;
+  return device;
+}
+
+Cluster cluster_of(const Device& device) {
+  return {.gpu = device,
+          .gpus_per_node = device.gpus_per_node,
+          .nvlink_domain = device.nvlink_domain > 0 ? device.nvlink_domain : device.gpus_per_node,
+          .node_network_gbit = device.nic_gbit * device.gpus_per_node};
+}
+
+bool same_gpu(const Device& a, const Device& b) {
+  const auto key = [](const Device& d) {
+    return std::tie(d.name, d.architecture, d.sms, d.bf16_tflops, d.fp8_tflops, d.fp32_tflops,
+                    d.memory_gb_s);
+  };
+  return key(a) == key(b);
+}
+
+double scale_up_gb_s(const NodeLinks& node, Architecture architecture) {
+  if (node.nvlinks > 0) return node.nvlinks * (architecture == Architecture::blackwell ? 50 : 25);
+  constexpr std::array kPcie{16, 32, 32, 64, 64, 64};  // 16 lanes, in the order of Architecture
+  return kPcie.at(static_cast<std::size_t>(architecture));
+}
+
+void fold_in_sustained_clock(Calibration& calibration) {
+  for (const Constant& constant : constants_of(calibration)) {
+    if (std::find(kRates.begin(), kRates.end(), constant.name) != kRates.end()) {
+      *constant.value *= calibration.run.sustained_clock;
+    }
+  }
+  calibration.run.sustained_clock = 1;
+  calibration.gemm_fp8.efficiency *= std::exchange(calibration.run.fp8_rate, 1);
+}
+
+void apply_profile(const Profile& whole, bool job_states_network, Problem& problem) {
+  Cluster& cluster = problem.cluster;
+  Calibration& calibration = problem.calibration;
+  if (!same_gpu(whole.gpu, cluster.gpu)) {
+    throw Error("cluster.profile",
+                fmt::format("cluster.profile was measured on {}{}, and cluster.gpu is {}; profile "
+                            "this GPU, or leave the profile out",
+                            whole.gpu.name,
+                            whole.gpu.name == cluster.gpu.name ? " with other peak rates" : "",
+                            cluster.gpu.name));
+  }
+  const Profile profile = part_for(whole, problem.training.precision);
+
+  if (profile.constants.contains("run.sustained_clock")) fold_in_sustained_clock(calibration);
+  for (const Constant& constant : constants_of(calibration)) {
+    const auto found = profile.constants.find(constant.name);
+    if (found != profile.constants.end()) *constant.value = found->second;
+  }
+  if (has_curve(profile, "gemm")) calibration.borrowed_from.clear();
+  if (profile.capacity_bytes > 0) cluster.gpu.memory = profile.capacity_bytes;
+
+  const bool network = has_curve(profile, "network");
+  if (network) cluster.node_network_gbit = profile.gpu.nic_gbit * cluster.gpus_per_node;
+  if (has_curve(profile, "scale_up") || profile.node) {
+    cluster.gpu.scale_up_gb_s = profile.gpu.scale_up_gb_s;
+  }
+  const std::string of_node =
+      profile.node ? apply_node(*profile.node, network || job_states_network, cluster) : "";
+
+  std::vector<std::string>& caveats = calibration.caveats;
+  caveats.push_back(what_is_measured(profile, problem));
+  if (network && job_states_network) {
+    caveats.emplace_back("The measured network takes the place of cluster.node_network_gbit.");
+  }
+  if (!of_node.empty()) caveats.push_back(of_node);
+  caveats.insert(caveats.end(), profile.findings.begin(), profile.findings.end());
+}
+
+}  // namespace autotune

@@ -1,0 +1,60 @@
+#pragma once
+
+// What `autotune fit` writes and cluster.profile names: the constants that measurements replace.
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "model/problem.h"
+#include "model/timing.h"
+
+namespace autotune {
+
+// One node, as `nvidia-smi topo -m` shows it.
+struct NodeLinks {
+  int gpus = 0;
+  int nvlink_domain = 0;  // GPUs that NVLinks join; 1 if there are none
+  int nvlinks = 0;        // of each GPU
+  int nics = 0;
+
+  bool operator==(const NodeLinks&) const = default;
+};
+
+struct Source {
+  std::string file;
+  std::string device;  // as the file names it, if it does
+  std::map<std::string, std::string> software;
+};
+
+struct Profile {
+  Device gpu;  // the curves are shares of its rates; its links' rates are fitted with their curves
+  Precision precision = Precision::bf16;  // of the GEMMs behind the curve "gemm"
+  Bytes capacity_bytes = 0;               // 0: not measured
+  std::optional<NodeLinks> node;
+  std::vector<CurveFit> curves;
+  std::map<std::string, double> constants;  // by the names of constants_of()
+  std::map<std::string, double> host;       // for the reader; the model has no use for them
+  std::vector<std::string> findings;
+  std::vector<Source> sources;
+};
+
+// A device that carries its cluster's node and network, and back.
+Device device_as_built(const Cluster& cluster);
+Cluster cluster_of(const Device& device);
+
+// Whether the same curves describe both.
+bool same_gpu(const Device& a, const Device& b);
+
+// One GPU's rate in one direction, by NVLink or else by PCIe.
+double scale_up_gb_s(const NodeLinks& node, Architecture architecture);
+
+// Moves run.sustained_clock and run.fp8_rate into the curves that they scale, and sets them to 1.
+void fold_in_sustained_clock(Calibration& calibration);
+
+// Replaces what was measured, and says so in the caveats. A count of NICs does not override a
+// network that the job states. Throws if the profile is another GPU's.
+void apply_profile(const Profile& profile, bool job_states_network, Problem& problem);
+
+}  // namespace autotune

@@ -1,0 +1,20 @@
+#pragma once
+
+// Two formats that time a layer's parts, and name neither model nor GPU: a job supplies those.
+
+#include "model/problem.h"
+#include "profiler/fit.h"
+#include "profiler/readers/pasted.h"
+
+namespace autotune {
+
+bool is_aiob(const Pasted& text);
+// Sections that time more than kernels of ours are left out.
+std::vector<TimedSum> read_aiob(const Pasted& text, const Problem& problem, const Layout& layout);
+
+// With the columns layer_name, op_name, bs, seq_len and time_ns.
+bool is_layer_table(const Pasted& text);
+// The blocks' fwd and bwd rows, but for those so short that they time the host.
+std::vector<TimedSum> read_layer_table(const Pasted& text, Problem problem, Layout layout);
+
+}  // namespace autotune

@@ -1,0 +1,13 @@
+#pragma once
+
+// The matrix of `nvidia-smi topo -m`.
+
+#include "profiler/profile.h"
+#include "profiler/readers/pasted.h"
+
+namespace autotune {
+
+bool is_topology(const Pasted& text);
+NodeLinks read_topology(const Pasted& text);
+
+}  // namespace autotune

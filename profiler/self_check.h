@@ -1,0 +1,20 @@
+#pragma once
+
+// Runs each kind of kernel once, and its CPU twin on the same inputs.
+
+#include "profiler/backend.h"
+
+namespace autotune {
+
+struct Comparison {
+  Task task;
+  double error = 0;  // the norm of the difference over the twin's, in the worst output
+  double tolerance = 0;
+  std::string skipped;  // why, if it could not run
+
+  [[nodiscard]] bool fails() const { return !(error <= tolerance); }  // as a NaN does
+};
+
+std::vector<Comparison> self_check(Backend& backend);
+
+}  // namespace autotune

@@ -1,0 +1,93 @@
+#include <fmt/format.h>
+
+#include "search/resolve.h"
+#include "src/api/problem.h"
+#include "src/cli/bench.h"
+#include "src/cli/console.h"
+#include "src/input/origins.h"
+#include "src/output/table.h"
+#include "src/profile/evidence.h"
+#include "src/profile/profile_file.h"
+
+namespace autotune {
+namespace {
+
+constexpr double kPoorFit = 0.15;
+
+std::optional<Subject> subject_of(const JobRequest& request) {
+  if (request.file.empty()) return std::nullopt;
+  Job job = request.load();
+  job.cluster.profile.clear();  // it may be the one that is about to be written
+  const Problem problem = problem_of(job);
+  try {
+    return Subject{problem, first_layout(problem, job.layout).layout};
+  } catch (const Error& error) {
+    throw located(job, error);
+  }
+}
+
+Gathered gather(const std::vector<std::string>& paths, const std::optional<Subject>& subject) {
+  Gathered gathered = gather_evidence({paths.begin(), paths.end()}, subject);
+  for (const std::string& warning : gathered.warnings) print_warning(warning);
+  return gathered;
+}
+
+std::string error_table(const std::string& heading, const std::vector<CurveFit>& fits) {
+  std::vector<Row> rows;
+  for (const CurveFit& fit : fits) {
+    rows.push_back({{fit.curve, std::to_string(fit.timings), percent(fit.median_error),
+                     percent(fit.p90_error)},
+                    fit.median_error > kPoorFit ? Tone::warning : Tone::plain});
+  }
+  return table({{heading, Align::left}, {"timings"}, {"median error"}, {"90th percentile"}}, rows,
+               result_style());
+}
+
+std::string report(const Profile& profile) {
+  std::string text = paragraph(
+      fmt::format("{}, from {}.", profile.gpu.name, counted(std::ssize(profile.sources), "file")));
+  if (profile.capacity_bytes > 0) text += "Capacity: " + gib(profile.capacity_bytes) + " GiB.\n";
+  if (const auto& node = profile.node) {
+    text += fmt::format("Node: {}, each with {}, in NVLink domains of {}; {}.\n",
+                        counted(node->gpus, "GPU"), counted(node->nvlinks, "NVLink"),
+                        node->nvlink_domain, counted(node->nics, "NIC"));
+  }
+  for (const std::string& finding : profile.findings) text += paragraph(finding);
+  return profile.curves.empty() ? text : text + error_table("fitted", profile.curves);
+}
+
+}  // namespace
+
+Status run_fit(const JobRequest& request, const FitOptions& options) {
+  const std::optional<Subject> subject = subject_of(request);
+  const Gathered fitted = gather(options.paths, subject);
+  const Calibration built_in = built_in_calibration(fitted.gpu);
+  const Profile profile = fit_profile(fitted.evidence, fitted.gpu, fitted.precision, built_in);
+  if (profile.curves.empty() && !profile.node) {
+    throw Error("", "these files hold no time that a curve describes; measure again");
+  }
+  for (const CurveFit& fit : profile.curves) {
+    if (fit.median_error <= kPoorFit) continue;
+    print_warning(
+        fmt::format("the curve {} misses its own timings by {}; they may be noisy, or "
+                    "not of this job",
+                    fit.curve, percent(fit.median_error)));
+  }
+
+  std::string text = report(profile);
+  if (!options.check.empty()) {
+    const Gathered other = gather(options.check, subject);
+    if (!same_gpu(other.gpu, fitted.gpu)) {
+      throw Error("", fmt::format("--check was measured on {}, and the rest on {}; use one GPU",
+                                  other.gpu.name, fitted.gpu.name));
+    }
+    text +=
+        error_table("held out", judge_held_out(profile, built_in, fitted.evidence, other.evidence));
+  }
+  save_and_tell(options.out, profile_text(profile));
+  print_result(text + fmt::format("Wrote {0}. Use it with --set cluster.profile={0}\n",
+                                  printable(options.out)));
+  return Status::done;
+}
+
+}  // namespace autotune

@@ -1,0 +1,161 @@
+#include "profiler/profile.h"
+
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <array>
+#include <chrono>
+#include <iostream>
+
+#include "profiler/aiob.h"
+#include "profiler/cpu/backend.h"
+#include "profiler/plan.h"
+#include "src/api/problem.h"
+#include "src/cli/bench.h"
+#include "src/cli/console.h"
+#include "src/input/catalog.h"
+#include "src/input/origins.h"
+#include "src/profile/hardware_file.h"
+#include "src/profile/save.h"
+
+namespace autotune {
+namespace {
+
+constexpr int kPlansMeasured = 3;
+constexpr int kProgressLines = 10;
+constexpr double kUnsteadySpread = 0.1;
+
+void check_options(const JobRequest& request, const ProfileOptions& options) {
+  if (!options.hardware) {
+    throw Error("", "only `profile --hardware`, which times kernels and links, exists so far");
+  }
+  if (request.file.empty() || options.out.empty()) {
+    throw Error("", "`profile --hardware` needs a JOB, and --out DIR for the measurements");
+  }
+}
+
+// The curves are shares of the job's device's rates, so that must be the device at hand.
+void check_device(const Job& job, const DeviceReport& found) {
+  const Device& gpu = job.cluster.gpu;
+  const std::optional<Device> known = builtin_device(found.name);
+  if (found.sms == gpu.sms && (!known || !builtin_device(gpu.name) || known->name == gpu.name)) {
+    return;
+  }
+  const std::string fix =
+      known ? "add --set cluster.gpu=" + known->name
+            : fmt::format("describe it in cluster.gpu, with sms: {}, as examples/tiny.yaml does",
+                          found.sms);
+  throw located(job,
+                Error("cluster.gpu", fmt::format("cluster.gpu is {}, but this device is {}; {}",
+                                                 gpu.name, found.name, fix)));
+}
+
+// If none fits, the nearest: a rank's operators are worth timing all the same.
+std::vector<Estimate> best_plans(const Job& job) {
+  SearchResult result = search(job, {.top = kPlansMeasured, .advise = false});
+  if (result.plans.empty() && result.closest) result.plans.push_back(*result.closest);
+  return result.plans;
+}
+
+std::string host_name() {
+  std::array<char, 256> name{};
+  gethostname(name.data(), name.size() - 1);
+  return name.data();
+}
+
+// A line for each tenth, and one for each task that could not be timed.
+Progress progress_of(const std::string& phase) {
+  return [phase, start = std::chrono::steady_clock::now(), shown = 0](
+             const Measurement& measurement, const std::string& why, double done) mutable {
+    const bool expected = std::holds_alternative<HostTask>(measurement.task) &&
+                          measurement.outcome == Outcome::unsupported;
+    if (!why.empty() && !expected) {
+      print_warning(
+          fmt::format("{}: {}: {}", label(measurement.task), name_of(measurement.outcome), why));
+    }
+    if (static_cast<int>(done * kProgressLines) == shown) return;
+    shown = static_cast<int>(done * kProgressLines);
+    const std::chrono::duration<double> spent = std::chrono::steady_clock::now() - start;
+    std::cerr << fmt::format("{}: {:3.0f}% after {:.0f} s, about {:.0f} s left\n", phase,
+                             100 * done, spent.count(), spent.count() * (1 - done) / done);
+  };
+}
+
+// Every rank loads its device at once, as in training; then they time the collectives.
+void measure_together(Backend& backend, const RankPlace& place, double timeout_s,
+                      const Problem& problem, std::span<const Layout> plans, HardwareRun& run) {
+  Rendezvous world(place, timeout_s);
+  const Peers peers(world.gather(host_name()), problem.cluster);
+  run.findings = peers.slow_gpus(world.gather(warm_up(backend, problem)));
+  const Progress silent = [](const Measurement&, const std::string&, double) {};
+  sweep_collectives(team_of(backend, world), peers, peers.partitions(plans),
+                    place.rank == 0 ? progress_of("collectives") : silent, run);
+}
+
+std::string summary(const HardwareRun& run, const std::filesystem::path& file) {
+  std::map<Outcome, int> counts;
+  int unsteady = 0;
+  for (const Measurement& measurement : run.measurements) {
+    ++counts[measurement.outcome];
+    unsteady += measurement.time.spread > kUnsteadySpread ? 1 : 0;
+  }
+  std::string text = run.device.name + ":";
+  for (const auto& [outcome, count] : counts)
+    text += fmt::format(" {} {},", count, name_of(outcome));
+  text = paragraph(
+      fmt::format("{} {} with a spread above {:.0f}%.", text, unsteady, 100 * kUnsteadySpread));
+  for (const std::string& finding : run.findings) text += paragraph(finding);
+  return text + fmt::format("Wrote {0}. Next: autotune fit {0} --out profile.yaml\n",
+                            printable(file.string()));
+}
+
+}  // namespace
+
+Status run_profile(const JobRequest& request, const ProfileOptions& options) {
+  check_options(request, options);
+  const RankPlace place = place_of_process();
+  // This may start the command again, so nothing may be read or written before it.
+  auto backend = options.device == "cuda" ? open_cuda(place.local_rank, options.argv) : nullptr;
+  Job job = request.load();
+  job.cluster.profile.clear();  // it may be the one that these measurements are for
+  if (!backend) backend = cpu::open_backend(static_cast<double>(job.cluster.gpu.memory));
+  check_device(job, backend->report());
+
+  const std::filesystem::path file = std::filesystem::path(options.out) / "hardware.yaml";
+  if (place.rank == 0) prepare_to_save(file);
+  if (place.rank == 0 && !options.aiob.empty()) prepare_to_save(options.aiob);
+
+  const Problem problem = problem_of(job);
+  const std::vector<Estimate> best = best_plans(job);
+  std::vector<Layout> plans;
+  for (const Estimate& plan : best) plans.push_back(plan.layout);
+
+  HardwareRun run{.gpu = device_as_built(problem.cluster),
+                  .precision = activation_precision(problem.training.precision)};
+  if (place.ranks > 1) measure_together(*backend, place, options.timeout_s, problem, plans, run);
+  if (place.rank != 0) return Status::done;
+
+  std::vector<Task> tasks = plan_tasks(problem, plans);
+  std::vector<AiobSection> sections;
+  if (!options.aiob.empty()) {
+    const auto parameters = static_cast<double>(best.at(0).stages.front().parameters);
+    sections = aiob_sections(problem, plans.front(), parameters);
+  }
+  for (const AiobSection& section : sections) {
+    for (const Task& task : section.tasks) {
+      if (std::count(tasks.begin(), tasks.end(), task) == 0) tasks.insert(tasks.begin(), task);
+    }
+  }
+  warm_up(*backend, problem);
+  const std::vector<Measurement> kernels =
+      sweep_kernels(*backend, problem, tasks, options.seconds, progress_of("kernels"));
+  run.measurements.insert(run.measurements.begin(), kernels.begin(), kernels.end());
+  run.device = backend->report();
+
+  save_and_tell(file, hardware_text(run));
+  print_result(summary(run, file));
+  if (!sections.empty()) save_and_tell(options.aiob, aiob_text(sections, kernels));
+  return Status::done;
+}
+
+}  // namespace autotune

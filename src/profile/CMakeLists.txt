@@ -1,0 +1,3 @@
+autotune_folder(autotune_profile evidence.cpp hardware_file.cpp profile_file.cpp record.cpp
+                save.cpp)
+target_link_libraries(autotune_profile PUBLIC autotune_input autotune_profiler)
