@@ -16,14 +16,16 @@ sources() {
 }
 
 set -x
-{ sources '*.h' && sources '*.cpp'; } | xargs -0 clang-format --dry-run --Werror
-shellcheck scripts/*.sh .ci/run
+{ sources '*.h' && sources '*.cpp' && sources '*.cu'; } | xargs -0 clang-format --dry-run --Werror
+shellcheck scripts/*.sh benchmarks/*.sh .ci/run
 "$python_prefix/bin/ruff" check
 "$python_prefix/bin/ruff" format --check
 find scripts -name '*.py' -print0 | xargs -0r "$python_prefix/bin/mypy"
 
 cmake --preset release --log-level=WARNING
-# tests/main.cpp is Catch2's own code.
+# tests/main.cpp is Catch2's own code, and attention.cpp mostly cuDNN's frontend.
+unread='tests/main|profiler/cuda/attention'
+grep -q autotune_cuda build/compile_commands.json || unread+='|profiler/cuda/.*|src/cli/cuda_linked'
 if ((${#files[@]})); then printf '%s\0' "${files[@]}"; else sources '*.cpp'; fi |
-  grep -zvx ./tests/main.cpp |
+  grep -zvxE "\./($unread)\.cpp" |
   xargs -0 -n 1 -P "$(getconf _NPROCESSORS_ONLN)" clang-tidy -p build --quiet

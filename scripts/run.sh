@@ -8,9 +8,17 @@ trap 'exit 2' ERR # status 1 means that nothing fits
 set -E
 # shellcheck disable=SC2119
 need_toolchain
+targets=(autotune)
+if [[ ${1:-} == profile && " $* " =~ \ --(hardware|self-check)\  && ! " $* " =~ \ --device[\ =]cpu\  ]]; then
+  need_cuda
+  targets+=(autotune-cuda)
+fi
 if [[ ! -e $root/build/build.ninja ]]; then
   cmake -S "$root" --preset release --log-level=WARNING -DAUTOTUNE_TESTS=OFF >&2
 fi
-cmake --build "$root/build" --target autotune |
+if ((${#targets[@]} > 1)) && [[ ! -e $root/build/autotune-cuda ]]; then
+  cmake "$root/build" --log-level=WARNING -DAUTOTUNE_CUDA=ON >&2
+fi
+cmake --build "$root/build" --target "${targets[@]}" |
   { grep --line-buffered -v -e 'Re-checking globbed' -e 'no work to do' >&2 || :; }
 exec "$root/build/autotune" "$@"

@@ -6,6 +6,10 @@ conda_prefix=$root/.env
 python_prefix=$root/.cache/python
 build_packages=(g++ cmake ninja-build libeigen3-dev libfmt-dev libyaml-cpp-dev nlohmann-json3-dev
   libcli11-dev)
+cuda_wheels=(nvidia-{cuda-nvcc,cuda-crt,cuda-nvrtc,nvvm}"==13.0.88"
+  nvidia-cuda-{cccl,culibos}"==13.0.85"
+  nvidia-cuda-runtime==13.0.96 nvidia-cublas==13.1.0.3 nvidia-cudnn-cu13==9.19.0.56
+  nvidia-nccl-cu13==2.28.9)
 least_cmake=3.25 # a release of Debian or Ubuntu that has it also has g++ 12
 
 say() { echo "autotune: $*" >&2; }
@@ -118,6 +122,47 @@ need_python() {
   "$python_prefix/bin/python" -m pip install --quiet --root-user-action ignore \
     --requirement "${lists[1]}" >&2
   cat "${lists[@]}" >"$python_prefix/installed"
+}
+
+# pip_into FOLDER PACKAGE...: only unpacks them, without what they depend on.
+pip_into() {
+  local folder=$1 python=$python_prefix/bin/python
+  shift
+  echo "$@" | cmp -s - "$folder/installed" && return
+  if [[ ! -x $python ]]; then
+    python=python3
+    python3 -m pip --version >/dev/null 2>&1 || apt_provide python3-pip
+  fi
+  say "installing with pip into $folder: $*"
+  rm -rf "$folder"
+  PIP_ROOT_USER_ACTION=ignore "$python" -m pip install --quiet --no-deps --target "$folder" "$@" >&2
+  echo "$@" >"$folder/installed"
+}
+
+has_cuda_toolkit() {
+  has nvcc && printf '%s\n' '#include <'{cublasLt,cudnn,nccl,nvrtc}'.h>' \
+    '#if CUDART_VERSION < 12080' '#error' '#endif' | nvcc -E -x cu - >/dev/null 2>&1
+}
+
+# NVIDIA's wheels, joined by links into the one folder that CMake takes for a toolkit.
+install_cuda_toolkit() {
+  local wheels=$root/.cache/cuda-wheels file
+  local toolkit=$wheels/nvidia/cu13
+  pip_into "$wheels" "${cuda_wheels[@]}"
+  [[ -e $root/.cache/cuda ]] && return
+  ln -sf "$wheels"/nvidia/{cudnn,nccl}/include/* "$toolkit/include"
+  ln -sf "$wheels"/nvidia/{cudnn,nccl}/lib/* "$toolkit/lib"
+  for file in "$toolkit"/lib/*.so.*; do ln -sf "$file" "${file%.so.*}.so"; done
+  ln -sfn lib "$toolkit/lib64"
+  ln -sfn "$toolkit" "$root/.cache/cuda"
+  rm -f "$root"/build/{CMakeCache.txt,build.ninja} # they may name another toolkit
+}
+
+# What autotune-cuda is built with: the machine's toolkit if it is whole, or else 2 GB from PyPI.
+need_cuda() {
+  [[ ${AUTOTUNE_TOOLCHAIN:-} == system ]] && return
+  pip_into "$root/.cache/cudnn-frontend" nvidia-cudnn-frontend==1.18.0
+  has_cuda_toolkit || install_cuda_toolkit
 }
 
 # build_and_test PRESET [CMAKE_OPTION...]: every target, then the C++ tests.
