@@ -9,7 +9,7 @@ function(autotune_folder target)
 
   add_library(${target} STATIC ${ARGN})
   target_include_directories(${target} PUBLIC ${view})
-  target_link_libraries(${target} PUBLIC autotune_headers PRIVATE fmt::fmt-header-only)
+  target_link_libraries(${target} PUBLIC autotune_headers PRIVATE fmt::fmt)
   autotune_warnings(${target})
 endfunction()
 

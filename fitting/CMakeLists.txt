@@ -2,5 +2,5 @@ autotune_folder(autotune_fitting curves.cpp evidence.cpp runs.cpp)
 target_link_libraries(autotune_fitting PUBLIC autotune_api)
 
 add_executable(fit_constants main.cpp)
-target_link_libraries(fit_constants PRIVATE autotune_fitting fmt::fmt-header-only)
+target_link_libraries(fit_constants PRIVATE autotune_fitting fmt::fmt)
 autotune_warnings(fit_constants)

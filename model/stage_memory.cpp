@@ -27,13 +27,17 @@ double outside_allocator(const Problem& problem, const Layout& layout) {
   return outside.context_bytes + groups * outside.communicator_bytes + overlap;
 }
 
-}  // namespace
-
-StageState stage_state(const Problem& problem, const Layout& layout, const ShardCost& shard,
-                       const PerUnit<int>& units) {
-  const Model& model = problem.model;
-  std::array<int, kBlockKinds> blocks{};
+// What a stage's units add up to.
+struct Holdings {
+  Parameters parameters;
   Gatherable gatherable;
+  double weight_shapes = 0;
+  int layers = 0;
+};
+
+Holdings holdings_of(const Model& model, const ShardCost& shard, const PerUnit<int>& units) {
+  Holdings held;
+  std::array<int, kBlockKinds> blocks{};
   for (std::size_t index = 0; index < kUnits; ++index) {
     const auto unit = static_cast<Unit>(index);
     if (units[unit] == 0) continue;
@@ -43,53 +47,57 @@ StageState stage_state(const Problem& problem, const Layout& layout, const Shard
       blocks[static_cast<std::size_t>(kind)] += units[unit];
       parameters += shard[kind].parameters.all();
     }
-    if (is_layer(unit)) gatherable.layer = std::max(gatherable.layer, parameters);
+    if (!is_layer(unit)) continue;
+    held.gatherable.layer = std::max(held.gatherable.layer, parameters);
+    held.layers += units[unit];
   }
-
-  StageState state;
-  double weight_shapes = 0;
   for (std::size_t index = 0; index < kBlockKinds; ++index) {
     const auto kind = static_cast<BlockKind>(index);
     if (blocks[index] == 0) continue;
     const bool one_copy = kind == BlockKind::embedding || kind == BlockKind::head;
-    state.parameters.add(shard[kind].parameters, one_copy ? 1 : blocks[index]);
-    weight_shapes += shard[kind].weight_shapes;
-    if (one_copy) gatherable.outer += shard[kind].parameters.all();
+    held.parameters.add(shard[kind].parameters, one_copy ? 1 : blocks[index]);
+    held.weight_shapes += shard[kind].weight_shapes;
+    if (one_copy) held.gatherable.outer += shard[kind].parameters.all();
   }
+  return held;
+}
 
+}  // namespace
+
+StageState stage_state(const Problem& problem, const Layout& layout, const ShardCost& shard,
+                       const PerUnit<int>& units) {
+  const Model& model = problem.model;
+  Holdings holdings = holdings_of(model, shard, units);
+  Parameters& held = holdings.parameters;
   const Operator& table = shard[BlockKind::embedding].operators.front();
-  const bool embeds = units[Unit::embedding] > 0 || units[Unit::mtp] > 0;
   const bool tied = model.tied_embeddings && model.head == 0;
   const bool tied_head = tied && units[Unit::head] > 0;
   // Only the first stage lends its table to the head; an MTP layer elsewhere has a copy of its own.
-  if (units[Unit::embedding] > 0 && tied_head) {
-    state.parameters.add({table.parameters, 0, table.padding}, -1);
-    gatherable.outer -= table.parameters + table.padding;
+  if (tied_head && units[Unit::embedding] > 0) {
+    held.add({table.parameters, 0, table.padding}, -1);
+    holdings.gatherable.outer -= table.parameters + table.padding;
   }
-  if (layout.pp > 1 && (embeds || tied_head) && (tied || model.mtp_layers > 0)) {
-    state.shared_parameters = table.parameters;
-  }
+  holdings.gatherable.all = held.all();
 
-  const Parameters& held = state.parameters;
-  const double element = problem.activation_bytes();
   const Sharding sharding(problem, layout);
-  gatherable.all = held.all();
-  state.model = sharding.state({held.dense, held.expert, 0, held.fp8});
-  state.optimizer_transient = sharding.optimizer_transient(held);
+  StageState state{.parameters = held,
+                   .model = sharding.state({held.dense, held.expert, 0, held.fp8}),
+                   .buffers = kWorkspaceBytes + sharding.state({.padding = held.padding}).total() +
+                              sharding.buffers(holdings.gatherable),
+                   .optimizer_transient = sharding.optimizer_transient(held),
+                   .outside = outside_allocator(problem, layout)};
+  const bool has_table = tied_head || units[Unit::embedding] > 0 || units[Unit::mtp] > 0;
+  if (layout.pp > 1 && has_table && (tied || model.mtp_layers > 0))
+    state.shared_parameters = table.parameters;
 
   const double hidden = hidden_state_bytes(problem, layout);
-  state.buffers = kWorkspaceBytes + sharding.state({.padding = held.padding}).total() +
-                  sharding.buffers(gatherable);
-  if (problem.traits().keeps_dummy_gradients) state.buffers += weight_shapes * element;
+  if (problem.traits().keeps_dummy_gradients)
+    state.buffers += holdings.weight_shapes * problem.activation_bytes();
   // The head's gathered input stays allocated, as do tensors received ahead of their turn.
   if (layout.sequence_parallel && units[Unit::head] > 0) state.buffers += hidden * layout.tp;
   if (layout.pp > 1) state.buffers += (layout.vpp > 1 ? 4 : 1) * hidden;
-  if (layout.sequence_parallel && !problem.traits().megatron_rules) {
-    const int layers = blocks[static_cast<std::size_t>(BlockKind::attention)] +
-                       blocks[static_cast<std::size_t>(BlockKind::windowed_attention)];
-    state.gathered = 2 * layers * hidden * (layout.tp - 1);
-  }
-  state.outside = outside_allocator(problem, layout);
+  if (layout.sequence_parallel && !problem.traits().megatron_rules)
+    state.gathered = 2 * holdings.layers * hidden * (layout.tp - 1);
   return state;
 }
 

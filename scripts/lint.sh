@@ -20,7 +20,7 @@ set -x
 shellcheck scripts/*.sh benchmarks/*.sh .ci/run
 "$python_prefix/bin/ruff" check
 "$python_prefix/bin/ruff" format --check
-find scripts -name '*.py' -print0 | xargs -0r "$python_prefix/bin/mypy"
+find scripts benchmarks -name '*.py' -print0 | xargs -0r "$python_prefix/bin/mypy"
 
 cmake --preset release --log-level=WARNING
 # tests/main.cpp is Catch2's own code, and attention.cpp mostly cuDNN's frontend.

@@ -156,28 +156,37 @@ void Explorer::try_split(Prices& prices, const Chunks& chunks, std::size_t varia
     const Seconds extra_s =
         Bounds::extra_work(chunks.on_stage(bottleneck.stage), prices.plain, costs);
     if (beaten(bottleneck.least_s + bottleneck.slope * extra_s, to_beat())) continue;
-    const bool full = option.mode == Recompute::full;
-    if (prune_ && !bounds_.split_can_fit(layout, chunks, step_, full ? prices.whole : costs))
-      continue;
+    try_recomputation(prices, chunks, {layout.vpp, variant, split, index, 0}, leaders, winner);
+  }
+}
 
-    auto [fewest, most] = option.chunk_layers(layout.vpp, chunks.largest());
-    if (prune_ && full)
-      fewest =
-          std::max(fewest, bounds_.fewest_recomputed(layout, chunks, step_, costs, prices.whole));
-    for (int layers = fewest; layers <= most; ++layers) {
-      step_.set_recomputation({&costs, &prices.whole, layers});
-      const Seconds bound = step_.least_time();
-      if (beaten(bound, to_beat())) break;
-      const Fit fit = step_.fit(static_cast<double>(problem_.cluster.gpu.memory));
-      if (fit.required > static_cast<double>(problem_.cluster.gpu.memory)) continue;
-      if (beaten(bound / (1 - fit.oom_risk), to_beat())) continue;
+// Each further layer that is recomputed costs time, so the first count that is too slow is the
+// last.
+void Explorer::try_recomputation(Prices& prices, const Chunks& chunks, Position position,
+                                 const Leaders& leaders, Candidate& winner) {
+  const Layout& layout = prices.layout;
+  const RecomputeOption& option = space_.recompute()[position.option];
+  const UnitCosts& costs = costs_under(prices, position.option);
+  const bool full = option.mode == Recompute::full;
+  if (prune_ && !bounds_.split_can_fit(layout, chunks, step_, full ? prices.whole : costs)) return;
+  auto [fewest, most] = option.chunk_layers(layout.vpp, chunks.largest());
+  if (prune_ && full)
+    fewest =
+        std::max(fewest, bounds_.fewest_recomputed(layout, chunks, step_, costs, prices.whole));
 
-      const double cost = step_.time() / (1 - fit.oom_risk);
-      const std::tuple position{layout.vpp, variant, split, index, layers};
-      if (std::tie(cost, position) >= std::tie(winner.cost, winner.position)) continue;
-      winner = {cost, layout, &chunks, position};
-      option.apply_to(winner.layout, layers);
-    }
+  const auto capacity = static_cast<double>(problem_.cluster.gpu.memory);
+  for (position.layers = fewest; position.layers <= most; ++position.layers) {
+    const double to_beat = std::min(winner.cost, leaders.threshold());
+    step_.set_recomputation({&costs, &prices.whole, position.layers});
+    const Seconds bound = step_.least_time();
+    if (beaten(bound, to_beat)) break;
+    const Fit fit = step_.fit(capacity);
+    if (fit.required > capacity || beaten(bound / (1 - fit.oom_risk), to_beat)) continue;
+
+    const double cost = step_.time() / (1 - fit.oom_risk);
+    if (std::tie(cost, position) >= std::tie(winner.cost, winner.position)) continue;
+    winner = {cost, layout, &chunks, position};
+    option.apply_to(winner.layout, position.layers);
   }
 }
 

@@ -13,12 +13,22 @@ namespace autotune {
 
 inline constexpr double kNever = std::numeric_limits<double>::infinity();
 
+// Among the layouts that have the same sizes.
+struct Position {
+  int vpp = 1;
+  std::size_t variant = 0;
+  std::size_t split = 0;
+  std::size_t option = 0;  // of recomputation
+  int layers = 0;          // recomputed in each chunk
+
+  auto operator<=>(const Position&) const = default;
+};
+
 struct Candidate {
   double cost = kNever;  // lower is better
   Layout layout;         // but for its split
   const Chunks* chunks = nullptr;
-  std::tuple<int, std::size_t, std::size_t, std::size_t, int>
-      position;  // of vpp, variant, split, recomputation
+  Position position;
 
   // A total order, so that the result depends on neither threads nor pruning. Of two equal plans
   // the one with less model parallelism wins.

@@ -94,6 +94,24 @@ std::vector<Recompute> recompute_modes(const LayoutChoices& choices) {
   return modes;
 }
 
+std::vector<RecomputeOption> options_of(Recompute mode, const Problem& problem,
+                                        const LayoutChoices& choices, bool searching) {
+  std::vector<RecomputeOption> options;
+  if (mode == Recompute::selective) {
+    std::vector<Modules> sets = without_zero(choices.recompute_modules);
+    if (sets.empty() && searching) sets = useful_module_sets(problem);
+    if (sets.empty() && !choices.recompute.empty()) sets = {modules::core_attn};
+    for (const Modules set : sets) options.push_back({mode, set});
+    return options;
+  }
+  if (mode == Recompute::none) return {RecomputeOption{}};
+  if (searching && choices.recompute_layers.empty()) return {{mode, 0, RecomputeOption::kAny}};
+  for (const int layers : without_zero(choices.recompute_layers))
+    options.push_back({mode, 0, layers});
+  if (options.empty()) options.push_back({mode});
+  return options;
+}
+
 }  // namespace
 
 void Variant::apply_to(Layout& layout, const Cluster& cluster) const {
@@ -151,26 +169,17 @@ void RecomputeOption::apply_to(Layout& layout, int layers_per_chunk) const {
 
 std::vector<RecomputeOption> recompute_options(const Problem& problem, const LayoutChoices& choices,
                                                bool searching) {
+  const bool by_modules = !without_zero(choices.recompute_modules).empty();
+  const bool by_layers = !without_zero(choices.recompute_layers).empty();
   std::vector<RecomputeOption> options;
   int group = 0;
   for (const Recompute mode : recompute_modes(choices)) {
-    std::vector<Modules> sets{0};
-    std::vector layers{RecomputeOption::kAll};
-    bool listed = false;
-    if (mode == Recompute::selective) {
-      sets = without_zero(choices.recompute_modules);
-      listed = !sets.empty();
-      if (!listed && searching) sets = useful_module_sets(problem);
-      if (sets.empty() && !choices.recompute.empty()) sets = {modules::core_attn};
-    } else if (mode == Recompute::full) {
-      listed = !without_zero(choices.recompute_layers).empty();
-      if (listed) layers = without_zero(choices.recompute_layers);
-      if (searching && choices.recompute_layers.empty()) layers = {RecomputeOption::kAny};
-    }
-    for (const Modules set : sets) {
-      legal_modules(problem, set, OnRefusal::raise);
-      for (const int count : layers)
-        options.push_back({mode, set, count, listed ? ++group : group});
+    const bool listed =
+        (mode == Recompute::selective && by_modules) || (mode == Recompute::full && by_layers);
+    for (RecomputeOption& option : options_of(mode, problem, choices, searching)) {
+      legal_modules(problem, option.modules, OnRefusal::raise);
+      option.group = listed ? ++group : group;
+      options.push_back(option);
     }
     if (listed || !choices.recompute.empty()) ++group;
   }

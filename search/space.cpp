@@ -38,6 +38,20 @@ void note_waits(Interleaving& interleaving, const Chunks& chunks, int pp) {
   }
 }
 
+Interleaving interleaving_of(const Model& model, const Splitter& splitter,
+                             const std::vector<RecomputeOption>& recompute, int pp, int vpp) {
+  Interleaving interleaving{.vpp = vpp};
+  for (Split& split : splitter.splits(pp, vpp, OnRefusal::answer)) {
+    const Chunks& chunks = interleaving.splits.emplace_back(model, std::move(split), pp);
+    note_waits(interleaving, chunks, pp);
+    for (const RecomputeOption& option : recompute) {
+      const auto [fewest, most] = option.chunk_layers(vpp, chunks.largest());
+      interleaving.layouts += most - fewest + 1;
+    }
+  }
+  return interleaving;
+}
+
 std::vector<int> vpp_values(const LayoutChoices& choices, const Splitter& splitter, int pp) {
   if (!choices.vpp.empty()) return choices.vpp;
   int most = pp == 1 ? 1 : kLargestVpp;
@@ -89,15 +103,7 @@ Space::Space(const Problem& problem, const LayoutChoices& choices)
   for (const int pp : chosen_or_divisors(choices.pp, gpus, most_chunks)) {
     for (const int vpp : vpp_values(choices, splitter, pp)) {
       if (1LL * pp * vpp > most_chunks || (pp == 1 && vpp > 1)) continue;
-      Interleaving interleaving{.vpp = vpp};
-      for (Split& split : splitter.splits(pp, vpp, OnRefusal::answer)) {
-        const Chunks& chunks = interleaving.splits.emplace_back(model, std::move(split), pp);
-        note_waits(interleaving, chunks, pp);
-        for (const RecomputeOption& option : recompute_) {
-          const auto [fewest, most] = option.chunk_layers(vpp, chunks.largest());
-          interleaving.layouts += most - fewest + 1;
-        }
-      }
+      Interleaving interleaving = interleaving_of(model, splitter, recompute_, pp, vpp);
       if (interleaving.layouts > 0) pipelines_[pp].push_back(std::move(interleaving));
     }
   }

@@ -15,7 +15,7 @@ function(autotune_test name)
   set_target_properties(test_${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY
                                                 ${PROJECT_BINARY_DIR}/tests)
   target_include_directories(test_${name} PRIVATE ${PROJECT_SOURCE_DIR}/tests)
-  target_link_libraries(test_${name} PRIVATE autotune_catch fmt::fmt-header-only ${TEST_LIBRARIES})
+  target_link_libraries(test_${name} PRIVATE autotune_catch fmt::fmt ${TEST_LIBRARIES})
   autotune_warnings(test_${name})
   add_test(NAME ${name} COMMAND test_${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 endfunction()
