@@ -5,9 +5,12 @@
 
 #include "model/in_flight.h"
 #include "model/kernel_time.h"
+#include "model/parameters.h"
 
 namespace autotune {
 namespace {
+
+constexpr double kLeastStateBytes = 16;  // for a parameter, in every precision and sharding
 
 struct BlockTimes {
   Seconds gpu_s = 0;
@@ -28,7 +31,9 @@ Bounds::Bounds(const Problem& problem)
     : problem_(problem),
       units_(Chunks(problem.model, Split{{problem.model.layers}}, 1).on_stage(0)),
       room_(static_cast<double>(problem.cluster.gpu.memory - problem.cluster.memory_margin)),
-      straggling_(straggling_share(problem)) {
+      straggling_(straggling_share(problem)),
+      least_state_(kLeastStateBytes * count_parameters(problem.model).total /
+                   problem.cluster.gpus) {
   for (std::size_t i = 0; i < kUnits; ++i)
     blocks_.values[i] = blocks_of(problem.model, static_cast<Unit>(i));
   for (const Unit unit : {Unit::windowed_dense, Unit::moe, Unit::windowed_moe}) {
@@ -93,6 +98,17 @@ Seconds Bounds::time_of_slice(const Layout& layout, const ShardCost& shard) cons
   return time_of_blocks(layout, [&](BlockKind kind) {
     return kind == BlockKind::moe ? least : BlockTimes{shard[kind].gpu_s, shard[kind].host_s};
   });
+}
+
+double Bounds::memory_of_slice(const ShardCost& shard) const {
+  double most = least_state_;
+  for (std::size_t kind = 0; kind < kBlockKinds; ++kind) {
+    for (const Operator& op : shard[static_cast<BlockKind>(kind)].operators) {
+      // A routed operator's transient can shrink with ep; what it keeps cannot.
+      most = std::max(most, op.kept + (op.routed ? 0 : op.backward_transient));
+    }
+  }
+  return most + problem_.calibration.outside.context_bytes;
 }
 
 Seconds Bounds::extra_work(const PerUnit<int>& units, const UnitCosts& plain,

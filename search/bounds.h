@@ -20,6 +20,9 @@ class Bounds {
   // The same for every ep, etp, pp and zero_stage, in Megatron's order of ranks.
   [[nodiscard]] Seconds time_of_slice(const Layout& layout, const ShardCost& shard) const;
 
+  // The same for memory: the state spread over all GPUs, or the hungriest operator.
+  [[nodiscard]] double memory_of_slice(const ShardCost& shard) const;
+
   // The mean of the stages' memory before any micro-batch.
   [[nodiscard]] double state(const Layout& layout, const ShardCost& shard) const;
 
@@ -58,6 +61,7 @@ class Bounds {
   Unit commonest_ = Unit::dense;
   double room_;  // the capacity less the margin
   double straggling_;
+  double least_state_;
 };
 
 }  // namespace autotune

@@ -60,6 +60,7 @@ Seconds Explorer::least_time(const Slice& slice) {
     variant.apply_to(prices.layout, problem_.cluster);
     prices.layout.zero_stage = 0;
     prices.shard.update(prices.layout, place_groups(problem_.cluster, prices.layout));
+    if (beaten(bounds_.memory_of_slice(prices.shard), bounds_.room())) continue;
     least = std::min(least, bounds_.time_of_slice(prices.layout, prices.shard));
   }
   prices.stale = true;

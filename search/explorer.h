@@ -18,7 +18,7 @@ class Explorer {
   // Whether a lower bound rules out a better cost.
   [[nodiscard]] bool beaten(double bound, double cost) const;
 
-  // No layout of the slice is faster.
+  // No layout of the slice that fits is faster. Endless if none can fit.
   Seconds least_time(const Slice& slice);
 
   // For each of a slice's sizes, offers the best layout that fits, or one for each value that the

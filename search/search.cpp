@@ -33,7 +33,8 @@ void share_out(std::size_t threads, std::size_t count, Work work) {
   for (std::future<void>& other : others) other.get();
 }
 
-std::int64_t find_plans(const Space& space, std::vector<Explorer>& explorers, Leaders& leaders) {
+std::int64_t find_plans(const Space& space, std::vector<Explorer>& explorers, Leaders& leaders,
+                        bool count) {
   std::vector<std::pair<Seconds, std::size_t>> order(space.slices().size());
   share_out(explorers.size(), order.size(), [&](std::size_t thread, std::size_t index) {
     order[index] = {explorers[thread].least_time(space.slices()[index]), index};
@@ -43,10 +44,12 @@ std::int64_t find_plans(const Space& space, std::vector<Explorer>& explorers, Le
   std::atomic<std::int64_t> layouts = 0;
   share_out(explorers.size(), order.size(), [&](std::size_t thread, std::size_t place) {
     const auto [least, index] = order[place];
-    const std::vector<Sizes> slice = space.sizes_of(space.slices()[index]);
-    for (const Sizes& sizes : slice) layouts += space.count(sizes);
     Explorer& explorer = explorers[thread];
-    if (!explorer.beaten(least, leaders.threshold())) explorer.find_fastest(slice, leaders);
+    const bool hopeful = least < kNever && !explorer.beaten(least, leaders.threshold());
+    if (!hopeful && !count) return;
+    const std::vector<Sizes> slice = space.sizes_of(space.slices()[index]);
+    if (hopeful) explorer.find_fastest(slice, leaders);
+    for (std::size_t i = 0; count && i < slice.size(); ++i) layouts += space.count(slice[i]);
   });
   return layouts;
 }
@@ -101,19 +104,19 @@ void check_options(const SearchOptions& options) {
 
 // Slices are explored from the most promising on, so that the bounds soon have a plan to beat.
 SearchResult rank_layouts(const Problem& problem, const LayoutChoices& choices,
-                          const SearchOptions& options, bool with_closest) {
+                          const SearchOptions& options, bool whole_answer) {
   check_options(options);
   const Space space(problem, choices);
   const unsigned threads =
       options.threads > 0 ? options.threads : std::max(1U, std::thread::hardware_concurrency());
   std::vector<Explorer> explorers(threads, Explorer(space, options.prune));
   Leaders leaders(options.top);
-  SearchResult result{.candidates = find_plans(space, explorers, leaders)};
+  SearchResult result{.candidates = find_plans(space, explorers, leaders, whole_answer)};
   const auto estimate_of = [&problem](const Candidate& plan) {
     return estimate_layout(problem, plan.layout, plan.chunks->split());
   };
   for (const Candidate& plan : leaders.best()) result.plans.push_back(estimate_of(plan));
-  if (with_closest && result.plans.empty() && result.candidates > 0)
+  if (whole_answer && result.plans.empty() && result.candidates > 0)
     result.closest = estimate_of(find_closest(space, explorers));
   return result;
 }

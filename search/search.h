@@ -5,11 +5,11 @@
 
 namespace autotune {
 
-// The plans alone, and how many layouts are legal, which may be none.
+// The plans. The whole answer also counts the legal layouts, and has the closest if none fits.
 SearchResult rank_layouts(const Problem& problem, const LayoutChoices& choices,
-                          const SearchOptions& options, bool with_closest);
+                          const SearchOptions& options, bool whole_answer);
 
-// With the closest layout and the suggestions. Throws if no layout is legal.
+// With the suggestions too. Throws if no layout is legal.
 SearchResult search_layouts(const Problem& problem, const LayoutChoices& choices,
                             const SearchOptions& options);
 
