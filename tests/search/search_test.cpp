@@ -214,7 +214,7 @@ TEST_CASE("pruning and threads change none of the top plans") {
   int risky = 0;
   for_each_job([&](const Case& job) {
     const auto rank = [&job](const SearchOptions& options) {
-      return rank_layouts(job.problem, job.choices, options, false);
+      return rank_layouts(job.problem, job.choices, options, true);
     };
     SearchResult all = rank({.top = 8, .threads = 1, .prune = false});
     require_same_plans(rank({.top = 8, .threads = 1}), all);
