@@ -55,6 +55,6 @@ void fold_in_sustained_clock(Calibration& calibration);
 
 // Replaces what was measured, and says so in the caveats. A count of NICs does not override a
 // network that the job states. Throws if the profile is another GPU's.
-void apply_profile(const Profile& profile, bool job_states_network, Problem& problem);
+void apply_profile(const Profile& whole, bool job_states_network, Problem& problem);
 
 }  // namespace autotune

@@ -67,21 +67,21 @@ TEST_CASE("tensors rotate until they are several times the cache") {
 TEST_CASE("the plan holds Llama 3 70B's baseline layers and its best plan's, each task once") {
   const std::vector<Layout> plans{{.tp = 2, .micro_batch = 3}};
   const std::vector<Task> tasks = plan_tasks(job_of("llama3-70b", 8192), plans);
-  CHECK(has(tasks, GemmTask{{4096, 2 * 28672 / 4, 8192}}));
-  CHECK(has(tasks, GemmTask{{4096, 8192, (64 + 16) * 128 / 8}, Pass::input_gradient}));
+  CHECK(has(tasks, GemmTask{{4096, 2 * 28672.0 / 4, 8192}}));
+  CHECK(has(tasks, GemmTask{{4096, 8192, (64 + 16) * 128.0 / 8}, Pass::input_gradient}));
   CHECK(has(tasks,
-            GemmTask{{8192, 28672 / 4, 8192, 1, Precision::bf16, true}, Pass::weight_gradient}));
+            GemmTask{{8192, 28672.0 / 4, 8192, 1, Precision::bf16, true}, Pass::weight_gradient}));
   CHECK(has(tasks, AttentionTask{{1, 8192, 16, 2, 128, 128}, true}));
   CHECK(has(tasks, AttentionTask{{3, 8192, 32, 4, 128, 128}, false}));
   CHECK(has(tasks, StreamTask{StreamKernel::norm, 4096 / 8, 8192}));
   for (const Precision precision : {Precision::fp16, Precision::fp8, Precision::fp32}) {
-    CHECK(has(tasks, GemmTask{{4096, 8192, 28672 / 4, 1, precision}}));
+    CHECK(has(tasks, GemmTask{{4096, 8192, 28672.0 / 4, 1, precision}}));
   }
 }
 
 TEST_CASE("a baseline of experts groups 16 of them, and one of 12 heads stops at tp 4") {
   CHECK(has(plan_tasks(job_of("mixtral-8x7b", 4096), {}),
-            GemmTask{{4096 * 2 / 16, 4096, 14336 / 4, 16}}));
+            GemmTask{{4096.0 * 2 / 16, 4096, 14336.0 / 4, 16}}));
   const std::vector<Task> gpt2 = plan_tasks(job_of("gpt2", 1024), {});
   CHECK(has(gpt2, AttentionTask{{1, 1024, 3, 3, 64, 64}}));
   CHECK_FALSE(has(gpt2, AttentionTask{{1, 1024, 1.5, 2, 64, 64}}));
