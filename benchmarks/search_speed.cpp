@@ -49,9 +49,9 @@ int main() try {
   measure("  2,560 GPUs and sequences", kLlama,
           {"cluster.gpus=2560", "training.global_batch=2560"});
   measure("  2,560 sequences", kLlama, {"training.global_batch=2560"});
-  measure("  a quarter of the width", kLlama, {"model.hidden=2048", "model.ffn_hidden=7168"});
-  measure("  that, with 800 layers", kLlama,
-          {"model.hidden=2048", "model.ffn_hidden=7168", "model.layers=800"});
+
+  measure("  800 layers, ten times the memory", kLlama,
+          {"model.layers=800", "cluster.gpu.memory=800GiB"});
   measure("DeepSeek-V3, 2,048 GPUs", kDeepSeek, {});
   measure("DeepSeek-V3, 16,384 GPUs", kDeepSeek, {"cluster.gpus=16384"});
   measure("Llama 3 70B, one core, no pruning", kLlama, {}, {.threads = 1, .prune = false});

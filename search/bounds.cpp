@@ -117,6 +117,17 @@ Seconds Bounds::extra_work(const PerUnit<int>& units, const UnitCosts& plain,
   return sum_over(units, costs, backward) - sum_over(units, plain, backward);
 }
 
+Seconds Bounds::extra_work(const Chunks& chunks, int pp, int stage, int layers,
+                           const UnitCosts& plain, const UnitCosts& whole) {
+  Seconds extra = 0;
+  for (int chunk = stage; chunk < chunks.split().chunks(); chunk += pp) {
+    chunks.for_each_unit(chunk, layers, [&](Unit unit, int times, bool recomputed) {
+      if (recomputed) extra += times * (whole[unit].pass.backward_s - plain[unit].pass.backward_s);
+    });
+  }
+  return extra;
+}
+
 double Bounds::state(const Layout& layout, const ShardCost& shard) const {
   const StageState whole = stage_state(problem_, layout, shard, units_);
   return whole.model.total() / layout.pp + whole.outside;

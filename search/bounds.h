@@ -44,6 +44,10 @@ class Bounds {
   static Seconds extra_work(const PerUnit<int>& units, const UnitCosts& plain,
                             const UnitCosts& costs);
 
+  // The same for recomputing whole layers, this many in each chunk.
+  static Seconds extra_work(const Chunks& chunks, int pp, int stage, int layers,
+                            const UnitCosts& plain, const UnitCosts& whole);
+
   [[nodiscard]] double room() const { return room_; }
 
  private:

@@ -157,14 +157,16 @@ void Explorer::try_split(Prices& prices, const Chunks& chunks, std::size_t varia
     const Seconds extra_s =
         Bounds::extra_work(chunks.on_stage(bottleneck.stage), prices.plain, costs);
     if (beaten(bottleneck.least_s + bottleneck.slope * extra_s, to_beat())) continue;
-    try_recomputation(prices, chunks, {layout.vpp, variant, split, index, 0}, leaders, winner);
+    try_recomputation(prices, chunks, {layout.vpp, variant, split, index, 0}, bottleneck, leaders,
+                      winner);
   }
 }
 
 // Each further layer that is recomputed costs time, so the first count that is too slow is the
 // last.
 void Explorer::try_recomputation(Prices& prices, const Chunks& chunks, Position position,
-                                 const Leaders& leaders, Candidate& winner) {
+                                 const Step::Bottleneck& bottleneck, const Leaders& leaders,
+                                 Candidate& winner) {
   const Layout& layout = prices.layout;
   const RecomputeOption& option = space_.recompute()[position.option];
   const UnitCosts& costs = costs_under(prices, position.option);
@@ -178,6 +180,9 @@ void Explorer::try_recomputation(Prices& prices, const Chunks& chunks, Position 
   const auto capacity = static_cast<double>(problem_.cluster.gpu.memory);
   for (position.layers = fewest; position.layers <= most; ++position.layers) {
     const double to_beat = std::min(winner.cost, leaders.threshold());
+    const Seconds extra_s = Bounds::extra_work(chunks, layout.pp, bottleneck.stage, position.layers,
+                                               costs, prices.whole);
+    if (beaten(bottleneck.least_s + bottleneck.slope * extra_s, to_beat)) break;
     step_.set_recomputation({&costs, &prices.whole, position.layers});
     const Seconds bound = step_.least_time();
     if (beaten(bound, to_beat)) break;

@@ -48,7 +48,8 @@ class Explorer {
   void price_units(Prices& prices);
   Seconds least_time(const Sizes& sizes);
   void try_recomputation(Prices& prices, const Chunks& chunks, Position position,
-                         const Leaders& leaders, Candidate& winner);
+                         const Step::Bottleneck& bottleneck, const Leaders& leaders,
+                         Candidate& winner);
   void try_sizes(const Sizes& sizes, Leaders& leaders);
   const UnitCosts& costs_under(Prices& prices, std::size_t option);
   void list_hopeful_options(Prices& prices, const Interleaving& interleaving, double to_beat);
