@@ -16,6 +16,10 @@ namespace {
 constexpr auto kAxisNames = words("tp", "cp", "ep", "dp", "pp");  // in the order of the bits
 constexpr const char* kOrderKey = "layout.order";
 
+int edp_of(const Layout& layout) {
+  return layout.tp * layout.cp * layout.dp / layout.etp / layout.ep;
+}
+
 bool same_word(std::string_view written, std::string_view name) {
   return std::equal(written.begin(), written.end(), name.begin(), name.end(),
                     [](char a, char b) { return a == b || a == b - 'a' + 'A'; });
@@ -96,8 +100,15 @@ Grid dense_grid(const Layout& layout) {
 }
 
 Grid expert_grid(const Layout& layout) {
-  const int edp = layout.tp * layout.cp * layout.dp / layout.etp / layout.ep;
-  return {{.tp = layout.etp, .ep = layout.ep, .dp = edp, .pp = layout.pp}, layout.order};
+  return {{.tp = layout.etp, .ep = layout.ep, .dp = edp_of(layout), .pp = layout.pp}, layout.order};
+}
+
+bool order_covers(const Layout& layout) {
+  const Axes named = read_names(layout.order, kOrderKey, [](std::size_t /*index*/) {});
+  const auto covered = [named](Axes axis, int size) { return size == 1 || (named & axis) != 0; };
+  return covered(axis::tp, std::max(layout.tp, layout.etp)) && covered(axis::cp, layout.cp) &&
+         covered(axis::ep, layout.ep) && covered(axis::dp, std::max(layout.dp, edp_of(layout))) &&
+         covered(axis::pp, layout.pp);
 }
 
 RankGenerator::RankGenerator(GridSizes sizes, std::string_view order)

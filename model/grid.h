@@ -42,4 +42,7 @@ class Grid {
 Grid dense_grid(const Layout& layout);
 Grid expert_grid(const Layout& layout);
 
+// Whether the layout's order names every size above 1, as both grids need.
+bool order_covers(const Layout& layout);
+
 }  // namespace autotune

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "model/grid.h"
 #include "search/resolve.h"
 #include "search/splits.h"
 
@@ -162,6 +163,7 @@ bool Space::apply_variant(std::size_t index, Layout& layout) const {
       (layout.dp * layout.cp == 1 || (variant.zero_stage > 1 && layout.pp > 1)))
     return false;
   variant.apply_to(layout, problem_.cluster);
+  if (order_is_listed() && !order_covers(layout)) return false;
   if (variant.shard_size != first.shard_size &&
       (variant.zero_stage == 0 ||
        (variant.shard_size == Variant::kOneDomain && layout.shard_size <= 1)))

@@ -422,4 +422,31 @@ TEST_CASE("every kind of group of 131,072 ranks holds each of them") {
   }
 }
 
+TEST_CASE("an order that omits a size leaves it at 1") {
+  const Case job(kSmall, {"layout.order=tp-dp"});
+  const SearchResult result = rank_layouts(job.problem, job.choices, {.top = 100}, true);
+  REQUIRE(result.plans.size() > 1);
+  for (const Estimate& plan : result.plans) CHECK(plan.layout.pp * plan.layout.cp == 1);
+}
+
+TEST_CASE("the range of the step time widens where evidence is thin, and a note says why") {
+  const auto spread = [](const Estimate& plan) {
+    return plan.step_s_range[1] / plan.step_s_range[0];
+  };
+  const Estimate usual = Case(kSmall, {}).estimate();
+  CHECK(usual.notes.empty());
+  CHECK(usual.step_s_range[0] < usual.step_s);
+  CHECK(usual.step_s < usual.step_s_range[1]);
+
+  Case new_gpu(kSmall, {});
+  new_gpu.problem.calibration.borrowed_from = "ampere";
+  for (const Case& job : {new_gpu, Case(kSmall, {"training.seq_len=65536"}),
+                          Case(kSmall, {"cluster.gpus_per_node=1", "layout.tp=4"})}) {
+    const Estimate plan = job.estimate();
+    CHECK(spread(plan) > spread(usual));
+    CHECK(std::any_of(plan.notes.begin(), plan.notes.end(),
+                      [](const std::string& note) { return contains(note, "range is wider"); }));
+  }
+}
+
 }  // namespace autotune
