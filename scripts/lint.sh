@@ -23,8 +23,8 @@ shellcheck scripts/*.sh benchmarks/*.sh .ci/run
 find scripts benchmarks -name '*.py' -print0 | xargs -0r "$python_prefix/bin/mypy"
 
 cmake --preset release --log-level=WARNING
-# tests/main.cpp is Catch2's own code, and attention.cpp mostly cuDNN's frontend.
-unread='tests/main|profiler/cuda/attention'
+# tests/main.cpp is Catch2's own code.
+unread='tests/main'
 grep -q autotune_cuda build/compile_commands.json || unread+='|profiler/cuda/.*|src/cli/cuda_linked'
 if ((${#files[@]})); then printf '%s\0' "${files[@]}"; else sources '*.cpp'; fi |
   grep -zvxE "\./($unread)\.cpp" |
