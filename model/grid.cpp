@@ -16,10 +16,6 @@ namespace {
 constexpr auto kAxisNames = words("tp", "cp", "ep", "dp", "pp");  // in the order of the bits
 constexpr const char* kOrderKey = "layout.order";
 
-int edp_of(const Layout& layout) {
-  return layout.tp * layout.cp * layout.dp / layout.etp / layout.ep;
-}
-
 bool same_word(std::string_view written, std::string_view name) {
   return std::equal(written.begin(), written.end(), name.begin(), name.end(),
                     [](char a, char b) { return a == b || a == b - 'a' + 'A'; });

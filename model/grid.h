@@ -38,6 +38,11 @@ class Grid {
   std::array<Side, 5> sides_;
 };
 
+// The size of the experts' own data-parallel group.
+inline int edp_of(const Layout& layout) {
+  return layout.tp * layout.cp * layout.dp / layout.etp / layout.ep;
+}
+
 // Megatron-Core numbers the same ranks twice: for attention and dense layers, and for experts.
 Grid dense_grid(const Layout& layout);
 Grid expert_grid(const Layout& layout);

@@ -24,10 +24,6 @@ struct Problem {
   [[nodiscard]] int micro_batches(const Layout& layout) const {
     return training.global_batch / layout.dp / layout.micro_batch;
   }
-  // The size of the experts' own data-parallel group.
-  [[nodiscard]] int edp(const Layout& layout) const {
-    return cluster.gpus / layout.etp / layout.ep / layout.pp;
-  }
 };
 
 }  // namespace autotune

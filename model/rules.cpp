@@ -226,10 +226,10 @@ void check_sharding(Judge& judge, const Problem& problem, const Layout& layout) 
   const int ranks = layout.dp * layout.cp;
   judge.divides("layout.shard_size", layout.shard_size, ranks, "the {} ranks of dp * cp");
   if (problem.model.experts == 0 || !judge.ok()) return;
-  judge.require(problem.edp(layout) % (ranks / layout.shard_size) == 0, "layout.shard_size", [&] {
+  judge.require(edp_of(layout) % (ranks / layout.shard_size) == 0, "layout.shard_size", [&] {
     return fmt::format(
         "= {} makes {} replicas, which do not divide the experts' dp of {}; raise it",
-        layout.shard_size, ranks / layout.shard_size, problem.edp(layout));
+        layout.shard_size, ranks / layout.shard_size, edp_of(layout));
   });
 }
 
@@ -253,7 +253,7 @@ void check_megatron_options(Judge& judge, const Problem& problem, const Layout& 
                   });
   }
   // A dense model's expert grid is never used, but Megatron builds it, with etp = tp.
-  const int edp = model.experts > 0 ? problem.edp(layout) : layout.dp * layout.cp;
+  const int edp = model.experts > 0 ? edp_of(layout) : layout.dp * layout.cp;
   judge.require(
       layout.pp == 1 || edp == layout.dp || layout.order.ends_with("pp"), "layout.order", [&] {
         return fmt::format("= {} must end in pp, since dp = {} and the experts' dp = {} differ",
@@ -285,7 +285,7 @@ bool legal_options(const Problem& problem, const Layout& layout, OnRefusal on) {
 bool legal_schedule(const Problem& problem, const Layout& layout, OnRefusal on) {
   Judge judge(on);
   const long long chunks = 1LL * layout.pp * layout.vpp;
-  const int units = problem.model.layers + problem.model.mtp_layers + 2;
+  const int units = most_chunks(problem.model);
   judge.require(chunks <= std::min(units, kMostChunks), layout.vpp > 1 ? "layout.vpp" : "layout.pp",
                 [&] {
                   return fmt::format("makes pp * vpp = {} chunks, too many for {} layers; lower it",

@@ -17,6 +17,9 @@ bool legal_sizes(const Problem& problem, const Layout& layout, OnRefusal on);
 // Given legal sizes: sequence_parallel, tp_overlap, cp_exchange, the sharding and order.
 bool legal_options(const Problem& problem, const Layout& layout, OnRefusal on);
 
+// A chunk may hold only the embedding, or only the head.
+inline int most_chunks(const Model& model) { return model.layers + model.mtp_layers + 2; }
+
 // Given legal sizes: vpp.
 bool legal_schedule(const Problem& problem, const Layout& layout, OnRefusal on);
 

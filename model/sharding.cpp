@@ -38,7 +38,7 @@ Sharding::Sharding(const Problem& problem, const Layout& layout)
       overlaps_(layout.dp_overlap) {
   const int ranks = layout.dp * layout.cp;
   dense_shards_ = stage_ == 0 ? 1 : layout.shard_size == 0 ? ranks : layout.shard_size;
-  expert_shards_ = stage_ == 0 ? 1 : std::max(1, problem.edp(layout) / (ranks / dense_shards_));
+  expert_shards_ = stage_ == 0 ? 1 : std::max(1, edp_of(layout) / (ranks / dense_shards_));
 }
 
 bool Sharding::gathers_forward() const {

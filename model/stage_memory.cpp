@@ -16,9 +16,8 @@ constexpr double kRoutingError = 0.05;  // of activations: real routing loads ra
 double outside_allocator(const Problem& problem, const Layout& layout) {
   const bool moe = problem.model.experts > 0;
   double groups = 0;
-  for (const int size :
-       {problem.cluster.gpus, layout.tp, layout.cp, layout.pp, layout.dp * layout.cp, layout.ep,
-        layout.etp, moe ? problem.edp(layout) : 1}) {
+  for (const int size : {problem.cluster.gpus, layout.tp, layout.cp, layout.pp,
+                         layout.dp * layout.cp, layout.ep, layout.etp, moe ? edp_of(layout) : 1}) {
     if (size > 1) ++groups;
   }
   const double overlap =

@@ -100,10 +100,9 @@ Space::Space(const Problem& problem, const LayoutChoices& choices)
                             kLargestTensorSplit);
 
   const Splitter splitter(problem, choices);
-  const int most_chunks = model.layers + model.mtp_layers + 2;
-  for (const int pp : chosen_or_divisors(choices.pp, gpus, most_chunks)) {
+  for (const int pp : chosen_or_divisors(choices.pp, gpus, most_chunks(model))) {
     for (const int vpp : vpp_values(choices, splitter, pp)) {
-      if (1LL * pp * vpp > most_chunks || (pp == 1 && vpp > 1)) continue;
+      if (1LL * pp * vpp > most_chunks(model) || (pp == 1 && vpp > 1)) continue;
       Interleaving interleaving = interleaving_of(model, splitter, recompute_, pp, vpp);
       if (interleaving.layouts > 0) pipelines_[pp].push_back(std::move(interleaving));
     }
