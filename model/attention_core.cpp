@@ -100,6 +100,19 @@ void gather_keys(Shard& shard, Core& core) {
   shard.exchange("cp_gradients", {Group::cp, all, Collective::none, Collective::reduce_scatter});
 }
 
+// Megatron's tensors have the sequence first, and FlashAttention's the batch. Transformer Engine
+// transposes the inputs and the output, which is then kept in both orders.
+void add_transposes(Shard& shard, const Core& core) {
+  const Training& training = shard.problem.training;
+  if (!shard.problem.traits().megatron_rules || training.attention == Attention::cudnn ||
+      shard.layout.micro_batch == 1 || training.document_len > 0) {
+    return;
+  }
+  const double all = core.query + core.kv + core.output;
+  shard.add("transposes", Elementwise{2 * all, 2 * all, 4}).kept =
+      core.output / shard.element * shard.gemm_element;
+}
+
 // Packed documents are a batch of shorter sequences. Context parallelism splits each of them.
 void add_fused_core(Shard& shard, const Heads& heads, int window) {
   const Problem& problem = shard.problem;
@@ -129,6 +142,7 @@ void add_fused_core(Shard& shard, const Heads& heads, int window) {
   op.forward_transient = core.received;
   // The gradients of the output and the inputs, and the queries' once more in fp32.
   op.backward_transient = core.output + core.query + core.kv + 2 * core.query + 2 * core.received;
+  add_transposes(shard, core);
 }
 
 }  // namespace

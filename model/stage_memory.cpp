@@ -28,6 +28,14 @@ double outside_allocator(const Problem& problem, const Layout& layout) {
   return outside.context_bytes + groups * outside.communicator_bytes + overlap;
 }
 
+// Transformer Engine spreads a grouped GEMM over four streams, each with a workspace of its own.
+double grouped_gemm_workspaces(const Problem& problem) {
+  if (!problem.traits().megatron_rules || !problem.training.grouped_gemm) return 0;
+  const Architecture gpu = problem.cluster.gpu.architecture;
+  const bool large = gpu == Architecture::hopper || gpu == Architecture::blackwell;
+  return 4 * (large ? 32 : 4) * kMiB;
+}
+
 // What a stage's units add up to.
 struct Holdings {
   Parameters parameters;
@@ -114,6 +122,7 @@ StageState stage_state(const Problem& problem, const Layout& layout, const Shard
   if (layout.pp > 1 && has_table && (tied || model.mtp_layers > 0))
     state.shared_parameters = table.parameters;
 
+  if (held.expert > 0) state.buffers += grouped_gemm_workspaces(problem);
   const double hidden = hidden_state_bytes(problem, layout);
   if (problem.traits().keeps_dummy_gradients)
     state.buffers += holdings.weight_shapes * problem.activation_bytes();

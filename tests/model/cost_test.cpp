@@ -101,6 +101,32 @@ TEST_CASE("a GPT layer keeps sbh (34 + 5as / h) bytes, and less with each techni
   CHECK(split({"layout.recompute=full"}) == sbh * 2);
 }
 
+// PyTorch's transpose(0, 1).contiguous() copies a tensor unless one of those sides is 1.
+TEST_CASE("FlashAttention in Megatron keeps its output twice, from two sequences on") {
+  const auto more_than_cudnn = [](const std::string& change) {
+    return layer_bytes({"training.attention=flash2", change}) -
+           layer_bytes({"training.attention=cudnn", change});
+  };
+  CHECK(more_than_cudnn("layout.micro_batch=2") == 2.0 * 1024 * 2048 * 2);
+  CHECK(more_than_cudnn("layout.micro_batch=1") == 0);
+  CHECK(more_than_cudnn("layout.recompute=selective") == 0);
+  CHECK(more_than_cudnn("training.framework=fsdp") == 0);
+}
+
+// Transformer Engine's get_cublas_workspace, with its four compute streams.
+TEST_CASE("a grouped GEMM has four workspaces, of 32 MiB from Hopper on and 4 MiB before") {
+  const auto workspaces = [](const std::string& gpu) {
+    const auto buffers = [&gpu](const std::string& grouped) {
+      const Overrides moe{"model.experts=4", "model.top_k=2", "cluster.gpu=" + gpu,
+                          "training.grouped_gemm=" + grouped};
+      return Case(kGpt, moe).estimate().stages[0].memory.buffers;
+    };
+    return buffers("true") - buffers("false");
+  };
+  CHECK(workspaces("h100") == 128 << 20);
+  CHECK(workspaces("a100") == 16 << 20);
+}
+
 // Rajbhandari et al., "ZeRO", figure 1.
 TEST_CASE("ZeRO keeps 16, 4 + 12 / N, 2 + 14 / N and 16 / N bytes a parameter") {
   const auto bytes = [](int stage) {
