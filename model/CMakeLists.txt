@@ -13,6 +13,7 @@ autotune_folder(
   end_blocks.cpp
   estimate.cpp
   factors.cpp
+  fetching.cpp
   framework.cpp
   grid.cpp
   in_flight.cpp

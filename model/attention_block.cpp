@@ -34,7 +34,7 @@ Heads add_projections(Shard& shard) {
 
   shard.norm("attention_norm", shard.local_tokens, model.hidden);
   // GPT-2 and NeoX, which have no gate, have one projection in every framework.
-  const int parts = model.gated_mlp && shard.problem.traits().transformers_modules ? 3 : 1;
+  const int parts = model.gated_mlp && shard.problem.traits().runs_peft ? 3 : 1;
   Operator& qkv = shard.column_linear("qkv", {1.0 * model.hidden, width, model.qkv_bias, parts});
   qkv.kept = qkv_bytes;
   qkv.backward_transient += qkv_bytes;

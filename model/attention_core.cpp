@@ -124,6 +124,7 @@ void add_fused_core(Shard& shard, const Heads& heads, int window) {
             bytes * heads.query_width(),
             bytes * heads.kv_width(),
             bytes * heads.output_width()};
+  core.kernel.dropout = problem.model.dropout;
   if (layout.cp > 1 && layout.cp_exchange == CpExchange::all_gather) {
     gather_keys(shard, core);
   } else if (layout.cp > 1) {

@@ -68,6 +68,7 @@ Constants list(RunConstants& c) {
           {"collective_rate", &c.collective_rate, 0.3, 1},
           {"ring_stall_s", &c.ring_stall_s, 1e-8, 1e-4},
           {"retry_slowdown", &c.retry_slowdown, 0.01, 20},
+          {"refill_s", &c.refill_s, 1e-4, 1},
           {"straggling", &c.straggling, 1e-4, 0.03},
           {"step_host_s", &c.step_host_s, 1e-4, 0.03}};
 }

@@ -77,6 +77,7 @@ struct RunConstants {
   // A ring across nodes that a layer waits for has no time to hide its steps behind each other.
   Seconds ring_stall_s = 1e-6;  // for each of its ranks
   double retry_slowdown = 1;    // for each GPU's worth of cache that the allocator has no room for
+  Seconds refill_s = 0.05;      // cudaFree and cudaMalloc, of a GB
   double straggling = 0.003;    // share of a step lost for each doubling of the GPUs
   Seconds step_host_s = 0.01;   // data loading, logging and the optimizer's bookkeeping
 

@@ -88,6 +88,11 @@ void scale_everything(Problem& problem, double factor) {
   problem.calibration.run.step_host_s *= factor;
 }
 
+void scale_stalls(Problem& problem, double factor) {
+  problem.calibration.run.retry_slowdown *= factor;
+  problem.calibration.run.refill_s *= factor;
+}
+
 void scale_cache(Problem& problem, double factor) {
   Slack& slack = problem.calibration.slack;
   for (double* share : {&slack.of_activations, &slack.of_temporaries, &slack.of_gathered})
@@ -142,8 +147,7 @@ constexpr auto kFactorKinds = std::to_array<FactorKind>({
     {"overlap", time, "what overlapped communication costs", scale_overlap},
     {"straggling", time, "the wait for the slowest rank",
      scale_constant<&Calibration::run, &RunConstants::straggling>},
-    {"allocator", time, "the allocator's stalls when memory is nearly full",
-     scale_constant<&Calibration::run, &RunConstants::retry_slowdown>},
+    {"allocator", time, "the allocator's stalls when memory is nearly full", scale_stalls},
     {"activations", memory, "the memory of activations and temporaries",
      scale_constant<&Calibration::memory, &MemoryScales::activations>},
     {"cache", memory, "the allocator's cache", scale_cache},

@@ -54,6 +54,7 @@ struct FrameworkTraits {
   bool always_fuses_norms = false;      // whatever fused_kernels says
   bool always_fuses_rotary = false;
   bool transformers_modules = false;  // the architectures are written as that library writes them
+  bool ends_rerun_early = false;      // once a checkpoint has rebuilt all that its layer keeps
   bool copies_heads = false;  // attention's inputs and output are rearranged, and both forms kept
   bool regathers_inputs = false;    // sequence parallelism keeps a linear layer's input split
   bool scatters_gradients = false;  // zero_stage 1 reduce-scatters, and does not all-reduce

@@ -15,6 +15,9 @@ constexpr double kHeadMultiple = 32;  // attention kernels are compiled for thes
 constexpr double kAlignmentBytes = 16;
 // Backward, attention computes the scores again and four gradients: five products against two.
 constexpr double kAttentionBackwardFlops = 2.5;
+// Assumed, not fitted: Philox and the mask take about six integer instructions for each score, and
+// an SM runs 64 of them in a cycle, at about 1.5 GHz.
+constexpr Seconds kDropoutScore = 6 / (64 * 1.5e9);
 
 double round_up(double value, double multiple) { return std::ceil(value / multiple) * multiple; }
 
@@ -84,6 +87,10 @@ Seconds attention_time(const AttentionShape& shape, bool backward, Attention ker
   return curve.latency_s + curve.kv_passes * kv_bytes / (device.memory_gb_s * 1e9) +
          overlapped(tiles * (shape.keys() + curve.key_ramp) * keys_s, curve.longest_tile * longest,
                     curve.serial);
+}
+
+Seconds attention_dropout_time(const AttentionShape& shape, const Device& device) {
+  return shape.batch * shape.heads * shape.seq_len * shape.keys() * kDropoutScore / device.sms;
 }
 
 Seconds stream_time(double bytes, int kernels, const Device& device, const Calibration& calibration,

@@ -21,6 +21,9 @@ Seconds gemm_time(const GemmShape& shape, const Device& device, const Calibratio
 Seconds attention_time(const AttentionShape& shape, bool backward, Attention kernel,
                        const Device& device, const Calibration& calibration);
 
+// What dropout adds to either pass of that kernel, since each draws the mask anew.
+Seconds attention_dropout_time(const AttentionShape& shape, const Device& device);
+
 // For kernels that are bound by the bytes which they read and write.
 Seconds stream_time(double bytes, int kernels, const Device& device, const Calibration& calibration,
                     std::optional<StreamKernel> kernel = {});

@@ -8,7 +8,7 @@ void add_mlp(Shard& shard);
 void add_moe(Shard& shard);
 
 // The parts of a dense MLP that an MoE block has too.
-void add_feed_forward(Shard& shard, double width);
+Operator& add_feed_forward(Shard& shard, double width);  // returns its last linear layer
 void add_mlp_end(Shard& shard);
 
 }  // namespace autotune

@@ -56,6 +56,7 @@ struct Matmul {
   bool differentiates_weights = true;
   bool batched = false;          // one kernel serves all experts, whose shapes are alike
   bool repeats_forward = false;  // in the backward pass, having kept no output
+  int parts = 1;                 // tensors that hold the weight, side by side
 
   [[nodiscard]] GemmShape input_gradient() const {
     return {forward.m, forward.k, forward.n, forward.batch, forward.precision};
@@ -68,6 +69,7 @@ struct Matmul {
 struct FusedAttention {
   AttentionShape shape;
   double calls = 1;  // below 1 where a rank computes only its share of the queries
+  bool dropout = false;
 };
 
 // The memory-bound kernels that a profile times: RMSNorm, SwiGLU, Adam and an embedding's lookup.
@@ -125,6 +127,7 @@ struct Operator {
 
   Modules rerun_by = 0;  // recomputing any of these runs the operator again
   Modules freed_by = 0;  // and any of these frees `kept` until then
+  bool spared = false;   // recomputing the whole layer stops before it
 
   double parameters = 0;
   double padding = 0;             // further parameters that only round the vocabulary up

@@ -99,7 +99,8 @@ Operator& Shard::matmul(std::string_view name, double rows, const Weight& weight
   const bool in_gemm = traits_.accumulates_in_gemm;
   const double weights = weight.in * weight.out * experts;
   Operator& op = add(name, Matmul{.forward = {rows, weight.out, weight.in, experts, precision_},
-                                  .accumulates = in_gemm && problem.gradient_bytes() == 4});
+                                  .accumulates = in_gemm && problem.gradient_bytes() == 4,
+                                  .parts = weight.parts});
   op.parameters = weights + (weight.bias ? weight.out * experts : 0);
   op.forward_transient = rows * experts * weight.out * element;
   op.backward_transient = rows * experts * weight.in * element + (in_gemm ? 0 : weights * element);
@@ -115,7 +116,7 @@ Operator& Shard::linear(std::string_view name, double rows, const Weight& weight
 // tp_overlap hides the forward one. With sequence parallelism the input may be kept split, and
 // gathered a second time for the weight gradient.
 Operator& Shard::column_linear(std::string_view name, const Weight& weight) {
-  const Weight local{weight.in, weight.out / layout.tp, weight.bias};
+  const Weight local{weight.in, weight.out / layout.tp, weight.bias, weight.parts};
   const double input_bytes = tokens * weight.in * element;
   const double gathered = tokens * weight.in * element_bytes(precision_);
   quantize(tokens, {weight.in * local_tokens / tokens, local.out}, 1);
@@ -130,7 +131,7 @@ Operator& Shard::column_linear(std::string_view name, const Weight& weight) {
                             0, beside, overlaps_});
   } else {
     exchange("tp_reduce", {Group::tp, input_bytes, Collective::none, Collective::all_reduce,
-                           weight.parts, 0, beside});
+                           traits_.transformers_modules ? weight.parts : 1, 0, beside});
   }
   Operator& op = matmul(name, tokens, local, 1);
   if (layout.sequence_parallel) {

@@ -12,7 +12,7 @@ struct Weight {
   double in = 0;
   double out = 0;
   bool bias = false;
-  int parts = 1;  // linear layers that read the same input, and each sum its gradient over tp
+  int parts = 1;  // linear layers that read the same input, in the Trainer's models
 };
 
 // Which of transformers' modeling files runs, among those that keep different tensors.

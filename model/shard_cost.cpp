@@ -13,6 +13,13 @@ namespace {
 
 constexpr double kNewtonSchulzSteps = 5;  // the default of Megatron, DeepSpeed and PyTorch
 
+// Of one call that a layer waits for.
+Seconds ring_stalls(Collective collective, const Placement& group, const RunConstants& run) {
+  const bool ring =
+      collective == Collective::all_gather || collective == Collective::reduce_scatter;
+  return ring && group.domains() > 1 ? group.ranks * run.ring_stall_s : 0;
+}
+
 class Pricer {
  public:
   Pricer(const Problem& problem, const Placements& placements)
@@ -53,10 +60,12 @@ class Pricer {
   }
 
   Price operator()(const FusedAttention& attention) const {
+    const Seconds dropout_s =
+        attention.dropout ? attention_dropout_time(attention.shape, device_) : 0;
     const auto time = [&](bool backward) {
       return attention.calls / run_.sustained_clock *
-             attention_time(attention.shape, backward, problem_.training.attention, device_,
-                            calibration_);
+             (dropout_s + attention_time(attention.shape, backward, problem_.training.attention,
+                                         device_, calibration_));
     };
     const Seconds host_s = host(std::max(1.0, attention.calls));
     return {&TimeByCause::attention, time(false), time(true), host_s, host_s};
@@ -77,7 +86,7 @@ class Pricer {
       const Seconds transfer_s =
           collective_time(collective, exchange.bytes, placement, rates, calibration_) /
           run_.collective_rate / (exchange.network_share < 1 ? run_.deepep_rate : 1);
-      return exchange.calls * (transfer_s + ring_stalls(collective, placement)) *
+      return exchange.calls * (transfer_s + ring_stalls(collective, placement, run_)) *
              (placement.domains() > 1 ? factor_of(calibration_.factors, kAcrossNodesFactor) : 1);
     };
     const auto queue = [&](Collective collective) {
@@ -113,11 +122,6 @@ class Pricer {
     return stream_time(bytes, kernels, device_, calibration_, kernel);
   }
   [[nodiscard]] Seconds host(double calls) const { return calls * run_.operator_host_s; }
-  [[nodiscard]] Seconds ring_stalls(Collective collective, const Placement& group) const {
-    const bool ring =
-        collective == Collective::all_gather || collective == Collective::reduce_scatter;
-    return ring && group.domains() > 1 ? group.ranks * run_.ring_stall_s : 0;
-  }
 
   static double TimeByCause::*cause_of(Group group) {
     if (group == Group::tp) return &TimeByCause::tp_communication;
@@ -290,16 +294,23 @@ void ShardCost::price_sharding(const Layout& layout, const Placements& placement
   for (std::size_t index = 0; index < kBlockKinds; ++index) {
     PricedBlock& block = blocks_[index];
     const Parameters unit = travelling_with(static_cast<BlockKind>(index));
-    const Traffic traffic =
-        sharding.reduces_backward()
-            ? traffic_of(sharding.shard_traffic(unit, placements, unit.all()), *problem_)
-            : Traffic{};
-    block.forward_dp_s = sharding.gathers_forward() ? traffic.gather_s : 0;
-    block.backward_dp_s = traffic.reduce_s + (sharding.gathers_backward() ? traffic.gather_s : 0);
-    const ShardingHostWork host =
-        sharding.reduces_backward() ? sharding.host_work(unit) : ShardingHostWork{};
-    block.forward_offload_s = sharding.gathers_forward() ? host.gather_s : 0;
-    block.backward_offload_s = host.reduce_s + (sharding.gathers_backward() ? host.gather_s : 0);
+    block.forward = block.backward = block.recomputed = {};
+    if (!sharding.reduces_backward()) continue;
+    const auto [shards, regathers, waited] = sharding.unit_traffic(unit, placements);
+    const Traffic traffic = traffic_of(shards, *problem_);
+    const ShardingHostWork host = sharding.host_work(unit);
+    Seconds blocking_s = traffic.gather_s;
+    for (const Transfer& each : shards.gathers)
+      blocking_s +=
+          each.calls * ring_stalls(each.collective, each.group, problem_->calibration.run);
+    const ShardTraffic gather{(1 - waited) * traffic.gather_s, waited * blocking_s, host.gather_s};
+
+    if (sharding.gathers_forward()) block.forward = gather;
+    block.backward = {.dp_s = traffic.reduce_s, .offload_s = host.reduce_s};
+    if (!sharding.gathers_backward()) continue;
+    block.backward.add(gather);
+    if (traffic.gather_s > 0)
+      block.recomputed.add(gather, traffic_of(regathers, *problem_).gather_s / traffic.gather_s);
   }
 }
 
@@ -317,6 +328,11 @@ void ShardCost::price(BlockKind kind, const Layout& layout, const Placements& pl
     const auto* matmul = std::get_if<Matmul>(&op.work);
     if (matmul == nullptr || !matmul->has_weights) continue;
     block.weight_shapes += matmul->forward.n * matmul->forward.k;
+    if (op.parameters > 0) {
+      const GemmShape& shape = matmul->forward;
+      block.parameters.linears.add(Linears::of(matmul->parts, shape.n * shape.k / matmul->parts),
+                                   shape.batch);
+    }
     if (matmul->forward.precision == Precision::fp8) block.parameters.fp8 += op.parameters;
     if (problem_->training.optimizer == Optimizer::muon && kind != BlockKind::head)
       block.parameters.add({.matrices = pricer.orthogonalize(matmul->forward, op.expert)}, 1);

@@ -21,16 +21,28 @@ struct Price {
   Seconds backward_host_s = 0;
 };
 
+// Nothing of it is hidden yet.
+struct ShardTraffic {
+  Seconds dp_s = 0;
+  Seconds waited_s = 0;   // more of the same, with no computation beside it
+  Seconds offload_s = 0;  // the same shards, to and from the host
+
+  void add(const ShardTraffic& other, double times = 1) {
+    dp_s += times * other.dp_s;
+    waited_s += times * other.waited_s;
+    offload_s += times * other.offload_s;
+  }
+};
+
 struct PricedBlock {
   Block operators;
   std::vector<Price> prices;
   Seconds gpu_s = 0;  // the sums of the prices, over both passes
   Seconds host_s = 0;
   Parameters parameters;
-  Seconds forward_dp_s = 0;       // gathering sharded weights; nothing of it is hidden yet
-  Seconds backward_dp_s = 0;      // and reducing their gradients
-  Seconds forward_offload_s = 0;  // the same shards, to and from the host
-  Seconds backward_offload_s = 0;
+  ShardTraffic forward;      // gathering sharded weights
+  ShardTraffic backward;     // and reducing their gradients
+  ShardTraffic recomputed;   // what the backward pass adds, if it recomputes the whole layer
   double weight_shapes = 0;  // the elements of one weight matrix of each linear layer
 };
 

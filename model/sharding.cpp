@@ -18,11 +18,7 @@ constexpr double kMomentBlock = 256;  // 8-bit moments that share an fp32 scale
 constexpr double kHostAdamTraffic = 28;
 constexpr double kHostSumTraffic = 12;
 
-// DeepSpeed's defaults, in parameters. Those under its persistence threshold of 1e5 (norms, biases)
-// are never sharded, and too few to count.
-constexpr double kPrefetchBucket = 5e7;
-constexpr double kReuseDistance = 1e9;  // a weight that is needed again within it stays gathered
-constexpr double kSubGroup = 1e9;       // that ZeRO-3's optimizer updates at a time
+constexpr double kSubGroup = 1e9;  // parameters that ZeRO-3's optimizer updates at a time
 
 // Megatron-FSDP queues this many gradients for reduction, or two layers' if that is more, and
 // prefetches half as many weights.
@@ -199,10 +195,8 @@ double Sharding::deepspeed_buffers(const Gatherable& stage, const Gatherable& tr
   const double element = problem_.activation_bytes();
   const double copy = std::min(trained.all, kDeepSpeedBucket);
   if (stage_ == 2) return ((overlaps_ ? 2 : 1) * kDeepSpeedBucket + copy) * element;
-  // The distance to a weight's next use runs to the end of the forward pass, and back.
-  const double kept = std::max(kReuseDistance / 2, table(stage));
   const double live =
-      reshards_ ? std::min(stage.all, kept + kPrefetchBucket + stage.layer) : stage.all;
+      reshards_ ? std::min(stage.all, most_live(stage.linears, table(stage))) : stage.all;
   return (kDeepSpeedBucket + copy + live) * element;
 }
 
@@ -266,6 +260,13 @@ StateTransfers Sharding::shard_traffic(const Parameters& held, const Placements&
   add(0, held.dense + held.padding, Party::dp, shards);
   add(1, held.expert, Party::edp, within(placements.edp, expert_shards_));
   return all;
+}
+
+UnitTransfers Sharding::unit_traffic(const Parameters& unit, const Placements& placements) const {
+  const StateTransfers whole = shard_traffic(unit, placements, unit.all());
+  if (sharder_ != Sharder::deepspeed || stage_ < 3) return {whole};
+  return fetch_by_matrix(whole, unit.all() + unit.frozen.count, unit.linears,
+                         problem_.activation_bytes(), reshards_);
 }
 
 StateTransfers Sharding::replica_traffic(const Parameters& held, const Placements& placements,

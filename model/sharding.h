@@ -4,11 +4,9 @@
 
 #include <algorithm>
 
-#include "model/transfer.h"
+#include "model/fetching.h"
 
 namespace autotune {
-
-inline constexpr double kDeepSpeedBucket = 5e8;  // parameters, by default
 
 // Under LoRA, the weights that are not trained.
 struct Frozen {
@@ -34,6 +32,7 @@ struct Parameters {
   double fp8 = 0;  // those of the above that GEMMs read in fp8
   Frozen frozen;
   Matrices matrices;
+  Linears linears;
 
   [[nodiscard]] double all() const { return dense + expert + padding; }
   void add(const Parameters& other, double times) {
@@ -41,6 +40,7 @@ struct Parameters {
     expert += times * other.expert;
     padding += times * other.padding;
     fp8 += times * other.fp8;
+    linears.add(other.linears, times);
     frozen.count += times * other.frozen.count;
     frozen.bytes += times * other.frozen.bytes;
     frozen.scale_bytes += times * other.frozen.scale_bytes;
@@ -67,6 +67,7 @@ struct Gatherable {
   double all = 0;
   double outer = 0;  // the embedding and the head
   double layer = 0;  // the largest
+  Linears linears;   // of the layers
 };
 
 // The time of what an offloading rank moves over its link to the host, and computes there.
@@ -106,6 +107,9 @@ class Sharding {
   // A reduction that FSDP defers is left to replica_traffic.
   [[nodiscard]] StateTransfers shard_traffic(const Parameters& held, const Placements& placements,
                                              double bucket) const;
+  // The same for one unit, in the calls that the sharder makes.
+  [[nodiscard]] UnitTransfers unit_traffic(const Parameters& unit,
+                                           const Placements& placements) const;
   // Once a step: a deferred reduction, and the sum of the shards' gradients over their replicas.
   [[nodiscard]] StateTransfers replica_traffic(const Parameters& held, const Placements& placements,
                                                double bucket) const;

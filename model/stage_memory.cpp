@@ -63,6 +63,7 @@ Holdings holdings_of(const Problem& problem, const ShardCost& shard, const PerUn
       blocks[static_cast<std::size_t>(kind)] += units[unit];
       parameters += gathered(problem, shard[kind].parameters);
       trained += shard[kind].parameters.all();
+      if (is_layer(unit)) held.gatherable.linears.add(shard[kind].parameters.linears, 1);
     }
     if (!is_layer(unit)) continue;
     held.gatherable.layer = std::max(held.gatherable.layer, parameters);
@@ -118,6 +119,7 @@ StageState stage_state(const Problem& problem, const Layout& layout, const Shard
     state.optimizer_transient = std::max(
         state.optimizer_transient, problem.layers->optimizer_bytes * sharding.optimized(held));
   }
+  if (units[Unit::embedding] > 0) state.embedding_parameters = parameters_of(problem, table).all();
   const bool has_table = tied_head || units[Unit::embedding] > 0 || units[Unit::mtp] > 0;
   if (layout.pp > 1 && has_table && (tied || model.mtp_layers > 0))
     state.shared_parameters = table.parameters;
@@ -159,6 +161,9 @@ StageMemory stage_memory(const Problem& problem, const StageState& state, const 
   memory.error =
       (problem.traits().megatron_rules ? kMegatronError : slack.error) * memory.likely +
       (routes_freely ? kRoutingError * (in_flight.activations + in_flight.transient) : 0);
+  // Buffers that NCCL's stream still holds cannot be reused, so a cache that has no room for them
+  // overflows again in every pass. Within the model's error of the limit, that is only likely.
+  memory.refilled = state.gathered * std::min(1.0, memory.evicted / memory.error);
   memory.error *= scales.error;
   // A wrong "fits" costs far more than a wrong "does not".
   memory.required = memory.likely + memory.error;

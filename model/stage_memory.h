@@ -7,7 +7,8 @@ namespace autotune {
 // What a rank holds whatever the schedule does, in bytes.
 struct StageState {
   Parameters parameters;
-  double shared_parameters = 0;  // an embedding of which another stage has a copy
+  double shared_parameters = 0;     // an embedding of which another stage has a copy
+  double embedding_parameters = 0;  // if they are trained
   State model;
   double buffers = 0;
   double optimizer_transient = 0;
@@ -25,6 +26,7 @@ struct StageMemory {
   double allocated = 0;
   double reserved = 0;
   double evicted = 0;   // cache that does not fit, and is freed and allocated again and again
+  double refilled = 0;  // buffers that are allocated anew for each micro-batch
   double likely = 0;    // the least that the stage can run in, by the best guess
   double error = 0;     // one standard deviation of that guess
   double required = 0;  // their sum

@@ -165,11 +165,17 @@ TimeByCause Step::after_reduction() const {
 
 // Freeing the cache waits for the GPU, and the slowest stage sets the pace.
 Seconds Step::allocator_stalls() const {
+  const RunConstants& run = problem_->calibration.run;
   double evicted = 0;
-  for (int stage = 0; stage < pipeline_.pp; ++stage)
-    evicted = std::max(evicted, memory(stage).evicted);
+  double refilled = 0;
+  for (int stage = 0; stage < pipeline_.pp; ++stage) {
+    const StageMemory peak = memory(stage);
+    evicted = std::max(evicted, peak.evicted);
+    refilled = std::max(refilled, peak.refilled);
+  }
   const double share = std::min(1.0, evicted / static_cast<double>(problem_->cluster.gpu.memory));
-  return finish_[0] * problem_->calibration.run.retry_slowdown * share;
+  return finish_[0] * run.retry_slowdown * share +
+         pipeline_.micro_batches * refilled / 1e9 * run.refill_s;
 }
 
 // The walk is the schedule at its best. Runs may show that a framework's own fills more slowly.

@@ -53,6 +53,9 @@ StepEnd step_end(const Problem& problem, const Layout& layout, const Placements&
               .gather_s = shards.gather_s,
               .shared_s = transfer_time(transfers.shared, problem),
               .buckets = std::max({transfers.shards.buckets, transfers.replicas.buckets, 1.0})};
+  // A bucket holds whole tensors, and the embedding is the last to get its gradient.
+  if (state.embedding_parameters > 0)
+    end.buckets = std::min(end.buckets, held.all() / state.embedding_parameters);
   const double update =
       offloads_optimizer(layout.offload)
           ? 0

@@ -22,7 +22,7 @@ struct StepEnd {
   Seconds shared_s = 0;  // summing the gradients of an embedding's copies
   Seconds optimizer_s = 0;
   Seconds offload_s = 0;
-  double buckets = 1;
+  double buckets = 1;  // the whole, in units of the bucket that nothing hides
 };
 
 StepEnd step_end(const Problem& problem, const Layout& layout, const Placements& placements,

@@ -80,37 +80,45 @@ UnitCost unit_cost(const RunConstants& run, const ShardCost& shard, const UnitBl
   return cost;
 }
 
+Seconds spared_time(const ShardCost& shard, const UnitBlocks& blocks) {
+  const PricedBlock& last = shard[blocks.list().back()];
+  const auto spared = std::ranges::find_if(last.operators, &Operator::spared);
+  return spared == last.operators.end() ? 0
+                                        : last.prices[spared - last.operators.begin()].forward_s;
+}
+
 // An unfused norm keeps a copy of its input, so the checkpoint is no part of what is rebuilt.
-void recompute_whole(UnitCost& cost, double input_bytes, bool keeps_input) {
+void recompute_whole(UnitCost& cost, double input_bytes, bool keeps_input, Seconds spared_s) {
   PassCost& pass = cost.pass;
   // The first forward pass keeps nothing, so it never needs more than the second.
   pass.backward_peak.raise_to(pass.forward_peak);
   const double rebuilt = pass.backward_peak.total() - (keeps_input ? input_bytes : 0);
   pass.backward_peak = {input_bytes, 0, std::max(0.0, rebuilt)};
   pass.kept = pass.forward_peak = {.activations = input_bytes};
-  pass.backward_s += pass.forward_s;
-  cost.causes.recompute = pass.forward_s;
+  cost.causes.recompute = pass.forward_s - spared_s;
+  pass.backward_s += cost.causes.recompute;
 }
 
 // A neighbouring layer's weights and gradients travel while this one computes.
 void add_sharding(UnitCost& cost, const ShardCost& shard, const UnitBlocks& blocks,
-                  double hidden_share) {
-  Seconds forward_s = 0;
-  Seconds backward_s = 0;
-  Seconds offload_s = 0;
+                  double hidden_share, bool recomputed) {
+  ShardTraffic forward;
+  ShardTraffic backward;
   for (const BlockKind kind : blocks.list()) {
-    const PricedBlock& block = shard[kind];
-    forward_s += block.forward_dp_s + block.forward_offload_s;
-    backward_s += block.backward_dp_s + block.backward_offload_s;
-    offload_s += block.forward_offload_s + block.backward_offload_s;
+    forward.add(shard[kind].forward);
+    backward.add(shard[kind].backward);
+    if (recomputed) backward.add(shard[kind].recomputed);
   }
-  const double offload_share = offload_s > 0 ? offload_s / (forward_s + backward_s) : 0;
-  forward_s -= hidden_share * std::min(forward_s, cost.pass.forward_s);
-  backward_s -= hidden_share * std::min(backward_s, cost.pass.backward_s);
-  cost.pass.forward_s += forward_s;
-  cost.pass.backward_s += backward_s;
-  cost.causes.dp_communication = (1 - offload_share) * (forward_s + backward_s);
-  cost.causes.offload += offload_share * (forward_s + backward_s);
+  const auto add = [&cost, hidden_share](Seconds& pass_s, const ShardTraffic& traffic) {
+    const Seconds beside_s = traffic.dp_s + traffic.offload_s;
+    const Seconds shown_s = beside_s - hidden_share * std::min(beside_s, pass_s);
+    const Seconds offload_s = traffic.offload_s > 0 ? shown_s * traffic.offload_s / beside_s : 0;
+    pass_s += shown_s + traffic.waited_s;
+    cost.causes.dp_communication += shown_s - offload_s + traffic.waited_s;
+    cost.causes.offload += offload_s;
+  };
+  add(cost.pass.forward_s, forward);
+  add(cost.pass.backward_s, backward);
 }
 
 // What a layer keeps waits on the host. Megatron copies it while the neighbouring layer computes,
@@ -145,15 +153,16 @@ UnitCosts costs_of(const Problem& problem, const Layout& layout, const ShardCost
     costs[unit] = unit_cost(problem.calibration.run, shard, blocks, recomputed);
     const Corrector corrector(problem, layout, unit);
     corrector.correct(costs[unit].pass);
-    if (whole && unit != Unit::embedding && unit != Unit::head) {
+    const bool reruns = whole && unit != Unit::embedding && unit != Unit::head;
+    if (reruns) {
       recompute_whole(costs[unit],
                       corrector(Quantity::recomputed_layer,
                                 (unit == Unit::mtp ? 2 : 1) * hidden_state_bytes(problem, layout)),
-                      problem.fuses_norms());
+                      problem.fuses_norms(), spared_time(shard, blocks));
     }
     if (offloads && is_layer(unit))
       last_layer = std::max(last_layer, offload_kept(costs[unit], problem));
-    if (layout.zero_stage >= 2) add_sharding(costs[unit], shard, blocks, hidden_share);
+    if (layout.zero_stage >= 2) add_sharding(costs[unit], shard, blocks, hidden_share, reruns);
   }
   PassCost& head = costs[Unit::head].pass;
   head.forward_peak.activations += last_layer;

@@ -25,20 +25,27 @@ class UnitWriter {
     std::vector<Segment> reruns;
     std::vector<Segment> regathers;
     const UnitBlocks blocks = blocks_of(problem_.model, unit);
-    for (const BlockKind kind : blocks.list()) add_sharding(kind, list, regathers);
+    std::vector<Segment> lost;
+    for (const BlockKind kind : blocks.list()) add_sharding(kind, list, regathers, lost);
     for (const BlockKind kind : blocks.list())
       add_block(priced_.shard()[kind], whole, list, reruns);
+    if (whole) list.insert(list.end(), lost.begin(), lost.end());
     list.insert(list.end(), reruns.rbegin(), reruns.rend());
     list.insert(list.end(), regathers.begin(), regathers.end());
     return list;
   }
 
  private:
-  void add_sharding(BlockKind kind, std::vector<Segment>& list,
-                    std::vector<Segment>& regathers) const {
+  // `lost` gets the gathers of what a recomputed layer has freed again.
+  void add_sharding(BlockKind kind, std::vector<Segment>& list, std::vector<Segment>& regathers,
+                    std::vector<Segment>& lost) const {
     if (!sharding_.reduces_backward()) return;
     const Parameters unit = priced_.shard().travelling_with(kind);
-    const StateTransfers shards = sharding_.shard_traffic(unit, priced_.placements(), unit.all());
+    const UnitTransfers transfers = sharding_.unit_traffic(unit, priced_.placements());
+    const StateTransfers& shards = transfers.shards;
+    for (const Transfer& gather : transfers.regathers.gathers) {
+      if (gather.moves()) lost.push_back({.name = "weights", .backward = gather});
+    }
     for (const Transfer& gather : shards.gathers) {
       if (!gather.moves()) continue;
       if (sharding_.gathers_forward()) list.push_back({.name = "weights", .forward = gather});
@@ -63,7 +70,7 @@ class UnitWriter {
         segment.backward_s = block.prices[i].backward_s;
       }
       list.push_back(segment);
-      if (whole || (op.rerun_by & priced_.layout().recompute_modules) != 0) {
+      if ((whole && !op.spared) || (op.rerun_by & priced_.layout().recompute_modules) != 0) {
         reruns.push_back(
             {.name = "recompute", .backward_s = segment.forward_s, .backward = segment.forward});
       }
@@ -84,7 +91,7 @@ std::vector<Transfer> ending_of(const EndTransfers& end) {
   return list;
 }
 
-// The time model prices the same bytes a layer at a time. DeepSpeed sends a bucket when it is full.
+// The time model prices the same bytes within each layer. DeepSpeed sends a bucket when it is full.
 void fill_buckets(std::vector<Segment>& list, Party party, double bucket_bytes) {
   double waiting = 0;
   const auto is_reduction = [party](const Segment& segment) {

@@ -120,7 +120,7 @@ Seconds Bounds::time_of_blocks(const Layout& layout, TimesOf times_of) const {
 Seconds Bounds::time(const Layout& layout, const ShardCost& shard) const {
   return time_of_blocks(layout, [&shard](BlockKind kind) {
     const PricedBlock& block = shard[kind];
-    return BlockTimes{block.gpu_s, block.host_s, block.forward_dp_s + block.backward_dp_s};
+    return BlockTimes{block.gpu_s, block.host_s, block.forward.dp_s + block.backward.dp_s};
   });
 }
 

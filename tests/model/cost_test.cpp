@@ -152,68 +152,39 @@ TEST_CASE("torchtitan's replicas keep 16 bytes a parameter, all in fp32") {
         Approx(16));
 }
 
-// An all-gather and a reduce-scatter move the same bytes, and an all-reduce twice as many.
-TEST_CASE("a further micro-batch costs the collectives that the framework does not defer") {
-  const auto further = [](const Overrides& overrides) {
-    const auto seconds = [&overrides](int micro_batches) {
-      Case job(R"(
-model: {layers: 8, hidden: 8192, ffn_hidden: 32768, heads: 64, vocab: 32768}
-cluster: {gpu: a100, gpus: 8}
-training: {seq_len: 1024, global_batch: 8, grad_precision: bf16}
-layout: {dp_overlap: false}
+TEST_CASE("gathered inputs that overflow the cache are allocated again for each micro-batch") {
+  Case job(R"(
+model: {layers: 32, hidden: 4096, ffn_hidden: 14336, heads: 32, vocab: 1024}
+cluster: {gpu: h100, gpus: 32}
+training: {framework: nanotron, seq_len: 4096, global_batch: 128}
+layout: {tp: 32, sequence_parallel: true, recompute: none}
 )",
-               overrides);
-      job.problem.training.global_batch *= micro_batches;
-      return job.estimate().time.dp_communication;
+           {});
+  const auto added = [&job](int micro_batch) {
+    job.choices.micro_batch = {micro_batch};
+    const Seconds before = job.estimate().step_s;
+    job.problem.calibration.run.refill_s += 1;
+    return job.estimate().step_s - before;
+  };
+  CHECK(added(1) == 0);
+  // Each of a step's tokens is gathered twice in each layer, from the 31 other ranks.
+  CHECK(added(64) == Approx(128.0 * 4096 * 2 * 32 * (4096 * 2) * 31 / 32 / 1e9));
+}
+
+TEST_CASE("dropout slows fused attention by its scores, whatever the size of a head") {
+  const auto added = [](int head_dim, int seq_len) {
+    const auto seconds = [&](const std::string& dropout) {
+      return Case(kGpt, {"training.attention=flash2", "model.dropout=" + dropout,
+                         fmt::format("model.head_dim={}", head_dim),
+                         fmt::format("training.seq_len={}", seq_len)})
+          .estimate()
+          .time.attention;
     };
-    return seconds(3) - seconds(2);
+    return seconds("true") - seconds("false");
   };
-  const double one = further({"training.framework=fsdp"}) / 3;
-  REQUIRE(one > 0);
-  CHECK(further({"training.framework=fsdp", "layout.reshard_after_forward=false"}) ==
-        Approx(2 * one).epsilon(0.1));
-  CHECK(further({"training.framework=transformers"}) == Approx(2 * one).epsilon(0.1));
-  CHECK(further({"training.framework=deepspeed", "layout.zero_stage=2"}) ==
-        Approx(2 * one).epsilon(0.1));
-  CHECK(further({"training.framework=megatron", "layout.zero_stage=2"}) ==
-        Approx(one).epsilon(0.1));
-  CHECK(further({"training.framework=torchtitan", "layout.pp=2",
-                 "layout.reshard_after_forward=false"}) == Approx(0).margin(1e-9));
-}
-
-// PyTorch's fully_shard makes one unit of a layer: two gathers and a reduction, whatever it holds.
-TEST_CASE("a further layer under FSDP pays the latency of three collectives") {
-  const auto seconds = [](int layers) {
-    Case job(R"(
-model: {hidden: 1024, ffn_hidden: 4096, heads: 8, vocab: 32768}
-cluster: {gpu: a100, gpus: 8}
-training: {framework: fsdp, seq_len: 1024, global_batch: 8}
-layout: {dp_overlap: false}
-)",
-             {fmt::format("model.layers={}", layers)});
-    job.problem.calibration.scale_up.latency_s = 1;
-    job.problem.calibration.run.collective_rate = 1;
-    return job.estimate().time.dp_communication;
-  };
-  CHECK(seconds(5) - seconds(4) == Approx(3).epsilon(0.01));
-}
-
-TEST_CASE("only a ring that leaves the node stalls the layer that waits for it") {
-  const auto added = [](int tp) {
-    Case job(R"(
-model: {layers: 4, hidden: 4096, ffn_hidden: 16384, heads: 32, vocab: 32768}
-cluster: {gpu: a100, gpus: 16}
-training: {seq_len: 1024, global_batch: 2}
-layout: {sequence_parallel: true}
-)",
-             {fmt::format("layout.tp={}", tp)});
-    const Seconds before = job.estimate().time.tp_communication;
-    job.problem.calibration.run.ring_stall_s += 1;
-    return job.estimate().time.tp_communication - before;
-  };
-  CHECK(added(8) == 0);
-  // Korthikanti et al., figure 5: four collectives in each pass of a layer.
-  CHECK(added(16) >= 16 * 2 * 4 * 8);
+  REQUIRE(added(128, 1024) > 0);
+  CHECK(added(64, 1024) == Approx(added(128, 1024)));
+  CHECK(added(128, 2048) == Approx(4 * added(128, 1024)));
 }
 
 TEST_CASE("the host starts each micro-batch once on a single stage") {

@@ -10,6 +10,7 @@ from autotune._probe.models import build_model, fake_mesh, labels_for, optimizer
 from autotune._probe.parts import find_parts
 from autotune._probe.recorder import Recorder
 from probe.small_models import estimate_of, job_of
+from torch.utils._python_dispatch import TorchDispatchMode
 
 FAMILIES = ["llama", "gpt2", "qwen3", "mixtral"]
 TOKENS = {"seq_len": 128, "micro_batch": 3, "global_batch": 3}
@@ -84,6 +85,39 @@ def test_a_layer_of_another_family_keeps_what_pytorch_keeps(name):
 def test_the_peak_follows_the_job(name, keys):
     estimate = plan(name, 2, 2, **FEW_LOGITS | keys)
     assert peak_of(estimate) == pytest.approx(record(estimate).peak_bytes, rel=0.03)
+
+
+class Products(TorchDispatchMode):
+    """The multiplications of the linear layers that run."""
+
+    count = 0
+
+    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        if operator in (torch.ops.aten.mm.default, torch.ops.aten.addmm.default):
+            self.count += args[-2].numel() * args[-1].shape[1]
+        return operator(*args, **(kwargs or {}))
+
+
+@pytest.mark.parametrize("name", ["llama", "gpt2", "gemma2"])
+def test_recomputation_runs_the_gemms_that_a_checkpoint_does(name):
+    gpu = {"base": "h100", "bf16_tflops": 0.1}  # on which nothing else counts
+    sizes = {"layers": 2, "hidden": 1024, "ffn_hidden": 4096, "heads": 8, "kv_heads": 8}
+    sizes |= {"head_dim": 128, "attention": "unfused"}
+    batch = {"seq_len": 64, "micro_batch": 256, "global_batch": 256}
+    estimate = estimate_of(name, gpu=gpu, recompute="full", **FEW_LOGITS | sizes | batch)
+    job = job_of(estimate)
+    model = build_model(job, "cpu", None)
+    tokens = torch.randint(job["model"]["vocab"], (1, 2))
+
+    def products():
+        with Products() as seen:
+            model(input_ids=tokens, labels=labels_for(job, tokens)).loss.backward()
+        return seen.count
+
+    plain = products()
+    find_parts(model).recompute()
+    ours = estimate.time.recompute / (estimate.time.gemm + estimate.time.attention)
+    assert ours == pytest.approx(products() / plain - 1, abs=0.02)
 
 
 def test_transformers_is_unfused_unless_the_job_says_otherwise():
