@@ -131,7 +131,7 @@ class KindFitter {
   // 1, since three points cannot tell six causes apart.
   void fit_time(std::size_t phase) {
     // A CPU is its own host: no launch hides behind a kernel, so all their time is gaps.
-    const bool on_cpu = samples_.front().on_cpu;
+    const bool on_cpu = subject_.on_cpu;
     Slowdown own =
         on_cpu ? Slowdown{.host = kLeastSlowdown, .gaps = 1} : Slowdown{.gaps = kUsualGaps};
     const auto slowdown_at = [&](double shared) {

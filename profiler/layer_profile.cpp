@@ -96,7 +96,7 @@ PassSlowdowns slowdowns_of(const LayerFit& fit, const ModelledBaseline& first,
 bool same_subject(const LayerSubject& a, const LayerSubject& b) {
   return same_layers(a.job.model, b.job.model) && a.job.training.loss == b.job.training.loss &&
          difference(a.job.training, b.job.training).empty() && a.timed == b.timed &&
-         a.collectives == b.collectives;
+         a.collectives == b.collectives && a.on_cpu == b.on_cpu && a.timed_on == b.timed_on;
 }
 
 // MoE layers come last, and are the commoner kind: they give what both kinds share.

@@ -37,7 +37,6 @@ struct LayerSample {
   std::array<double, kQuantities> bytes{};
   std::array<Seconds, kPhases> seconds{};
   double spread = 0;  // of the layer's time
-  bool on_cpu = false;
 };
 
 // What was measured, apart from the figures.
@@ -45,6 +44,9 @@ struct LayerSubject {
   Job job;                   // with the framework and kernels that really ran
   bool timed = false;        // on the job's own kind of device
   bool collectives = false;  // were real, and are in the times
+  // These two only decide how samples are fitted, and no profile keeps them.
+  bool on_cpu = false;
+  std::string timed_on;  // the name of the device, where the job describes its own
 };
 
 struct LayerSamples {

@@ -40,11 +40,10 @@ Baseline read_baseline(const Value& entry, const Model& model) {
   return baseline;
 }
 
-LayerSample read_sample(const Value& entry, const Baseline& baseline, bool on_cpu) {
+LayerSample read_sample(const Value& entry, const Baseline& baseline) {
   LayerSample sample{.baseline = baseline,
                      .layer_parameters = required(entry, "layer_parameters").number(kBytes),
-                     .spread = required(entry, "spread").number(kShare),
-                     .on_cpu = on_cpu};
+                     .spread = required(entry, "spread").number(kShare)};
   for (std::size_t i = 0; i < kQuantities; ++i)
     sample.bytes.at(i) = required(required(entry, "bytes"), kQuantityNames.at(i)).number(kBytes);
   for (std::size_t i = 0; i < kPhases; ++i)
@@ -116,7 +115,7 @@ BaselinesFile parse_baselines(std::string_view text, const std::string& file) {
   for (const Value& entry : baselines_at(root)) {
     const Baseline baseline = read_baseline(entry, job.model);
     if (required(entry, "outcome").word(words("ok", "out-of-memory")) == 0) {
-      read.measured.samples.push_back(read_sample(entry, baseline, on_cpu));
+      read.measured.samples.push_back(read_sample(entry, baseline));
     } else {
       read.warnings.push_back(describe(baseline) + " ran out of memory, and is left out");
     }
@@ -129,7 +128,8 @@ BaselinesFile parse_baselines(std::string_view text, const std::string& file) {
   const bool megatron = required(root, "modules").word(words("transformers", "megatron")) == 1;
   read.measured.subject = {
       measured_job(job, megatron ? Framework::megatron : Framework::transformers, real),
-      is_the_jobs_device(read.source.device, job.cluster.gpu), real};
+      is_the_jobs_device(read.source.device, job.cluster.gpu), real, on_cpu,
+      builtin_device(job.cluster.gpu.name) ? "" : read.source.device};
   read.measured.subject.job.layout = {};
   if (!read.measured.subject.timed) {
     read.warnings.push_back(
@@ -140,10 +140,10 @@ BaselinesFile parse_baselines(std::string_view text, const std::string& file) {
 }
 
 std::string layers_text(const LayerProfile& profile) {
-  const auto& [job, timed, collectives] = profile.subject;
+  const LayerSubject& subject = profile.subject;
   std::string text = fmt::format("layers:\n  job: {}\n  timed: {}\n  collectives: {}\n  fits:\n",
-                                 job_line(job), timed, collectives);
-  for (const LayerFit& fit : profile.fits) text += fit_text(fit, timed);
+                                 job_line(subject.job), subject.timed, subject.collectives);
+  for (const LayerFit& fit : profile.fits) text += fit_text(fit, subject.timed);
   return text;
 }
 

@@ -1,6 +1,7 @@
 """profile, fit and search on real layers, as a user runs them."""
 
 import os
+import re
 
 import autotune as planner
 import pytest
@@ -73,6 +74,20 @@ def test_a_bad_file_is_refused_by_its_line_and_the_old_profile_stays(
     done = autotune("fit", tmp_path / "bad.yaml", "--out", profile)
     assert (done.returncode, profile.read_bytes()) == (2, before)
     assert f"bad.yaml{says}" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("pattern", "other"),
+    [('"type": "cpu"', '"type": "cuda"'), ('"cpu", "name": "[^"]*"', '"cpu", "name": "Other"')],
+    ids=["type", "name"],
+)
+def test_baselines_of_two_devices_are_not_fitted_together(profile, tmp_path, pattern, other):
+    first = profile.parent / "baselines.yaml"
+    (tmp_path / "same.yaml").write_text(first.read_text())
+    (tmp_path / "other.yaml").write_text(re.sub(pattern, other, first.read_text()))
+    assert autotune("fit", first, tmp_path / "same.yaml", "--out", tmp_path / "a").returncode == 0
+    done = autotune("fit", first, tmp_path / "other.yaml", "--out", tmp_path / "b")
+    assert (done.returncode, "other.yaml:1: these baselines" in done.stderr) == (2, True)
 
 
 def test_a_file_saved_on_windows_gives_the_same_fit(profile, tmp_path):

@@ -144,8 +144,8 @@ TEST_CASE("on a CPU, the host's time adds to the kernels' at every size") {
   const Job job = parse_job(kLayersJob);
   const auto on_cpu = [&job](const std::vector<Baseline>& baselines) {
     LayerSamples measured = samples_of(job, baselines, kKept);
+    measured.subject.on_cpu = true;
     for (LayerSample& sample : measured.samples) {
-      sample.on_cpu = true;
       for (Seconds& seconds : sample.seconds) seconds += 1e-3;
     }
     return measured;
