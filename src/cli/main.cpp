@@ -17,7 +17,7 @@
 namespace autotune {
 namespace {
 
-constexpr int kMostPlans = 10000;
+constexpr int kMostPlans = 100000;  // as in the library
 constexpr int kMostTrials = 1000;
 constexpr int kMostSteps = 100000;
 constexpr int kMostThreads = 1024;
