@@ -27,8 +27,8 @@ std::array<Seconds, 2> step_range(const Problem& problem, Seconds step_s, double
                         (untimed_layers(problem.model).empty() ? 0 : 1) +
                         (problem.training.seq_len > kLongestWellMeasuredSequence ? 1 : 0);
   const double more = calibration.thin_evidence_error * std::sqrt(doubts);
-  return {step_s / std::exp(std::hypot(band.faster, band.faster_on_network * network, more)),
-          step_s * std::exp(std::hypot(band.slower, band.slower_on_network * network, more))};
+  return {step_s / std::exp(std::hypot(band.faster + band.faster_on_network * network, more)),
+          step_s * std::exp(std::hypot(band.slower + band.slower_on_network * network, more))};
 }
 
 }  // namespace autotune
