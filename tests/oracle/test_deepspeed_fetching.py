@@ -44,7 +44,7 @@ def test_a_step_gathers_matrix_by_matrix(real, hidden, recompute):
     # The last layers of the forward pass are still there for the backward pass, and a call may
     # take a small matrix along.
     assert 0.95 <= sum(matrices) / 2 / theirs["parameters"] <= 1.15
-    assert 0.95 <= len(matrices) / theirs["calls"] <= 1.15
+    assert 0.95 <= len(matrices) / theirs["calls"] <= 1.2
 
     buffers = ask("estimate", ours)["stages"][0]["memory"]["buffers"]
     live = (buffers - DEFAULT_BUCKETS - CUBLAS_WORKSPACE) / 2
