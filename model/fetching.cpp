@@ -37,8 +37,8 @@ UnitTransfers fetch_by_matrix(const StateTransfers& whole, double parameters,
 }
 
 // The last prefetch starts just under the limit.
-double most_live(const Linears& linears, double table) {
-  return std::max(table, kLiveParameters + std::max(linears.largest, kPrefetchBucket));
+double most_live(double largest_matrix, double table) {
+  return std::max(table, kLiveParameters + std::max(largest_matrix, kPrefetchBucket));
 }
 
 }  // namespace autotune

@@ -44,6 +44,6 @@ UnitTransfers fetch_by_matrix(const StateTransfers& whole, double parameters,
                               const Linears& linears, double element, bool frees);
 
 // The most parameters that are gathered at once, in a model that has more.
-double most_live(const Linears& linears, double table);
+double most_live(double largest_matrix, double table);
 
 }  // namespace autotune

@@ -196,7 +196,7 @@ double Sharding::deepspeed_buffers(const Gatherable& stage, const Gatherable& tr
   const double copy = std::min(trained.all, kDeepSpeedBucket);
   if (stage_ == 2) return ((overlaps_ ? 2 : 1) * kDeepSpeedBucket + copy) * element;
   const double live =
-      reshards_ ? std::min(stage.all, most_live(stage.linears, table(stage))) : stage.all;
+      reshards_ ? std::min(stage.all, most_live(stage.matrix, table(stage))) : stage.all;
   return (kDeepSpeedBucket + copy + live) * element;
 }
 

@@ -65,9 +65,9 @@ struct State {
 // The parameters of a stage, by how the sharder gathers them.
 struct Gatherable {
   double all = 0;
-  double outer = 0;  // the embedding and the head
-  double layer = 0;  // the largest
-  Linears linears;   // of the layers
+  double outer = 0;   // the embedding and the head
+  double layer = 0;   // the largest
+  double matrix = 0;  // the largest in any layer
 };
 
 // The time of what an offloading rank moves over its link to the host, and computes there.

@@ -59,14 +59,16 @@ Holdings holdings_of(const Problem& problem, const ShardCost& shard, const PerUn
     const UnitBlocks parts = blocks_of(problem.model, unit);
     double parameters = 0;
     double trained = 0;
+    double matrix = 0;
     for (const BlockKind kind : parts.list()) {
       blocks[static_cast<std::size_t>(kind)] += units[unit];
       parameters += gathered(problem, shard[kind].parameters);
       trained += shard[kind].parameters.all();
-      if (is_layer(unit)) held.gatherable.linears.add(shard[kind].parameters.linears, 1);
+      matrix = std::max(matrix, shard[kind].parameters.linears.largest);
     }
     if (!is_layer(unit)) continue;
     held.gatherable.layer = std::max(held.gatherable.layer, parameters);
+    held.gatherable.matrix = std::max(held.gatherable.matrix, matrix);
     held.trained.layer = std::max(held.trained.layer, trained);
     held.layers += units[unit];
   }
