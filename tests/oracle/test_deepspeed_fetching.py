@@ -9,10 +9,10 @@ from pathlib import Path
 
 import pytest
 from command import ask
+from test_fsdp import CUBLAS_WORKSPACE
 
 HIDDEN = (4096, 8192, 12288, 20480)  # layers of 0.2 to 5 times the reuse distance
 DEFAULT_BUCKETS = 2 * 2 * 5e8  # of gradients, and its copy
-CUBLAS_WORKSPACE = 64 * 2**20
 
 
 @pytest.fixture(scope="module")

@@ -10,7 +10,7 @@ from autotune._probe.models import build_model, fake_mesh, labels_for, optimizer
 from autotune._probe.parts import find_parts
 from autotune._probe.recorder import Recorder
 from probe.small_models import estimate_of, job_of
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.flop_counter import FlopCounterMode
 
 FAMILIES = ["llama", "gpt2", "qwen3", "mixtral"]
 TOKENS = {"seq_len": 128, "micro_batch": 3, "global_batch": 3}
@@ -87,17 +87,6 @@ def test_the_peak_follows_the_job(name, keys):
     assert peak_of(estimate) == pytest.approx(record(estimate).peak_bytes, rel=0.03)
 
 
-class Products(TorchDispatchMode):
-    """The multiplications of the linear layers that run."""
-
-    count = 0
-
-    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
-        if operator in (torch.ops.aten.mm.default, torch.ops.aten.addmm.default):
-            self.count += args[-2].numel() * args[-1].shape[1]
-        return operator(*args, **(kwargs or {}))
-
-
 @pytest.mark.parametrize("name", ["llama", "gpt2", "gemma2"])
 def test_recomputation_runs_the_gemms_that_a_checkpoint_does(name):
     gpu = {"base": "h100", "bf16_tflops": 0.1}  # on which nothing else counts
@@ -110,9 +99,9 @@ def test_recomputation_runs_the_gemms_that_a_checkpoint_does(name):
     tokens = torch.randint(job["model"]["vocab"], (1, 2))
 
     def products():
-        with Products() as seen:
+        with FlopCounterMode(display=False) as seen:
             model(input_ids=tokens, labels=labels_for(job, tokens)).loss.backward()
-        return seen.count
+        return seen.get_total_flops()
 
     plain = products()
     find_parts(model).recompute()
