@@ -2,12 +2,14 @@ autotune_folder(
   autotune_model
   attention_block.cpp
   attention_core.cpp
+  autocast.cpp
   blocks.cpp
   calibration.cpp
   chunks.cpp
   collective_time.cpp
   context_rules.cpp
   critical_path.cpp
+  ddp.cpp
   delta_net_block.cpp
   dispatch.cpp
   end_blocks.cpp
@@ -30,6 +32,7 @@ autotune_folder(
   offload.cpp
   parameters.cpp
   recurrent_block.cpp
+  reducer.cpp
   rules.cpp
   schedule_order.cpp
   shard.cpp

@@ -1,6 +1,7 @@
 #include "model/blocks.h"
 
 #include "model/attention_block.h"
+#include "model/autocast.h"
 #include "model/end_blocks.h"
 #include "model/lora.h"
 #include "model/mlp_block.h"
@@ -118,6 +119,7 @@ void describe(const Problem& problem, const Layout& layout, BlockKind kind, Bloc
   if (!has_block(problem.model, kind)) return;
   add_block(shard, kind);
   widen_norms(shard, block);
+  if (autocasts(problem.training, layout)) apply_autocast(problem, block);
   if (problem.training.lora.rank > 0) apply_lora(problem, layout, kind, block);
 }
 

@@ -38,6 +38,9 @@ struct Problem {
   [[nodiscard]] double gradient_bytes() const {
     return training.grad_precision == GradPrecision::fp32 ? kFp32Bytes : 2;
   }
+  [[nodiscard]] bool keeps_two_gradients() const {
+    return traits().keeps_narrow_gradients && gradient_bytes() > activation_bytes();
+  }
   [[nodiscard]] int micro_batches(const Layout& layout) const {
     return training.global_batch / layout.dp / layout.micro_batch;
   }

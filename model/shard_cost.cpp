@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "model/autocast.h"
 #include "model/collective_time.h"
 #include "model/factors.h"
 #include "model/kernel_time.h"
@@ -246,13 +247,14 @@ Parameters parameters_of(const Problem& problem, const Operator& op) {
 }
 
 bool ShardCost::update(const Layout& layout, const Placements& placements) {
-  const std::tuple dense_key{placements.tp,
-                             placements.cp,
-                             layout.micro_batch,
-                             layout.sequence_parallel,
-                             layout.tp_overlap,
-                             layout.cp_exchange,
-                             adapters_copy_inputs(*problem_, layout)};
+  const std::tuple dense_key{
+      placements.tp,
+      placements.cp,
+      layout.micro_batch,
+      layout.sequence_parallel,
+      layout.tp_overlap,
+      layout.cp_exchange,
+      adapters_copy_inputs(*problem_, layout) || autocasts(problem_->training, layout)};
   const std::tuple expert_key{placements.ep, placements.etp, paired_share(*problem_, layout)};
   const auto sharding_key =
       layout.zero_stage < 2

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <utility>
 
+#include "model/autocast.h"
 #include "model/collective_time.h"
 #include "model/factors.h"
 #include "model/offload.h"
@@ -46,6 +47,7 @@ Sharding::Sharding(const Problem& problem, const Layout& layout)
       overlaps_(layout.dp_overlap),
       pipelined_(layout.pp > 1),
       accumulates_(problem.micro_batches(layout) > 1),
+      autocasts_(autocasts(problem.training, layout)),
       wrapped_(sharder_ == Sharder::fsdp && (stage_ >= 2 || problem.traits().always_wraps)),
       defers_(wrapped_ && (pipelined_ || (accumulates_ && problem.traits().defers_reduction))) {
   const int ranks = layout.dp * layout.cp;
@@ -130,7 +132,7 @@ ShardingHostWork Sharding::host_work(const Parameters& held) const {
 State Sharding::resident_state(const Parameters& held) const {
   const double element = problem_.activation_bytes();
   const double shard = optimized(held);
-  if (wrapped_) {
+  if (wrapped_ || autocasts_) {
     const double whole = defers_ ? held.all() * problem_.gradient_bytes() : 0;
     return {shard * kFp32Bytes, std::max(shard * kFp32Bytes, whole), moment_bytes(held)};
   }
@@ -141,10 +143,7 @@ State Sharding::resident_state(const Parameters& held) const {
   // fp8 weights are held in both orientations: in place of the bf16 ones if the optimizer gathers
   // them so, and otherwise beside them.
   if (stage_ == 0 || !problem_.training.fp8_weights) state.weights += 2 * held.fp8;
-  if (stage_ < 2 && problem_.traits().keeps_narrow_gradients &&
-      problem_.gradient_bytes() > element) {
-    state.gradients += held.all() * element;
-  }
+  if (stage_ < 2 && problem_.keeps_two_gradients()) state.gradients += held.all() * element;
   return state;
 }
 
@@ -212,7 +211,7 @@ double Sharding::megatron_buffers(const Gatherable& stage) const {
 
 double Sharding::optimizer_transient(const Parameters& held) const {
   const double gradient = problem_.gradient_bytes();
-  if (offloads_optimizer(offload_) || updates_in_16_bits()) return 0;
+  if (offloads_optimizer(offload_) || updates_in_16_bits() || autocasts_) return 0;
   if (wrapped_) {
     // What replicas sum is held until the pass ends, unless it becomes the gradient itself.
     const bool replicated = dense_shards_ * tp_ < problem_.cluster.gpus && !pipelined_;
@@ -227,6 +226,7 @@ double Sharding::optimizer_transient(const Parameters& held) const {
 
 // DeepSpeed's buckets are as wide as the weights, whatever the gradients accumulate in.
 double Sharding::reduced_bytes() const {
+  if (autocasts_) return kFp32Bytes;
   return stage_ >= 2 && sharder_ == Sharder::deepspeed ? problem_.activation_bytes()
                                                        : problem_.gradient_bytes();
 }
@@ -248,10 +248,10 @@ StateTransfers Sharding::shard_traffic(const Parameters& held, const Placements&
     // MXFP8's two orientations have different scales, so each rank casts gathered bf16 weights.
     const bool narrow =
         problem_.training.fp8_weights && problem_.training.fp8_recipe != Fp8Recipe::mxfp8;
-    const double weight_bytes = problem_.activation_bytes() - (narrow ? held.fp8 / held.all() : 0);
+    const double element = problem_.activation_bytes() - (narrow ? held.fp8 / held.all() : 0);
     const double each = parameters / calls;
     all.buckets += calls;
-    all.gathers[at] = {Collective::all_gather, each * weight_bytes, party, group, calls};
+    all.gathers[at] = {Collective::all_gather, each * element, party, group, calls};
     if (!defers_) all.reductions[at] = {reduction(), each * reduced_bytes(), party, group, calls};
   };
   const Placement shards = within(placements.dp_cp, dense_shards_);

@@ -136,8 +136,9 @@ class Sharding {
   bool overlaps_;
   bool pipelined_;
   bool accumulates_;  // a step has several micro-batches
-  bool wrapped_;      // in PyTorch's FSDP
-  bool defers_;       // FSDP keeps whole gradients, and reduces them once a step
+  bool autocasts_;
+  bool wrapped_;  // in PyTorch's FSDP
+  bool defers_;   // FSDP keeps whole gradients, and reduces them once a step
   int dense_shards_;
   int expert_shards_;
 };

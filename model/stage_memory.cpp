@@ -4,6 +4,8 @@
 #include <cmath>
 #include <numbers>
 
+#include "model/autocast.h"
+#include "model/ddp.h"
 #include "model/offload.h"
 
 namespace autotune {
@@ -41,6 +43,7 @@ struct Holdings {
   Parameters parameters;
   Gatherable gatherable;
   Gatherable trained;
+  std::array<int, kBlockKinds> blocks{};
   double weight_shapes = 0;
   int layers = 0;
 };
@@ -52,7 +55,7 @@ double gathered(const Problem& problem, const Parameters& parameters) {
 
 Holdings holdings_of(const Problem& problem, const ShardCost& shard, const PerUnit<int>& units) {
   Holdings held;
-  std::array<int, kBlockKinds> blocks{};
+  auto& blocks = held.blocks;
   for (std::size_t index = 0; index < kUnits; ++index) {
     const auto unit = static_cast<Unit>(index);
     if (units[unit] == 0) continue;
@@ -85,6 +88,20 @@ Holdings holdings_of(const Problem& problem, const ShardCost& shard, const PerUn
   return held;
 }
 
+// Autocast's copies of the weights, and DDP's of the gradients. A framework that keeps 16-bit
+// gradients beside an fp32 buffer keeps them in DDP's buckets.
+double copied_bytes(const Problem& problem, const Layout& layout, const ShardCost& shard,
+                    const Holdings& held) {
+  double bytes = 0;
+  for (std::size_t kind = 0; kind < kBlockKinds && autocasts(problem.training, layout); ++kind) {
+    bytes += held.blocks[kind] * problem.activation_bytes() *
+             cast_parameters(shard[static_cast<BlockKind>(kind)].operators);
+  }
+  if (runs_ddp(problem, layout) && !problem.keeps_two_gradients())
+    bytes += held.parameters.all() * weight_bytes(problem, layout);
+  return bytes;
+}
+
 }  // namespace
 
 StageState stage_state(const Problem& problem, const Layout& layout, const ShardCost& shard,
@@ -110,6 +127,8 @@ StageState stage_state(const Problem& problem, const Layout& layout, const Shard
   const Sharding sharding(problem, layout);
   StageState state{
       .parameters = held,
+      .layer_parameters = holdings.trained.layer,
+      .ddp_buckets = runs_ddp(problem, layout) ? ddp_buckets(problem, layout, shard, units) : 0,
       .model = sharding.state(unpadded),
       .buffers = kWorkspaceBytes + sharding.state({.padding = held.padding}).total() +
                  sharding.buffers(holdings.gatherable, holdings.trained),
@@ -127,6 +146,7 @@ StageState stage_state(const Problem& problem, const Layout& layout, const Shard
     state.shared_parameters = table.parameters;
 
   if (held.expert > 0) state.buffers += grouped_gemm_workspaces(problem);
+  state.buffers += copied_bytes(problem, layout, shard, holdings);
   const double hidden = hidden_state_bytes(problem, layout);
   if (problem.traits().keeps_dummy_gradients)
     state.buffers += holdings.weight_shapes * problem.activation_bytes();

@@ -141,8 +141,8 @@ Seconds Step::reduction_tail(bool optimistic) const {
     // Recomputation can lengthen the backward passes by the forward ones.
     const Seconds window_s = beside.backward_s + (optimistic ? beside.forward_s : 0);
     const StepEnd& end = ends_[stage];
-    reduced_s = std::max(reduced_s, finish_[stage] + exposed(end.reduce_s, end.buckets, window_s,
-                                                             problem_->calibration.run));
+    reduced_s = std::max(reduced_s, finish_[stage] + exposed(end.reduce_s, end.reduce_hideable,
+                                                             window_s, problem_->calibration.run));
   }
   return reduced_s - finish_[0];
 }
@@ -155,7 +155,7 @@ TimeByCause Step::after_reduction() const {
     const StepEnd& end = ends_[stage];
     causes.dp_communication =
         std::max(causes.dp_communication,
-                 exposed(end.gather_s, end.buckets, windows_[stage].forward_s, run));
+                 exposed(end.gather_s, end.gather_hideable, windows_[stage].forward_s, run));
     causes.pp_communication = std::max(causes.pp_communication, end.shared_s);
     causes.optimizer = std::max(causes.optimizer, end.optimizer_s);
     causes.offload = std::max(causes.offload, end.offload_s);

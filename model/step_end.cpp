@@ -6,13 +6,10 @@
 #include "model/collective_time.h"
 #include "model/kernel_time.h"
 #include "model/offload.h"
+#include "model/reducer.h"
 
 namespace autotune {
 namespace {
-
-// Megatron's default bucket, in parameters.
-constexpr double kSmallestBucket = 40e6;
-constexpr double kBucketPerRank = 1e6;
 
 // For each parameter that it updates, the optimizer reads the gradient for the norm (4), scales it
 // (8), reads it and the weight and writes the weight in Adam (12), and casts the weight (6). It
@@ -28,9 +25,7 @@ EndTransfers end_transfers(const Problem& problem, const Layout& layout,
                            const Placements& placements, const StageState& state) {
   const Parameters& held = state.parameters;
   const Sharding sharding(problem, layout);
-  const double bucket = layout.dp_overlap
-                            ? std::max(kSmallestBucket, kBucketPerRank * layout.dp * layout.cp)
-                            : held.all();
+  const double bucket = reducer_of(problem, layout, state).bucket;
   EndTransfers end{.replicas = sharding.replica_traffic(held, placements, bucket)};
   if (!sharding.gathers_forward()) end.shards = sharding.shard_traffic(held, placements, bucket);
   if (sharding.reduces_backward()) end.shards.reductions = {};
@@ -51,11 +46,14 @@ StepEnd step_end(const Problem& problem, const Layout& layout, const Placements&
   const Traffic shards = traffic_of(transfers.shards, problem);
   StepEnd end{.reduce_s = shards.reduce_s + traffic_of(transfers.replicas, problem).reduce_s,
               .gather_s = shards.gather_s,
-              .shared_s = transfer_time(transfers.shared, problem),
-              .buckets = std::max({transfers.shards.buckets, transfers.replicas.buckets, 1.0})};
+              .shared_s = transfer_time(transfers.shared, problem)};
+  double buckets = std::max({transfers.shards.buckets, transfers.replicas.buckets, 1.0});
   // A bucket holds whole tensors, and the embedding is the last to get its gradient.
   if (state.embedding_parameters > 0)
-    end.buckets = std::min(end.buckets, held.all() / state.embedding_parameters);
+    buckets = std::min(buckets, held.all() / state.embedding_parameters);
+  const Reducer reducer = reducer_of(problem, layout, state);
+  if (reducer.hides_reduction) end.reduce_hideable = 1 - 1 / buckets;
+  if (reducer.hides_gather) end.gather_hideable = 1 - 1 / buckets;
   const double update =
       offloads_optimizer(layout.offload)
           ? 0
@@ -69,8 +67,8 @@ StepEnd step_end(const Problem& problem, const Layout& layout, const Placements&
   return end;
 }
 
-Seconds exposed(Seconds transfer_s, double buckets, Seconds window_s, const RunConstants& run) {
-  return transfer_s - (1 - run.overlap_cost) * std::min(transfer_s * (1 - 1 / buckets), window_s);
+Seconds exposed(Seconds transfer_s, double hideable, Seconds window_s, const RunConstants& run) {
+  return transfer_s - (1 - run.overlap_cost) * std::min(transfer_s * hideable, window_s);
 }
 
 }  // namespace autotune

@@ -22,14 +22,15 @@ struct StepEnd {
   Seconds shared_s = 0;  // summing the gradients of an embedding's copies
   Seconds optimizer_s = 0;
   Seconds offload_s = 0;
-  double buckets = 1;  // the whole, in units of the bucket that nothing hides
+  // The shares that can run beside computation: at best, all but one bucket.
+  double reduce_hideable = 0;
+  double gather_hideable = 0;
 };
 
 StepEnd step_end(const Problem& problem, const Layout& layout, const Placements& placements,
                  const StageState& state);
 
-// What the step pays for a transfer in buckets, of which all but one can run beside `window_s` of
-// computation.
-Seconds exposed(Seconds transfer_s, double buckets, Seconds window_s, const RunConstants& run);
+// What the step pays for a transfer, of which a share can run beside `window_s` of computation.
+Seconds exposed(Seconds transfer_s, double hideable, Seconds window_s, const RunConstants& run);
 
 }  // namespace autotune

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "model/autocast.h"
 #include "model/corrector.h"
 #include "model/offload.h"
 
@@ -175,7 +176,7 @@ UnitCosts costs_of(const Problem& problem, const Layout& layout, const ShardCost
 double hidden_state_bytes(const Problem& problem, const Layout& layout) {
   return 1.0 * layout.micro_batch * problem.training.seq_len / layout.cp /
          (layout.sequence_parallel ? layout.tp : 1) * problem.model.hidden *
-         problem.activation_bytes();
+         weight_bytes(problem, layout);
 }
 
 UnitCosts unit_costs(const Problem& problem, const Layout& layout, const ShardCost& shard,

@@ -115,13 +115,6 @@ void use_deepspeed_buckets(StageWorkload& workload, const Problem& problem) {
     for (const Party party : {Party::dp, Party::edp})
       fill_buckets(list, party, kDeepSpeedBucket * problem.activation_bytes());
   }
-  for (Transfer& transfer : workload.ending) {
-    const double bytes = transfer.calls * transfer.bytes;
-    const bool weights = transfer.collective == Collective::all_gather;
-    transfer.calls = std::ceil(bytes / kDeepSpeedBucket /
-                               (weights ? problem.activation_bytes() : problem.gradient_bytes()));
-    transfer.bytes = bytes / transfer.calls;
-  }
 }
 
 }  // namespace

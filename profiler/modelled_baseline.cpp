@@ -31,6 +31,7 @@ struct ModelledBaseline::Priced {
 ModelledBaseline::ModelledBaseline(const Job& job, const Baseline& baseline,
                                    const Calibration& calibration)
     : layout_(baseline_layout(job, baseline, baseline.tp)) {
+  layout_.zero_stage = 1;  // its weights are 16-bit ones, which the Trainer's stage 0 would widen
   const Job small = baseline_job(job, baseline, baseline.tp);
   problem_ = {small.model, small.cluster, small.training, calibration};
   problem_.cluster.gpus_per_node = problem_.cluster.nvlink_domain = baseline.tp;

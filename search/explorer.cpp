@@ -72,8 +72,9 @@ Seconds Explorer::least_time(const Slice& slice) {
   for (const Variant& variant : space_.variants()) {
     if (variant.zero_stage != space_.variants().front().zero_stage) continue;
     variant.apply_to(prices.layout, problem_.cluster);
-    // Nothing travels at either stage, but only sharded adapters are sure to copy no input.
-    prices.layout.zero_stage = problem_.training.lora.rank > 0 ? 1 : 0;
+    // Nothing travels in a layer's passes at this stage, and autocast makes no copies.
+    prices.layout.zero_stage = 1;
+    prices.layout.shard_size = 0;
     prices.shard.update(prices.layout, place_groups(problem_.cluster, prices.layout));
     if (beaten(bounds_.memory_of_slice(prices.shard), bounds_.room())) continue;
     least = std::min(least, bounds_.time_of_slice(prices.layout, prices.shard));

@@ -9,4 +9,4 @@ scale_up.all_gather: 0.7242
 scale_up.all_reduce: 0.7775
 scale_up.all_to_all: 0.7164
 scale_up.send: 1.078
-run.sustained_clock: 0.9371
+run.sustained_clock: 0.9365

@@ -2,6 +2,7 @@
 
 #include <fmt/ranges.h>
 
+#include "model/autocast.h"
 #include "model/names.h"
 #include "model/offload.h"
 #include "src/export/shell.h"
@@ -36,6 +37,11 @@ void note_model(Flags& flags, const Job& job, const Layout& layout) {
                          training.document_len > 0
                              ? fmt::format("pack documents into {} tokens", training.seq_len)
                              : fmt::format("cut sequences at {} tokens", training.seq_len)));
+  if (autocasts(training, layout)) {
+    flags.note(
+        "The plan counts on fp32 weights, so load them with dtype=torch.float32. Loaded in 16 "
+        "bits they need less memory, but Adam then rounds small updates away.");
+  }
   if (training.lora.rank > 0) {
     const BasePrecision base = training.lora.base_precision;
     flags.note(fmt::format(

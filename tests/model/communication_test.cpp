@@ -110,5 +110,30 @@ layout: {zero_stage: 0, tp: 1, pp: 1}
   CHECK(seconds("true") / seconds("false") == Approx(1.0 / 3).epsilon(0.05));
 }
 
+TEST_CASE("DeepSpeed hides only the reductions that ZeRO's hooks make, and never its gather") {
+  const auto left = [](Overrides keys) {
+    const auto seconds = [&keys](const std::string& overlap) {
+      keys.push_back("layout.dp_overlap=" + overlap);
+      Case job(R"(
+model: {layers: 64, hidden: 8192, ffn_hidden: 32768, heads: 64, vocab: 1024}
+cluster: {gpu: a100, gpus: 8}
+training: {framework: deepspeed, seq_len: 32768, global_batch: 8}
+layout: {zero_stage: 1, tp: 1, pp: 1}
+)",
+               keys);
+      job.problem.calibration.run.overlap_cost = 0;
+      LinkCurve& link = job.problem.calibration.scale_up;
+      link.all_reduce = link.all_gather;
+      return job.estimate().time.dp_communication;
+    };
+    return seconds("true") / seconds("false");
+  };
+  // An all-reduce moves each byte twice, and a gather once.
+  CHECK(left({}) == Approx(1.0 / 3).epsilon(0.05));
+  CHECK(left({"layout.pp=2"}) == 1);
+  CHECK(left({"layout.zero_stage=0"}) == 1);
+  CHECK(left({"training.grad_precision=fp32"}) == 1);
+}
+
 }  // namespace
 }  // namespace autotune

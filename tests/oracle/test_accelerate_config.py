@@ -104,6 +104,12 @@ def test_stage_0_is_ddp_in_the_jobs_precision(launched, precision, word):
     assert os.environ["ACCELERATE_MIXED_PRECISION"] == word
 
 
+@pytest.mark.parametrize(("stage", "asks"), [(0, True), (3, False)])
+def test_only_an_unsharded_script_must_load_fp32_weights(stage, asks):
+    notes = ask(EXPORT, JOB, f"zero_stage={stage}")["notes"]
+    assert any("dtype=torch.float32" in note for note in notes) == asks
+
+
 def test_a_deepspeed_plan_is_read_from_deepspeeds_own_file(launched, tmp_path):
     keys = "framework=deepspeed zero_stage=3 cp=4 offload=optimizer"
     (tmp_path / "ds_config.json").write_text(

@@ -53,17 +53,17 @@ Overrides random_model(Dice& dice) {
 Overrides random_job(Dice& dice) {
   Overrides keys = random_model(dice);
   const int gpus = dice.pick({2, 4, 4, 6, 8});
-  add(keys,
-      {fmt::format("cluster.gpus={}", gpus),
-       fmt::format("cluster.gpus_per_node={}", dice.pick({2, 8})),
-       fmt::format("training.global_batch={}", gpus * dice.pick({1, 2, 13})),
-       fmt::format("training.seq_len={}", dice.pick({768, 6144, 24576})),
-       fmt::format("training.framework={}",
-                   dice.pick({"megatron", "megatron", "megatron", "megatron", "deepspeed",
-                              "torchtitan", "fsdp", "nanotron", "megatron-deepspeed", "other"})),
-       dice.pick({"training.precision=bf16", "training.precision=bf16", "training.precision=fp8",
-                  "training.attention=unfused"}),
-       dice.pick({"layout.micro_batch=1", "layout.micro_batch=[1, 2]"})});
+  add(keys, {fmt::format("cluster.gpus={}", gpus),
+             fmt::format("cluster.gpus_per_node={}", dice.pick({2, 8})),
+             fmt::format("training.global_batch={}", gpus * dice.pick({1, 2, 13})),
+             fmt::format("training.seq_len={}", dice.pick({768, 6144, 24576})),
+             fmt::format("training.framework={}",
+                         dice.pick({"megatron", "megatron", "megatron", "megatron", "deepspeed",
+                                    "transformers", "torchtitan", "fsdp", "nanotron",
+                                    "megatron-deepspeed", "other"})),
+             dice.pick({"training.precision=bf16", "training.precision=bf16",
+                        "training.precision=fp8", "training.attention=unfused"}),
+             dice.pick({"layout.micro_batch=1", "layout.micro_batch=[1, 2]"})});
   if (dice.chance(0.5)) {
     keys.emplace_back(dice.pick(
         {"layout.vpp=[1, 2]", "layout.recompute=[none, full]", "layout.recompute_layers=[1, 2]",
