@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "model/offload.h"
-
 namespace autotune {
 namespace {
 
@@ -12,20 +10,12 @@ namespace {
 constexpr double kSmallestBucket = 40e6;
 constexpr double kBucketPerRank = 1e6;
 
-// Only ZeRO's optimizer reduces from hooks. The pipeline engine switches them off, and stage 1 has
-// another optimizer for fp32 gradients of bf16 weights.
-bool deepspeed_hooks(const Problem& problem, const Layout& layout) {
-  const bool widens = problem.training.precision == Precision::bf16 &&
-                      problem.gradient_bytes() == kFp32Bytes && !offloads_optimizer(layout.offload);
-  return layout.pp == 1 && layout.zero_stage >= (widens ? 2 : 1);
-}
-
 }  // namespace
 
 Reducer reducer_of(const Problem& problem, const Layout& layout, const StageState& state) {
   const Sharder sharder = problem.traits().sharder;
   if (sharder == Sharder::deepspeed)
-    return {kDeepSpeedBucket, layout.dp_overlap && deepspeed_hooks(problem, layout)};
+    return {kDeepSpeedBucket, Sharding(problem, layout).deepspeed_overlaps()};
   if (!layout.dp_overlap) return {state.parameters.all()};
   if (sharder == Sharder::megatron)
     return {std::max(kSmallestBucket, kBucketPerRank * layout.dp * layout.cp), true, true};

@@ -60,6 +60,14 @@ bool Sharding::gathers_forward() const {
   return stage_ >= 2 && (wrapped_ ? !pipelined_ : stage_ == 3);
 }
 
+// Only ZeRO's optimizer reduces from hooks. The pipeline engine switches them off, and stage 1 has
+// another optimizer for fp32 gradients of bf16 weights.
+bool Sharding::deepspeed_overlaps() const {
+  const bool widens = problem_.training.precision == Precision::bf16 &&
+                      problem_.gradient_bytes() == kFp32Bytes && !offloads_optimizer(offload_);
+  return overlaps_ && !pipelined_ && stage_ >= (widens ? 2 : 1);
+}
+
 double Sharding::optimized(const Parameters& held) const {
   return (held.dense + held.padding) / dense_shards_ + held.expert / expert_shards_;
 }
@@ -188,12 +196,13 @@ double Sharding::fsdp_buffers(const Gatherable& stage, const Gatherable& trained
                   (apart ? 0 : trained.outer) * (element + reduced));
 }
 
-// Gradients fill a bucket, which is copied to be reduced. Stage 2 overlaps by filling a second.
+// Gradients fill a bucket, which is copied to be reduced. Stages 1 and 2 overlap by filling a
+// second.
 double Sharding::deepspeed_buffers(const Gatherable& stage, const Gatherable& trained) const {
-  if (stage_ < 2) return 0;
+  if (stage_ < 2 && !deepspeed_overlaps()) return 0;
   const double element = problem_.activation_bytes();
   const double copy = std::min(trained.all, kDeepSpeedBucket);
-  if (stage_ == 2) return ((overlaps_ ? 2 : 1) * kDeepSpeedBucket + copy) * element;
+  if (stage_ < 3) return ((overlaps_ ? 2 : 1) * kDeepSpeedBucket + copy) * element;
   const double live =
       reshards_ ? std::min(stage.all, most_live(stage.matrix, table(stage))) : stage.all;
   return (kDeepSpeedBucket + copy + live) * element;
@@ -220,6 +229,13 @@ double Sharding::optimizer_transient(const Parameters& held) const {
   }
   // Adam reads an fp32 copy of 16-bit gradients.
   if (gradient == kFp32Bytes) return 0;
+  if (stage_ == 1 && sharder_ == Sharder::deepspeed) {
+    // By then it has freed the other shards' gradients. Before, it may still have to reduce them.
+    const double freed = (held.all() - optimized(held)) * gradient;
+    const double bucket = kDeepSpeedBucket + std::min(held.all(), kDeepSpeedBucket);
+    return std::max(optimized(held) * kFp32Bytes - freed,
+                    deepspeed_overlaps() ? 0 : bucket * gradient);
+  }
   const bool in_groups = stage_ == 3 && sharder_ == Sharder::deepspeed;
   return (in_groups ? std::min(optimized(held), kSubGroup) : optimized(held)) * kFp32Bytes;
 }

@@ -100,6 +100,7 @@ class Sharding {
 
   [[nodiscard]] bool gathers_forward() const;  // the weights, in each micro-batch
   [[nodiscard]] bool gathers_backward() const { return stage_ == 3 && reshards_; }
+  [[nodiscard]] bool deepspeed_overlaps() const;  // its reduction with the backward pass
   // Whether each backward pass pays the reduction of shard_traffic.
   [[nodiscard]] bool reduces_backward() const { return stage_ >= 2; }
 

@@ -1,2 +1,2 @@
 # Written by scripts/fit_constants.py. docs/accuracy.md credits the measurements.
-run.sustained_clock: 0.9611
+run.sustained_clock: 0.9612
