@@ -13,10 +13,11 @@ class Buckets {
       : problem_(problem), capacity_(kBucketBytes / weight_bytes(problem, layout)) {}
 
   void add(const Block& block) {
-    for (auto op = block.rbegin(); op != block.rend(); ++op) {
-      const auto* matmul = std::get_if<Matmul>(&op->work);
+    for (std::size_t at = block.size(); at-- > 0;) {
+      const auto& op = block[at];
+      const auto* matmul = std::get_if<Matmul>(&op.work);
       const int tensors = matmul == nullptr ? 1 : matmul->parts;
-      for (int i = 0; i < tensors; ++i) add(parameters_of(problem_, *op).all() / tensors);
+      for (int i = 0; i < tensors; ++i) add(parameters_of(problem_, op).all() / tensors);
     }
   }
 
