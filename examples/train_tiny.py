@@ -10,6 +10,7 @@ All ranks form one tensor-parallel group. The model must name its layers as Llam
 
 import argparse
 import os
+import sys
 import time
 from typing import Any
 
@@ -74,6 +75,8 @@ def main() -> None:
             last = loss.item() * micro_batches  # this waits for the device
             print(f"step {step + 1}: loss {last:.3f}, step_s: {time.perf_counter() - began:.5f}")
     dist.destroy_process_group()
+    sys.stdout.flush()
+    os._exit(0)  # gloo's threads outlive the group, and can abort the interpreter's shutdown
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """One of two ranks: checks each architecture, then two faulty ways to shard. Prints JSON."""
 
 import json
+import os
 
 import autotune
 import torch.distributed as dist
@@ -32,8 +33,9 @@ def main():
     dist._functional_collectives.all_reduce = lambda tensor, *_, **__: tensor
     outcomes["broken collective"] = outcome("llama", mesh)
     if dist.get_rank() == 0:
-        print(json.dumps(outcomes))
+        print(json.dumps(outcomes), flush=True)
     dist.destroy_process_group()
+    os._exit(0)  # gloo's threads outlive the group, and can abort the interpreter's shutdown
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ PyTorch is imported late: it may be missing, and `--run` needs it only in the sc
 """
 
 import functools
+import os
 import signal
 import sys
 
@@ -49,15 +50,7 @@ def _profile(request: Request) -> None:
         measure_baselines(request, measure, platform_in_use(request.device, "transformers"))
 
 
-def main(arguments: list[str]) -> int:
-    if len(arguments) != 1:
-        say("error: this module is started by `autotune profile`; run that")
-        return 2
-    request = parse_request(arguments[0])
-    # A scheduler's signal, or a closed terminal, must end the script's processes too.
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
-            signal.signal(number, signal.default_int_handler)
+def _status_of(request: Request) -> int:
     try:
         _profile(request)
     except (Error, OSError) as error:
@@ -67,6 +60,23 @@ def main(arguments: list[str]) -> int:
         say("Interrupted." if request.sharded else "Interrupted; the same command resumes.")
         return INTERRUPTED
     return 0
+
+
+def main(arguments: list[str]) -> int:
+    if len(arguments) != 1:
+        say("error: this module is started by `autotune profile`; run that")
+        return 2
+    request = parse_request(arguments[0])
+    # A scheduler's signal, or a closed terminal, must end the script's processes too.
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
+            signal.signal(number, signal.default_int_handler)
+    status = _status_of(request)
+    if request.sharded:
+        # A mesh keeps gloo's threads alive past destroy_process_group, and one that frees a
+        # tensor while the interpreter shuts down aborts the rank.
+        os._exit(status)
+    return status
 
 
 if __name__ == "__main__":
