@@ -7,6 +7,7 @@
 #include <array>
 
 #include "model/blocks.h"
+#include "model/offload.h"
 #include "model/uncertainty.h"
 
 namespace autotune {
@@ -76,12 +77,41 @@ bool even(const Estimate& result) {
   });
 }
 
+// Tuned MoE recipes turn both on. A plan does not by itself, since each rules some layouts out.
+void add_unused_speedups(std::vector<std::string>& notes, const Problem& problem,
+                         const Estimate& result) {
+  const Training& training = problem.training;
+  const Model& model = problem.model;
+  if (model.experts == 0 || training.framework != Framework::megatron ||
+      result.layout.recompute == Recompute::full || offloads_activations(result.layout.offload)) {
+    return;
+  }
+  const auto offer = [&](Seconds waiting_s, std::string_view what, std::string_view key) {
+    if (waiting_s <= kMuchWaiting * result.step_s) return;
+    notes.push_back(
+        fmt::format("{:.0f}% of the step waits for {}; a search with training.{}: true may hide "
+                    "part of that.",
+                    100 * waiting_s / result.step_s, what, key));
+  };
+  if (!training.ep_overlap && result.layout.ep > 1 && model.mtp_layers <= 1 &&
+      model.block_pattern.empty() && training.precision != Precision::fp32) {
+    offer(result.time.ep_communication, "the experts' exchanges", "ep_overlap");
+  }
+  if (!training.cuda_graphs && training.document_len == 0)
+    offer(result.time.host, "the host", "cuda_graphs");
+}
+
 }  // namespace
 
 std::vector<std::string> notes_on(const Problem& problem, const Placements& placements,
                                   const Estimate& result) {
   std::vector<std::string> notes;
   if (!result.fits || result.tight) notes.push_back(memory_note(result));
+  if (problem.training.cuda_graphs) {
+    notes.emplace_back(
+        "The CUDA graphs' own memory pools are not counted; leave room with "
+        "cluster.memory_margin.");
+  }
   if (!even(result)) {
     notes.push_back(fmt::format("Layers are split unevenly, as {}. The stages hold {}.",
                                 result.layout.pipeline_layout, layers_by_stage(result.stages)));
@@ -89,6 +119,7 @@ std::vector<std::string> notes_on(const Problem& problem, const Placements& plac
   if (placements.tp.domains() > 1) {
     notes.emplace_back("tp groups cross the network, so every layer waits for it.");
   }
+  add_unused_speedups(notes, problem, result);
   if (const double waiting = network_share(result.time, result.step_s, placements);
       waiting > kMuchWaiting) {
     notes.push_back(

@@ -1,5 +1,7 @@
 // Long context and MoE settings, against calculations by hand.
 
+#include <algorithm>
+
 #include "autotune/autotune.h"
 #include "testing.h"
 
@@ -77,6 +79,26 @@ TEST_CASE("graphs spare the host, and ungrouped experts load it") {
   CHECK(graphed.time.host < plain.time.host / 2);
   CHECK(graphed.time.gemm == plain.time.gemm);
   CHECK(moe({"seq_len=512", "grouped_gemm=false"}).time.host > plain.time.host);
+}
+
+TEST_CASE("a note offers ep_overlap or graphs only to a job that they would speed up") {
+  const auto noted = [](const Estimate& plan, const std::string& text) {
+    return std::ranges::any_of(plan.notes,
+                               [&](const std::string& note) { return contains(note, text); });
+  };
+  for (const std::string key : {"ep_overlap", "cuda_graphs"}) {
+    CAPTURE(key);
+    const Estimate off = moe({"seq_len=2048"});
+    const Estimate on = moe({"seq_len=2048", key + "=true"});
+    CHECK(noted(off, "training." + key));
+    CHECK(on.step_s < off.step_s);
+    CHECK_FALSE(noted(on, "training." + key));
+    CHECK(noted(on, "memory pools are not counted") == (key == "cuda_graphs"));
+    for (const char* obstacle : {"framework=deepspeed", "recompute=full"})
+      CHECK_FALSE(noted(moe({"seq_len=2048", obstacle}), key));
+  }
+  CHECK_FALSE(noted(moe({"seq_len=2048", "document_len=512"}), "cuda_graphs"));
+  CHECK_FALSE(noted(moe({"seq_len=2048", "mtp_layers=2"}), "ep_overlap"));
 }
 
 TEST_CASE("without fp8_weights a rank keeps two more bytes of each layer's weight") {
