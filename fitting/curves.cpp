@@ -4,10 +4,13 @@
 #include <cmath>
 #include <random>
 
+#include "autotune/autotune.h"
+#include "src/input/catalog.h"
+
 namespace autotune {
 namespace {
 
-// With fewer timings of a curve, a GPU keeps its architecture's.
+// With fewer timings of a curve, a GPU borrows it.
 constexpr int kTimingsForADevice = 20;
 constexpr unsigned kFolds = 5;
 
@@ -30,15 +33,28 @@ FittedCurves refit(Calibration calibration, const std::vector<Timing>& timings, 
     fit_curves(some, calibration);
     own.push_back(curve);
   }
-  return {calibration, own};
+  return {calibration, own, {}};
+}
+
+// Each curve that a GPU has no timings for comes from the nearest GPU that has.
+void borrow_curves(const Device& device, Curves& curves) {
+  FittedCurves& borrower = curves.devices.at(device.name);
+  for (const std::string& relative : same_chip(device)) {
+    FittedCurves& lender = curves.devices.at(relative);
+    for (const std::string& curve : lender.own) {
+      if (std::ranges::count(borrower.own, curve) > 0 || borrower.lenders.contains(curve)) continue;
+      borrower.lenders[curve] = relative;
+      const std::vector<Constant> from = constants_of(lender.calibration, curve);
+      const std::vector<Constant> to = constants_of(borrower.calibration, curve);
+      for (std::size_t i = 0; i < to.size(); ++i) *to[i].value = *from[i].value;
+    }
+  }
 }
 
 }  // namespace
 
 const Calibration& Curves::of(const Device& device) const {
-  const auto found = devices.find(device.name);
-  return (found != devices.end() ? found->second : architectures.at(device.architecture))
-      .calibration;
+  return devices.at(device.name).calibration;
 }
 
 Architecture nearest_relative(Architecture architecture) {
@@ -63,12 +79,12 @@ Curves fit_all_curves(const std::vector<Timing>& timings) {
       fitted.calibration.attention = fitted.calibration.flash2;
     curves.architectures[architecture] = fitted;
   }
-  for (const Timing& timing : timings) {
-    const Device& device = timing.cluster->gpu;
-    if (curves.devices.contains(device.name)) continue;
-    curves.devices[device.name] = refit(curves.of(device), timings, kTimingsForADevice,
-                                        [&](const Device& gpu) { return gpu.name == device.name; });
+  for (const std::string& name : device_names()) {
+    curves.devices[name] =
+        refit(curves.architectures.at(find_device(name).architecture).calibration, timings,
+              kTimingsForADevice, [&](const Device& gpu) { return gpu.name == name; });
   }
+  for (const std::string& name : device_names()) borrow_curves(find_device(name), curves);
   return curves;
 }
 

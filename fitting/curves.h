@@ -1,6 +1,6 @@
 #pragma once
 
-// The kernel and link curves of each architecture, and of each GPU that has timings of its own.
+// The kernel and link curves of each architecture, and of each built-in GPU.
 
 #include <map>
 #include <string>
@@ -13,6 +13,7 @@ namespace autotune {
 struct FittedCurves {
   Calibration calibration;
   std::vector<std::string> own;  // the curves that were fitted to its own timings
+  std::map<std::string, std::string> lenders;  // of those that it takes from the same chip
 };
 
 struct Curves {

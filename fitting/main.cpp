@@ -47,8 +47,13 @@ void write_all(const std::filesystem::path& folder, const Curves& curves, RunFit
     write(folder, name_of(architecture), borrows + lines_of(fitted.calibration, kDeviceCurves));
   }
   std::map<std::string, std::string> devices;
-  for (const auto& [name, fitted] : curves.devices)
-    devices[name] = lines_of(fitted.calibration, fitted.own);
+  for (const auto& [name, fitted] : curves.devices) {
+    std::vector<std::string> groups = fitted.own;
+    for (const auto& [curve, lender] : fitted.lenders) groups.push_back(curve);
+    if (fitted.lenders.contains("gemm"))
+      devices[name] = fmt::format("borrows: {}\n", fitted.lenders.at("gemm"));
+    devices[name] += lines_of(fitted.calibration, groups);
+  }
   for (const auto& [name, factor] : runs.clock_factors) {
     devices[name] +=
         fmt::format("run.sustained_clock: {:.4g}\n", runs.common.run.sustained_clock * factor);

@@ -4,10 +4,11 @@
 #include <cmath>
 #include <set>
 
-#include "autotune/error.h"
+#include "autotune/autotune.h"
 #include "model/least_squares.h"
 #include "model/uncertainty.h"
 #include "search/resolve.h"
+#include "src/input/catalog.h"
 
 namespace autotune {
 namespace {
@@ -25,6 +26,16 @@ constexpr double kBandTail = 0.1;          // the share of runs on each side of 
 double surprise(const Run& run, double oom_risk) {
   constexpr double kFlukes = 0.01;
   return -std::log(kFlukes + (1 - kFlukes) * (run.ran ? 1 - oom_risk : oom_risk));
+}
+
+// A GPU without runs sustains the clock of the nearest one that has some.
+void borrow_clocks(std::map<std::string, double>& factors) {
+  const std::map<std::string, double> fitted = factors;
+  for (const std::string& name : device_names()) {
+    for (const std::string& relative : same_chip(find_device(name))) {
+      if (fitted.contains(relative)) factors.emplace(name, fitted.at(relative));
+    }
+  }
 }
 
 }  // namespace
@@ -139,6 +150,7 @@ RunFit RunFitter::fit(const std::string& left_out) {
   for (const auto& [name, factor] : fit.clock_factors)
     variance += std::pow(std::log(factor), 2) / static_cast<double>(fit.clock_factors.size());
   fit.common.thin_evidence_error = kTenthPercentile * std::sqrt(variance);
+  borrow_clocks(fit.clock_factors);
   fit_bands(fit, left_out);
   return fit;
 }

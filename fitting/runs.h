@@ -14,7 +14,7 @@ namespace autotune {
 
 struct RunFit {
   Calibration common;  // its `run`, `stream` and error bands
-  // Factors on the common sustained_clock, for the GPUs that have runs: power and cooling differ.
+  // Factors on the common sustained_clock, for the chips that have runs: power and cooling differ.
   std::map<std::string, double> clock_factors;
 
   // All but the error bands.

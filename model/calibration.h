@@ -140,7 +140,7 @@ struct Calibration {
   double thin_evidence_error = 0.08;  // widens a band as much as GPUs differ in sustained clock
   MemoryScales memory;
   Factors factors;            // those that set_factors has multiplied into the constants above
-  std::string borrowed_from;  // the architecture, if no GEMM was ever timed on the GPU itself
+  std::string borrowed_from;  // a GPU or an architecture, if no GEMM was timed on this one
   std::vector<std::string> caveats;  // sentences on where the curves come from
 };
 

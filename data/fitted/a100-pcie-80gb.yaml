@@ -15,3 +15,14 @@ gemm.wave_share: 0.5369
 gemm.depth_s: 6.94e-11
 gemm.serial: 0.4876
 gemm.bandwidth: 0.5664
+scale_up.latency_s: 1.002e-05
+scale_up.hop_s: 8.656e-07
+scale_up.ring_step_s: 2e-06
+scale_up.small_slowdown: 2.203
+scale_up.large_latency: 2.379
+scale_up.crowding: 0.8404
+scale_up.all_gather: 0.6995
+scale_up.all_reduce: 0.7329
+scale_up.all_to_all: 0.702
+scale_up.send: 1.146
+run.sustained_clock: 0.9282

@@ -1,4 +1,5 @@
 # Written by scripts/fit_constants.py. docs/accuracy.md credits the measurements.
+borrows: a100-sxm-80gb
 scale_up.latency_s: 3.408e-05
 scale_up.hop_s: 1.041e-07
 scale_up.ring_step_s: 2e-06
@@ -9,4 +10,20 @@ scale_up.all_gather: 0.7242
 scale_up.all_reduce: 0.7775
 scale_up.all_to_all: 0.7164
 scale_up.send: 1.078
-run.sustained_clock: 0.9365
+flash2.forward: 0.5911
+flash2.backward: 0.557
+flash2.latency_s: 7.542e-06
+flash2.key_ramp: 223.3
+flash2.longest_tile: 0.8897
+flash2.serial: 0.6576
+flash2.kv_passes: 2.644
+flash2.head_ramp: 48.92
+flash2.wide_head_backward: 0.8264
+gemm.efficiency: 0.8264
+gemm.latency_s: 5.29e-06
+gemm.depth_ramp: 159.5
+gemm.wave_share: 0.006514
+gemm.depth_s: 4.084e-11
+gemm.serial: 0.4209
+gemm.bandwidth: 0.8234
+run.sustained_clock: 0.931

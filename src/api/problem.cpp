@@ -6,6 +6,7 @@
 
 #include "autotune/autotune.h"
 #include "model/names.h"
+#include "src/input/catalog.h"
 #include "src/input/embedded.h"
 #include "src/input/files.h"
 #include "src/input/job_file.h"
@@ -42,14 +43,25 @@ bool states_network(const Job& job, const Cluster& completed) {
          completed.node_network_gbit != completed.gpu.nic_gbit * completed.gpus_per_node;
 }
 
-Calibration read_calibration(const Device& device) {
+// The built-in device whose constants serve this one; empty if there is none.
+std::string fitted_as(const Device& device) {
+  const std::vector<std::string> names = device_names();
+  if (std::ranges::find(names, device.name) != names.end()) return device.name;
+  const std::vector<std::string> relatives = same_chip(device);
+  return relatives.empty() ? "" : relatives.front();
+}
+
+Calibration read_calibration(Architecture architecture, const std::string& gpu) {
   Calibration calibration;
   const std::vector<Constant> constants = constants_of(calibration);
   read_fitted("common", constants);
-  const DocNode family = read_fitted(name_of(device.architecture), constants);
-  if (read_fitted(device.name, constants).find("gemm.efficiency") == nullptr) {
-    const DocNode* relative = family.find("borrows");
-    calibration.borrowed_from = relative == nullptr ? name_of(device.architecture) : relative->text;
+  const DocNode family = read_fitted(name_of(architecture), constants);
+  const DocNode own = read_fitted(gpu, constants);
+  const bool has_curve = own.find("gemm.efficiency") != nullptr;
+  if (const DocNode* lender = (has_curve ? own : family).find("borrows")) {
+    calibration.borrowed_from = lender->text;
+  } else if (!has_curve) {
+    calibration.borrowed_from = name_of(architecture);
   }
   return calibration;
 }
@@ -90,8 +102,12 @@ void apply_to_serving(Profile profile, const Job& job, ServingProblem& problem) 
 
 Calibration built_in_calibration(const Device& device) {
   static Memo<Calibration> calibrations;
-  return calibrations.get(fmt::format("{} {}", name_of(device.architecture), device.name),
-                          [&device] { return read_calibration(device); });
+  const std::string gpu = fitted_as(device);
+  Calibration calibration =
+      calibrations.get(fmt::format("{} {}", name_of(device.architecture), gpu),
+                       [&] { return read_calibration(device.architecture, gpu); });
+  if (gpu != device.name && calibration.borrowed_from.empty()) calibration.borrowed_from = gpu;
+  return calibration;
 }
 
 Problem problem_of(const Cluster& cluster) {

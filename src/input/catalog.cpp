@@ -1,6 +1,8 @@
 #include "src/input/catalog.h"
 
 #include <algorithm>
+#include <cmath>
+#include <map>
 
 #include "src/input/embedded.h"
 #include "src/input/memo.h"
@@ -55,6 +57,26 @@ std::optional<Device> builtin_device(std::string_view name) {
     if (lower_case(name).starts_with(maker)) name.remove_prefix(maker.size());
   }
   return look_up<Device>("gpus", name);
+}
+
+std::vector<std::string> same_chip(const Device& device) {
+  constexpr double kRounding = 0.01;  // data sheets give one peak as 989 and as 989.4
+  const auto apart = [](double a, double b) { return std::abs(std::log(a / b)); };
+  std::multimap<double, std::string> by_distance;
+  for (const std::string& name : device_names()) {
+    const Device other = builtin_device(name).value();
+    if (other.architecture != device.architecture || other.sms != device.sms ||
+        apart(other.bf16_tflops, device.bf16_tflops) > kRounding) {
+      continue;
+    }
+    // The links tell a PCIe card, which has less power, from a module.
+    by_distance.emplace(apart(other.memory_gb_s, device.memory_gb_s) +
+                            apart(other.scale_up_gb_s, device.scale_up_gb_s),
+                        name);
+  }
+  std::vector<std::string> names;
+  for (const auto& [distance, name] : by_distance) names.push_back(name);
+  return names;
 }
 
 }  // namespace autotune

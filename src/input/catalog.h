@@ -19,4 +19,7 @@ std::vector<std::string> device_names();
 std::optional<Model> builtin_model(std::string_view name);
 std::optional<Device> builtin_device(std::string_view name);
 
+// The built-in devices that have this one's chip at its clock, the nearest in bandwidths first.
+std::vector<std::string> same_chip(const Device& device);
+
 }  // namespace autotune

@@ -1,2 +1,2 @@
 autotune_test(api SOURCES threads_test.cpp LIBRARIES autotune::autotune Threads::Threads)
-autotune_test(features SOURCES features_test.cpp LIBRARIES autotune::autotune)
+autotune_test(features SOURCES borrowing_test.cpp features_test.cpp LIBRARIES autotune::autotune)
