@@ -12,7 +12,7 @@ namespace autotune {
 
 struct FittedCurves {
   Calibration calibration;
-  std::vector<std::string> own;  // the curves that were fitted to its own timings
+  std::vector<std::string> own;                // the curves that were fitted to its own timings
   std::map<std::string, std::string> lenders;  // of those that it takes from the same chip
 };
 

@@ -58,6 +58,8 @@ void write_all(const std::filesystem::path& folder, const Curves& curves, RunFit
     devices[name] +=
         fmt::format("run.sustained_clock: {:.4g}\n", runs.common.run.sustained_clock * factor);
   }
+  for (const auto& [name, count] : runs.timed_runs)
+    devices[name] += fmt::format("timed_runs: {}\n", count);
   for (const auto& [name, lines] : devices) {
     if (!lines.empty()) write(folder, name, lines);
   }

@@ -119,7 +119,8 @@ RunFit RunFitter::fit(const std::string& left_out) {
   time.push_back(constants_of(fit.common, "stream").front());
 
   for (const Case& each : cases_) {
-    if (each.run->source == left_out) continue;
+    if (each.run->source == left_out || each.run->step_s == 0) continue;
+    ++fit.timed_runs[each.problem.cluster.gpu.name];
     const auto [entry, added] = fit.clock_factors.emplace(each.problem.cluster.gpu.name, 1);
     if (added) time.push_back({entry->first, &entry->second, 0.7, 1.3, kClockStiffness});
   }

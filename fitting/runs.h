@@ -16,6 +16,7 @@ struct RunFit {
   Calibration common;  // its `run`, `stream` and error bands
   // Factors on the common sustained_clock, for the chips that have runs: power and cooling differ.
   std::map<std::string, double> clock_factors;
+  std::map<std::string, int> timed_runs;  // of each GPU that has any
 
   // All but the error bands.
   void apply_to(Calibration& calibration, const Device& gpu) const;

@@ -53,7 +53,7 @@ Constants list(LinkCurve& c) {
 Constants list(RunConstants& c) {
   return {{"sustained_clock", &c.sustained_clock, 0.4, 1.4},
           {"fp8_rate", &c.fp8_rate, 0.5, 2},
-          {"deepep_rate", &c.deepep_rate, 0.5, 1.35},  // more would beat the links themselves
+          {"deepep_rate", &c.deepep_rate, 0.5, 1.35},  // about where it fills the links
 
           {"host_serial", &c.host_serial, 0.001, 0.33},  // the search's bounds hold up to a third
           {"unaligned_rate", &c.unaligned_rate, 0.02, 1},

@@ -141,6 +141,7 @@ struct Calibration {
   MemoryScales memory;
   Factors factors;            // those that set_factors has multiplied into the constants above
   std::string borrowed_from;  // a GPU or an architecture, if no GEMM was timed on this one
+  bool untried = false;       // neither a run nor a profile has shown the clock that it sustains
   std::vector<std::string> caveats;  // sentences on where the curves come from
 };
 

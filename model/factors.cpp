@@ -179,6 +179,7 @@ void set_factors(Problem& problem, const Factors& factors) {
     const double change =
         factor_of(factors, kind.name) / factor_of(problem.calibration.factors, kind.name);
     if (change != 1 && kind.scale != nullptr) kind.scale(problem, change);
+    if (kind.on == time && factors.contains(kind.name)) problem.calibration.untried = false;
   }
   problem.calibration.factors = factors;
 }

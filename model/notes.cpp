@@ -141,10 +141,11 @@ std::vector<std::string> notes_on(const Problem& problem, const Placements& plac
                     "attention, since no run or profile has timed it.",
                     layers));
   }
+  if (problem.calibration.untried)
+    notes.emplace_back("The range is wider: no training run on this GPU is on record.");
   if (!problem.calibration.borrowed_from.empty()) {
-    notes.push_back(fmt::format(
-        "The range is wider: this GPU has no GEMM timings, and borrows the curves of {} GPUs.",
-        problem.calibration.borrowed_from));
+    notes.push_back(fmt::format("This GPU has no GEMM timings, and borrows the curves of {} GPUs.",
+                                problem.calibration.borrowed_from));
   }
   notes.insert(notes.end(), problem.calibration.caveats.begin(), problem.calibration.caveats.end());
   if (problem.layers && extrapolates(*problem.layers, problem.training, result.layout)) {

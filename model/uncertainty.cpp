@@ -23,7 +23,7 @@ std::array<Seconds, 2> step_range(const Problem& problem, Seconds step_s, double
       problem.model.experts > 0 ? calibration.moe_error : calibration.dense_error;
 
   // Each doubt is independent of the others.
-  const double doubts = (calibration.borrowed_from.empty() ? 0 : 1) +
+  const double doubts = (calibration.untried ? 1 : 0) +
                         (untimed_layers(problem.model).empty() ? 0 : 1) +
                         (problem.training.seq_len > kLongestWellMeasuredSequence ? 1 : 0);
   const double more = calibration.thin_evidence_error * std::sqrt(doubts);

@@ -153,7 +153,10 @@ void apply_profile(const Profile& whole, bool job_states_network, Problem& probl
     const auto found = profile.constants.find(constant.name);
     if (found != profile.constants.end()) *constant.value = found->second;
   }
-  if (has_curve(profile, "gemm")) calibration.borrowed_from.clear();
+  if (has_curve(profile, "gemm")) {
+    calibration.borrowed_from.clear();
+    calibration.untried = false;
+  }
   if (profile.capacity_bytes > 0) cluster.gpu.memory = profile.capacity_bytes;
 
   const bool network = has_curve(profile, "network");

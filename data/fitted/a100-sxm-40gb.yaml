@@ -27,3 +27,4 @@ gemm.depth_s: 4.084e-11
 gemm.serial: 0.4209
 gemm.bandwidth: 0.8234
 run.sustained_clock: 0.931
+timed_runs: 55

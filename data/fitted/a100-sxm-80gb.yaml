@@ -26,3 +26,4 @@ scale_up.all_reduce: 0.7329
 scale_up.all_to_all: 0.702
 scale_up.send: 1.146
 run.sustained_clock: 0.9282
+timed_runs: 504

@@ -43,3 +43,4 @@ scale_up.all_reduce: 0.8378
 scale_up.all_to_all: 0.6724
 scale_up.send: 0.8001
 run.sustained_clock: 0.8745
+timed_runs: 1

@@ -57,6 +57,7 @@ Calibration read_calibration(Architecture architecture, const std::string& gpu) 
   read_fitted("common", constants);
   const DocNode family = read_fitted(name_of(architecture), constants);
   const DocNode own = read_fitted(gpu, constants);
+  calibration.untried = own.find("timed_runs") == nullptr;
   const bool has_curve = own.find("gemm.efficiency") != nullptr;
   if (const DocNode* lender = (has_curve ? own : family).find("borrows")) {
     calibration.borrowed_from = lender->text;
@@ -106,7 +107,10 @@ Calibration built_in_calibration(const Device& device) {
   Calibration calibration =
       calibrations.get(fmt::format("{} {}", name_of(device.architecture), gpu),
                        [&] { return read_calibration(device.architecture, gpu); });
-  if (gpu != device.name && calibration.borrowed_from.empty()) calibration.borrowed_from = gpu;
+  if (gpu != device.name) {
+    calibration.untried = true;
+    if (calibration.borrowed_from.empty()) calibration.borrowed_from = gpu;
+  }
   return calibration;
 }
 

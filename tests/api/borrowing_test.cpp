@@ -37,6 +37,19 @@ TEST_CASE("a GPU is no faster or slower under another name") {
   }
 }
 
+TEST_CASE("the range is wider on a GPU without runs, whether or not its GEMMs were timed") {
+  const auto spread = [](const std::string& gpu) {
+    const Estimate plan = alone(gpu);
+    return plan.step_s_range[1] / plan.step_s_range[0];
+  };
+  for (const char* gpu : {"h200", "h800", "l40s", "{name: ours, base: h100}"}) {
+    CAPTURE(gpu);
+    CHECK(spread(gpu) > 1.01 * spread("h100"));
+    CHECK(contains(alone(gpu).notes.at(0), "no training run"));
+  }
+  CHECK(spread("a100-40gb") == Approx(spread("h100")));
+}
+
 TEST_CASE("a chip that no built-in GPU has borrows from its architecture") {
   const Estimate pcie = alone("{name: ours, base: h100, sms: 114, bf16_tflops: 756}");
   CHECK(contains(last_note(pcie), "borrows the curves of hopper"));

@@ -476,7 +476,7 @@ TEST_CASE("the range of the step time widens where evidence is thin, and a note 
   CHECK(usual.step_s < usual.step_s_range[1]);
 
   Case new_gpu(kSmall, {});
-  new_gpu.problem.calibration.borrowed_from = "ampere";
+  new_gpu.problem.calibration.untried = true;
   for (const Case& job : {new_gpu, Case(kSmall, {"training.seq_len=65536"}),
                           Case(kSmall, {"cluster.gpus_per_node=1", "layout.tp=4"})}) {
     const Estimate plan = job.estimate();

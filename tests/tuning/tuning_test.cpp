@@ -112,6 +112,17 @@ TEST_CASE("a factor on everything scales the step, and later factors replace it"
   CHECK(estimate_whole(problem, layout).step_s == Approx(plain_s));
 }
 
+TEST_CASE("timed runs on a new GPU end the doubt about its clock, and peaks alone do not") {
+  Problem problem = job_with();
+  problem.calibration.untried = true;
+  const auto slowest = [&problem](const Factors& factors) {
+    const Estimate plan = under(problem, factors, sized(problem, 4, 2));
+    return plan.step_s_range[1] / plan.step_s;
+  };
+  CHECK(slowest({{"everything", 1.01}}) < 0.99 * slowest({}));
+  CHECK(slowest({{"needed", 0.9}}) == Approx(slowest({})));
+}
+
 TEST_CASE("each factor on time slows a layout that has its cause") {
   Problem problem = job_with({"model.layers=8"});
   std::vector<Layout> layouts;
