@@ -10,8 +10,10 @@ using Catch::Approx;
 #include <catch2/catch.hpp>
 #endif
 
+#include <algorithm>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "autotune/error.h"
 
@@ -30,6 +32,11 @@ std::string error_of(Action action) {
 
 inline bool contains(std::string_view text, std::string_view part) {
   return text.find(part) != std::string_view::npos;
+}
+
+inline bool any_has(const std::vector<std::string>& sentences, std::string_view part) {
+  return std::ranges::any_of(sentences,
+                             [part](const std::string& each) { return contains(each, part); });
 }
 
 }  // namespace autotune

@@ -1,7 +1,5 @@
 // Long context and MoE settings, against calculations by hand.
 
-#include <algorithm>
-
 #include "autotune/autotune.h"
 #include "testing.h"
 
@@ -82,23 +80,19 @@ TEST_CASE("graphs spare the host, and ungrouped experts load it") {
 }
 
 TEST_CASE("a note offers ep_overlap or graphs only to a job that they would speed up") {
-  const auto noted = [](const Estimate& plan, const std::string& text) {
-    return std::ranges::any_of(plan.notes,
-                               [&](const std::string& note) { return contains(note, text); });
-  };
   for (const std::string key : {"ep_overlap", "cuda_graphs"}) {
     CAPTURE(key);
     const Estimate off = moe({"seq_len=2048"});
     const Estimate on = moe({"seq_len=2048", key + "=true"});
-    CHECK(noted(off, "training." + key));
+    CHECK(any_has(off.notes, "training." + key));
     CHECK(on.step_s < off.step_s);
-    CHECK_FALSE(noted(on, "training." + key));
-    CHECK(noted(on, "memory pools are not counted") == (key == "cuda_graphs"));
+    CHECK_FALSE(any_has(on.notes, "training." + key));
+    CHECK(any_has(on.notes, "memory pools are not counted") == (key == "cuda_graphs"));
     for (const char* obstacle : {"framework=deepspeed", "recompute=full"})
-      CHECK_FALSE(noted(moe({"seq_len=2048", obstacle}), key));
+      CHECK_FALSE(any_has(moe({"seq_len=2048", obstacle}).notes, key));
   }
-  CHECK_FALSE(noted(moe({"seq_len=2048", "document_len=512"}), "cuda_graphs"));
-  CHECK_FALSE(noted(moe({"seq_len=2048", "mtp_layers=2"}), "ep_overlap"));
+  CHECK_FALSE(any_has(moe({"seq_len=2048", "document_len=512"}).notes, "cuda_graphs"));
+  CHECK_FALSE(any_has(moe({"seq_len=2048", "mtp_layers=2"}).notes, "ep_overlap"));
 }
 
 TEST_CASE("without fp8_weights a rank keeps two more bytes of each layer's weight") {

@@ -68,11 +68,6 @@ HardwareRun simple_run() {
   return run;
 }
 
-bool notes_have(const Estimate& result, std::string_view part) {
-  return std::any_of(result.notes.begin(), result.notes.end(),
-                     [part](const std::string& note) { return contains(note, part); });
-}
-
 TEST_CASE("a profile replaces what was measured, keeps the rest, and says which is which") {
   const Folder folder;
   save(folder.path / "hardware.yaml", hardware_text(simple_run()));
@@ -93,11 +88,11 @@ TEST_CASE("a profile replaces what was measured, keeps the rest, and says which 
   };
   CHECK(attention_s(curves) == Approx(attention_s(built_in_calibration(gpu))).epsilon(0.02));
   CHECK(curves.run.operator_host_s == built_in_calibration(gpu).run.operator_host_s);
-  CHECK(notes_have(result, "profile: GEMMs, memory-bound kernels, capacity"));
-  CHECK(notes_have(result, "Defaults: attention, NCCL's buffers"));
-  CHECK(notes_have(result, "The GPU of \"rank\" 3 is slow."));
+  CHECK(any_has(result.notes, "profile: GEMMs, memory-bound kernels, capacity"));
+  CHECK(any_has(result.notes, "Defaults: attention, NCCL's buffers"));
+  CHECK(any_has(result.notes, "The GPU of \"rank\" 3 is slow."));
 
-  CHECK(notes_have(estimate(folder.fitted_job({"training.precision=fp32"})), "Defaults: GEMMs"));
+  CHECK(any_has(estimate(folder.fitted_job({"training.precision=fp32"})).notes, "Defaults: GEMMs"));
   CHECK(contains(error_of([&] { estimate(folder.fitted_job({"cluster.gpu=h200"})); }),
                  "was measured on h100-sxm-80gb, and cluster.gpu is h200-sxm-141gb"));
 }

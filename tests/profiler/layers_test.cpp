@@ -55,11 +55,6 @@ std::vector<Baseline> grid() {
   return baselines;
 }
 
-bool any_has(const std::vector<std::string>& sentences, std::string_view part) {
-  return std::any_of(sentences.begin(), sentences.end(),
-                     [part](const std::string& each) { return contains(each, part); });
-}
-
 constexpr Coefficients kKept{600 * kMega, 400 * kMega, 300 * kMega};
 
 // Through the profile's file, as a user's would come.

@@ -481,8 +481,7 @@ TEST_CASE("the range of the step time widens where evidence is thin, and a note 
                           Case(kSmall, {"cluster.gpus_per_node=1", "layout.tp=4"})}) {
     const Estimate plan = job.estimate();
     CHECK(spread(plan) > spread(usual));
-    CHECK(std::any_of(plan.notes.begin(), plan.notes.end(),
-                      [](const std::string& note) { return contains(note, "range is wider"); }));
+    CHECK(any_has(plan.notes, "range is wider"));
   }
 }
 
