@@ -7,7 +7,7 @@
 #include <array>
 
 #include "model/blocks.h"
-#include "model/offload.h"
+#include "model/rules.h"
 #include "model/uncertainty.h"
 
 namespace autotune {
@@ -81,24 +81,30 @@ bool even(const Estimate& result) {
 void add_unused_speedups(std::vector<std::string>& notes, const Problem& problem,
                          const Estimate& result) {
   const Training& training = problem.training;
-  const Model& model = problem.model;
-  if (model.experts == 0 || training.framework != Framework::megatron ||
-      result.layout.recompute == Recompute::full || offloads_activations(result.layout.offload)) {
+  const Layout& layout = result.layout;
+  if (problem.model.experts == 0 || training.framework != Framework::megatron ||
+      layout.recompute == Recompute::full) {
     return;
   }
-  const auto offer = [&](Seconds waiting_s, std::string_view what, std::string_view key) {
-    if (waiting_s <= kMuchWaiting * result.step_s) return;
+  const auto offer = [&](bool Training::*speedup, std::string_view key, Seconds waiting_s,
+                         std::string_view what) {
+    if (training.*speedup || waiting_s <= kMuchWaiting * result.step_s) return;
+    Problem changed = problem;
+    changed.training.*speedup = true;
+    if (!legal_sizes(changed, layout, OnRefusal::answer) ||
+        !legal_options(changed, layout, OnRefusal::answer)) {
+      return;
+    }
     notes.push_back(
         fmt::format("{:.0f}% of the step waits for {}; a search with training.{}: true may hide "
                     "part of that.",
                     100 * waiting_s / result.step_s, what, key));
   };
-  if (!training.ep_overlap && result.layout.ep > 1 && model.mtp_layers <= 1 &&
-      model.block_pattern.empty() && training.precision != Precision::fp32) {
-    offer(result.time.ep_communication, "the experts' exchanges", "ep_overlap");
+  if (takes_ep_overlap(problem.model, training)) {
+    offer(&Training::ep_overlap, "ep_overlap", result.time.ep_communication,
+          "the experts' exchanges");
   }
-  if (!training.cuda_graphs && training.document_len == 0)
-    offer(result.time.host, "the host", "cuda_graphs");
+  offer(&Training::cuda_graphs, "cuda_graphs", result.time.host, "the host");
 }
 
 }  // namespace

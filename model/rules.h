@@ -18,6 +18,11 @@ bool legal_sizes(const Problem& problem, const Layout& layout, OnRefusal on);
 // whether the framework has this ep and etp.
 bool legal_options(const Problem& problem, const Layout& layout, OnRefusal on);
 
+// Whatever the layout.
+inline bool takes_ep_overlap(const Model& model, const Training& training) {
+  return model.experts > 0 && model.mtp_layers <= 1 && training.precision != Precision::fp32;
+}
+
 // A chunk may hold only the embedding, or only the head.
 inline int most_chunks(const Model& model) { return model.layers + model.mtp_layers + 2; }
 

@@ -6,6 +6,7 @@
 #include "model/framework.h"
 #include "model/lora.h"
 #include "model/names.h"
+#include "model/rules.h"
 #include "src/input/complete_model.h"
 #include "src/input/complete_serving.h"
 #include "src/input/fields.h"
@@ -137,8 +138,7 @@ void check_speedups(const Job& job) {
   };
   only_in_megatron(training.cuda_graphs, "training.cuda_graphs");
   only_in_megatron(training.ep_overlap, "training.ep_overlap");
-  if (training.ep_overlap && (job.model.experts == 0 || job.model.mtp_layers > 1 ||
-                              training.precision == Precision::fp32)) {
+  if (training.ep_overlap && !takes_ep_overlap(job.model, training)) {
     refuse("training.ep_overlap",
            "needs experts, at most one MTP layer and a precision other than fp32; turn it off");
   }

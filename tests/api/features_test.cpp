@@ -93,6 +93,10 @@ TEST_CASE("a note offers ep_overlap or graphs only to a job that they would spee
   }
   CHECK_FALSE(any_has(moe({"seq_len=2048", "document_len=512"}).notes, "cuda_graphs"));
   CHECK_FALSE(any_has(moe({"seq_len=2048", "mtp_layers=2"}).notes, "ep_overlap"));
+  CHECK_FALSE(any_has(moe({"seq_len=2048", "offload=activations"}).notes, "a search with"));
+  CHECK(any_has(moe({"seq_len=2048", "capacity_factor=1"}).notes, "ep_overlap"));
+  CHECK_FALSE(
+      any_has(moe({"seq_len=2048", "capacity_factor=1", "cuda_graphs=true"}).notes, "ep_overlap"));
 }
 
 TEST_CASE("without fp8_weights a rank keeps two more bytes of each layer's weight") {
