@@ -14,7 +14,7 @@ namespace {
 constexpr Seconds kEndless = std::numeric_limits<Seconds>::infinity();
 constexpr int kMostClimbedChunks = 8;  // the moves grow with the square
 constexpr int kMostMoves = 64;
-constexpr int kPatience = 128;  // moves without a gain, times the chunks
+constexpr int kPatience = 256;  // moves without a gain, times the chunks
 constexpr double kPackingTolerance = 1e-3;
 constexpr std::size_t kFewLayers = 6;  // in the mean chunk
 constexpr double kLeastGain = 1e-3;    // of a move, as a share of the step
