@@ -14,7 +14,7 @@ namespace autotune {
 namespace {
 
 constexpr double kStiffness = 1e-3;
-constexpr double kClockStiffness = 100;  // GPUs differ by a tenth; other guesses may be off by half
+constexpr double kClockStiffness = 25;  // GPUs differ by a tenth; other guesses may be off by half
 constexpr double kQuantileScale =
     100;  // so that the fit, which softens small errors, keeps the kink
 constexpr double kTenthPercentile = 1.28;  // in standard deviations

@@ -42,6 +42,7 @@ autotune_folder(
   split.cpp
   stage_memory.cpp
   state_rules.cpp
+  state_time.cpp
   step.cpp
   step_end.cpp
   timeline.cpp

@@ -57,6 +57,27 @@ bool absorbs(const Problem& problem) {
   return problem.model.index_top_k > 0 && skips_keys(problem);
 }
 
+// Rotates a part of each query and the keys' shared part, and joins that to each head's own.
+// Megatron has one kernel for the queries, which works in place, and one for all the rest.
+void add_latent_rotary(Shard& shard, const Heads& heads) {
+  const Problem& problem = shard.problem;
+  const double rotated = heads.query * problem.model.qk_rope_head_dim;
+  const double kv_bytes = shard.tokens * heads.kv_width() * shard.element;
+  Elementwise joining{2 * kv_bytes, 2 * kv_bytes, 2};
+  if (problem.traits().megatron_rules && problem.fuses_kernels() &&
+      problem.model.index_top_k == 0) {
+    const double bytes = shard.tokens * rotated * shard.element;
+    shard.add("rotary", Elementwise{2 * bytes, 2 * bytes});
+    joining = {2 * kv_bytes - bytes, 2 * kv_bytes - bytes};
+  } else {
+    add_rotary(shard, 2 * rotated);
+  }
+  Operator& join = shard.add("join_keys", joining);
+  join.kept = kv_bytes;
+  join.forward_transient = kv_bytes;
+  join.backward_transient = 2 * kv_bytes;
+}
+
 // Every rank computes the small down-projections whole, on its own tokens.
 Heads add_latent_projections(Shard& shard) {
   const Model& model = shard.problem.model;
@@ -91,12 +112,7 @@ Heads add_latent_projections(Shard& shard) {
   shard.column_linear("kv_up", {kv_rank, model.heads * (model.qk_nope_head_dim + heads.v_dim)});
   if (shard.modeling() == Modeling::deepseek)
     add_beside_values(shard, local_heads * model.qk_nope_head_dim);
-  add_rotary(shard, 2 * local_heads * model.qk_rope_head_dim);
-  const double kv_bytes = shard.tokens * heads.kv_width() * shard.element;
-  Operator& join = shard.add("join_keys", Elementwise{2 * kv_bytes, 2 * kv_bytes, 2});
-  join.kept = kv_bytes;
-  join.forward_transient = kv_bytes;
-  join.backward_transient = 2 * kv_bytes;
+  add_latent_rotary(shard, heads);
   shard.within(0);
   shard.overlap_tp(true);
   return heads;

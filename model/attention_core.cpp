@@ -24,13 +24,14 @@ void add_unfused_core(Shard& shard, const Heads& heads) {
   }
   shard.add("scores", Matmul{{queries, keys, heads.qk_dim, batch, precision}, false})
       .backward_transient = scores;
+  // The fused softmax reads only the half that the causal mask leaves, and writes the whole.
   // Unfused, the scale and the mask each make a pass. The softmax then works on an fp32 copy and
   // keeps its fp32 result, except in GPT-2.
   const bool fused = shard.problem.fuses_kernels();
   const bool casts = !fused && shard.element < kFp32Bytes && shard.modeling() != Modeling::gpt2;
   const double wide = casts ? scores / shard.element * kFp32Bytes : 0;
   Operator& softmax = shard.add(
-      "softmax", fused ? Elementwise{2 * scores, 3 * scores}
+      "softmax", fused ? Elementwise{1.5 * scores, 2 * scores}
                        : Elementwise{6 * scores + 4 * wide, 6 * scores + 5 * wide, casts ? 5 : 3});
   softmax.kept = casts ? wide : scores;
   softmax.forward_transient = casts ? wide : scores;

@@ -61,7 +61,6 @@ Constants list(RunConstants& c) {
           {"operator_host_s", &c.operator_host_s, 1e-6, 1e-3},
           {"chunk_host_s", &c.chunk_host_s, 1e-5, 0.1},
           {"expert_host_s", &c.expert_host_s, 1e-6, 1e-3},
-          {"routing_sync_s", &c.routing_sync_s, 1e-5, 1e-2},
           {"overlap_cost", &c.overlap_cost, 0.02, 1},
           {"fused_overlap_cost", &c.fused_overlap_cost, 0.02, 1},
 

@@ -70,10 +70,9 @@ struct RunConstants {
   Seconds operator_host_s = 4e-5;   // Python, autograd and the launch, for one operator
   Seconds chunk_host_s = 1e-3;      // the schedule fetches a micro-batch, and starts a chunk on it
   Seconds expert_host_s = 1e-5;     // one more expert in a grouped GEMM
-  Seconds routing_sync_s = 1e-3;    // the host waits to learn each expert's load, then catches up
   double overlap_cost = 0.3;        // compute lost for each second of communication that it hides
   double fused_overlap_cost = 0.3;  // the same, under tp_overlap
-  double collective_rate = 0.9;     // in a job whose ranks drift, against a benchmark
+  double collective_rate = 0.9;  // of a call that waits for ranks that drift, against a benchmark
   // A ring across nodes that a layer waits for has no time to hide its steps behind each other.
   Seconds ring_stall_s = 1e-6;  // for each of its ranks
   double retry_slowdown = 1;    // for each GPU's worth of cache that the allocator has no room for

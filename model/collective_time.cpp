@@ -57,9 +57,9 @@ LinkRates link_rates(const Cluster& cluster) {
           .network = cluster.node_network_gbit * 1e9 / 8 / cluster.gpus_per_node};
 }
 
-Seconds collective_time(Collective collective, double bytes, const Placement& group,
-                        const LinkRates& rates, const Calibration& calibration) {
-  if (collective == Collective::none || group.ranks == 1) return 0;
+CollectiveTime collective_parts(Collective collective, double bytes, const Placement& group,
+                                const LinkRates& rates, const Calibration& calibration) {
+  if (collective == Collective::none || group.ranks == 1) return {};
   const Algorithm algorithm = algorithm_of(collective, group);
   const LinkCurve& near = calibration.scale_up;
   const LinkCurve& far = calibration.network;
@@ -78,7 +78,7 @@ Seconds collective_time(Collective collective, double bytes, const Placement& gr
   const Seconds transfer = bytes * std::max(near_s, far_s);
   const Seconds small = outer.small_slowdown * transfer;
   const Seconds large = outer.large_latency * latency;
-  return latency + transfer + small * large / std::sqrt(small * small + large * large);
+  return {transfer, latency + small * large / std::sqrt(small * small + large * large)};
 }
 
 }  // namespace autotune

@@ -14,11 +14,23 @@ struct LinkRates {
 
 LinkRates link_rates(const Cluster& cluster);
 
-// As a benchmark measures it. `bytes` is the whole buffer on one rank.
-Seconds collective_time(Collective collective, double bytes, const Placement& group,
-                        const LinkRates& rates, const Calibration& calibration);
+struct CollectiveTime {
+  Seconds busy_s = 0;  // the links carry its bytes
+  Seconds idle_s = 0;  // they wait for its hops and its protocol
 
-// The same inside a training job.
+  [[nodiscard]] Seconds total() const { return busy_s + idle_s; }
+};
+
+// As a benchmark measures it. `bytes` is the whole buffer on one rank.
+CollectiveTime collective_parts(Collective collective, double bytes, const Placement& group,
+                                const LinkRates& rates, const Calibration& calibration);
+
+inline Seconds collective_time(Collective collective, double bytes, const Placement& group,
+                               const LinkRates& rates, const Calibration& calibration) {
+  return collective_parts(collective, bytes, group, rates, calibration).total();
+}
+
+// The same inside a training job, which waits for it.
 inline Seconds collective_time(Collective collective, double bytes, const Placement& group,
                                const Problem& problem) {
   return collective_time(collective, bytes, group, link_rates(problem.cluster),

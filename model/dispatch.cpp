@@ -9,6 +9,7 @@ namespace autotune {
 namespace {
 
 constexpr int kSmallestUsefulTopK = 3;
+constexpr int kManyExperts = 32;  // from here on, Megatron asks for an fp32 router
 
 // The limits of DeepEP's hybrid-ep branch, from which Megatron builds both back ends.
 constexpr int kNodeRanks = 8;
@@ -61,6 +62,10 @@ Dispatcher dispatcher_of(const Model& model, const Cluster& cluster, const Train
       (training.dispatcher == Dispatcher::automatic && model.top_k >= kSmallestUsefulTopK);
   return wanted && deepep_can_run(model, cluster, training, layout) ? Dispatcher::deepep
                                                                     : Dispatcher::all_to_all;
+}
+
+bool routes_in_fp32(const Model& model, const Layout& layout) {
+  return layout.etp == 1 || model.experts >= kManyExperts;
 }
 
 // A token draws its top_k experts without replacement, from the groups that its router allows.

@@ -18,6 +18,10 @@ bool deepep_can_run(const Model& model, const Cluster& cluster, const Training& 
 Dispatcher dispatcher_of(const Model& model, const Cluster& cluster, const Training& training,
                          const Layout& layout);
 
+// Whether Megatron is launched with an fp32 router. Under etp it then sums the experts' outputs in
+// fp32 too, so a model with few experts, which Megatron does not warn about, goes without.
+bool routes_in_fp32(const Model& model, const Layout& layout);
+
 // With the experts spread evenly over `places`, how many of those hold one of a token's.
 double places_reached(const Model& model, double places);
 

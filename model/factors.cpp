@@ -38,8 +38,7 @@ void scale_stream(Problem& problem, double factor) {
 
 void scale_launches(Problem& problem, double factor) {
   RunConstants& run = problem.calibration.run;
-  for (Seconds* time_s : {&run.operator_host_s, &run.expert_host_s, &run.routing_sync_s})
-    *time_s *= factor;
+  for (Seconds* time_s : {&run.operator_host_s, &run.expert_host_s}) *time_s *= factor;
 }
 
 void scale_link_rate(LinkCurve& link, double factor) {

@@ -23,6 +23,7 @@ constexpr FrameworkTraits kMegatron{.megatron_rules = true,
                                     .scatters_gradients = true,
                                     .overlaps_tp_gradients = true,
                                     .overlaps_sends = true,
+                                    .overlaps_groups = true,
                                     .sequence_parallel = true};
 
 constexpr FrameworkTraits kDeepSpeed{.interleaves = false,

@@ -62,7 +62,8 @@ struct FrameworkTraits {
   bool drops_logits = false;  // the gathered loss: nothing holds them through the backward pass
   bool overlaps_tp_gradients = false;  // a column-parallel layer reduces beside its weight gradient
   bool overlaps_sends = false;         // an interleaved pipeline computes while it sends
-  bool scatters_sends = false;  // without sequence parallelism, each tp rank sends only its share
+  bool overlaps_groups = false;  // experts' state travels beside the dense state, not after it
+  bool scatters_sends = false;   // without sequence parallelism, each tp rank sends only its share
 
   // Defaults
   bool fused_kernels = true;

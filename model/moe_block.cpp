@@ -10,6 +10,12 @@ namespace {
 
 constexpr double kWeightedChunkBytes = 256 * kMiB;  // transformers'
 
+// The calls with which each of Megatron's dispatchers finds how many rows go where.
+constexpr int kLocalCounting = 3;      // a sum, a cast and a copy to the host
+constexpr int kAllToAllCounting = 12;  // also a gather of all ranks' counts, and their sums
+constexpr int kDeepEpCounting = 14;    // the layout, and indices turned back into a mask
+constexpr int kHybridEpCounting = 2;   // a gather of the masks, and one kernel
+
 // Scores are computed and kept in fp32.
 void add_router(Shard& shard) {
   const Model& model = shard.problem.model;
@@ -24,7 +30,6 @@ void add_router(Shard& shard) {
                {1.0 * model.hidden, 1.0 * model.experts, model.router_bias});
   shard.use_fp8(true);
   shard.add("top_k", Elementwise{10 * scores, 10 * scores, 10}).kept = 3 * scores;
-  if (shard.problem.training.capacity_factor == 0) shard.add("count_tokens", HostSync{});
 }
 
 // Every rank waits for the busiest, which cannot get more than all that its experts could.
@@ -38,6 +43,8 @@ double imbalance(const Shard& shard) {
 struct Route {
   Exchange exchange;
   Elementwise permute;
+  HostSync counting;
+  bool sends_scores = false;  // in calls of their own
 };
 
 Route route_of(const Shard& shard, double sent_bytes, double row_bytes, double local_experts) {
@@ -51,12 +58,18 @@ Route route_of(const Shard& shard, double sent_bytes, double row_bytes, double l
     const int domains = ceil_div(layout.ep, used_domain(problem.cluster));
     exchange.bytes = std::min<double>(ranks * imbalance(shard), layout.ep) * shard.hidden_bytes();
     exchange.network_share = places_reached(problem.model, domains) / ranks;
-    return {exchange, {exchange.bytes + row_bytes, exchange.bytes + row_bytes}};
+    return {exchange,
+            {exchange.bytes + row_bytes, exchange.bytes + row_bytes},
+            {needs_hybrid_ep(problem.cluster) ? kHybridEpCounting : kDeepEpCounting}};
   }
   // Rows are ordered by expert before they leave, and again on arrival from several ranks.
-  const bool sorts = local_experts > 1 && layout.ep * layout.etp > 1;
+  const bool leaves = layout.ep * layout.etp > 1;
+  const bool sorts = local_experts > 1 && leaves;
   const double moved = shard.hidden_bytes() + sent_bytes + (sorts ? 2 * row_bytes : 0);
-  return {exchange, {moved, moved, sorts ? 2 : 1}};
+  return {exchange,
+          {moved, moved, sorts ? 2 : 1},
+          {leaves ? kAllToAllCounting : kLocalCounting},
+          problem.traits().megatron_rules};
 }
 
 // The experts' outputs are kept in their own order and in the tokens'. They are weighted and summed
@@ -72,6 +85,33 @@ void add_weighted_sum(Shard& shard, double rows) {
   sum.kept = 2 * narrow;
   sum.forward_transient = forward;
   sum.backward_transient = forward + chunk + narrow;
+}
+
+// The size of one of the router's scores. Megatron also sums etp ranks' results in that precision.
+double score_bytes(const Shard& shard) {
+  const bool wide =
+      shard.problem.traits().megatron_rules && routes_in_fp32(shard.problem.model, shard.layout);
+  return wide ? kFp32Bytes : shard.element;
+}
+
+// Megatron weights a row inside its expert, so the row's score follows it there.
+void add_score_exchanges(Shard& shard, double sent) {
+  const double bytes = sent * score_bytes(shard);
+  shard.exchange("row_scores", {Group::ep, bytes, Collective::all_to_all, Collective::all_to_all});
+  shard.exchange("row_scores", {Group::etp, bytes * shard.layout.etp, Collective::all_gather,
+                                Collective::reduce_scatter});
+}
+
+void add_etp_sum(Shard& shard, double row_bytes) {
+  const int etp = shard.layout.etp;
+  const double summed = row_bytes / shard.element * score_bytes(shard);
+  if (etp > 1 && summed > row_bytes) {
+    const double moved = (row_bytes + summed) * (1 + 1.0 / etp);
+    Operator& cast = shard.add("etp_cast", Elementwise{moved, moved, 2});
+    cast.forward_transient = cast.backward_transient = row_bytes + summed + summed / etp;
+  }
+  shard.exchange("etp_scatter",
+                 {Group::etp, summed, Collective::reduce_scatter, Collective::all_gather});
 }
 
 // With even routing a rank's experts receive as many rows as its tokens send out, whatever ep is.
@@ -92,9 +132,11 @@ void add_routed_experts(Shard& shard) {
   const double row_bytes = rows * hidden * shard.element;
   const Route route = route_of(shard, sent_bytes, row_bytes, experts);
 
+  if (factor == 0) shard.add("count_tokens", route.counting);
   shard.exchange("dispatch", route.exchange);
   shard.exchange("etp_gather",
                  {Group::etp, row_bytes, Collective::all_gather, Collective::reduce_scatter});
+  if (route.sends_scores) add_score_exchanges(shard, sent);
   Operator& permuted = shard.add("permute", route.permute);
   permuted.kept = rows * hidden * shard.gemm_element;
   permuted.forward_transient = 2 * row_bytes;
@@ -111,8 +153,7 @@ void add_routed_experts(Shard& shard) {
   fc2.backward_transient += row_bytes;
   fc2.expert = true;
 
-  shard.exchange("etp_scatter",
-                 {Group::etp, row_bytes, Collective::reduce_scatter, Collective::all_gather});
+  add_etp_sum(shard, row_bytes);
   shard.exchange("combine", route.exchange);
   Operator& restored = shard.add("unpermute", route.permute);
   restored.forward_transient = 2 * row_bytes + sent_bytes;

@@ -105,8 +105,10 @@ struct Exchange {
   int stride = 1;
 };
 
-// The host reads a result from the GPU, and cannot queue work until it has it.
-struct HostSync {};
+// In the forward pass the host reads a result from the GPU, and cannot queue work until it has it.
+struct HostSync {
+  int kernels = 0;  // small ones, that compute and copy the result
+};
 
 // Those of an operator's frozen weights that are stored in fewer bits.
 struct Quantized {

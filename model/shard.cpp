@@ -3,12 +3,15 @@
 namespace autotune {
 namespace {
 
+bool scales_blocks(const Training& training) {
+  return training.fp8_recipe == Fp8Recipe::blockwise || training.fp8_recipe == Fp8Recipe::mxfp8;
+}
+
 // Of an element, with its scale: an fp32 one for 128 elements, or in MXFP8 a byte for 32.
 double stored_bytes(const Training& training, Precision precision) {
   constexpr double kScaleBytes = 1.0 / 32;
-  const bool in_blocks =
-      training.fp8_recipe == Fp8Recipe::blockwise || training.fp8_recipe == Fp8Recipe::mxfp8;
-  return element_bytes(precision) + (precision == Precision::fp8 && in_blocks ? kScaleBytes : 0);
+  return element_bytes(precision) +
+         (precision == Precision::fp8 && scales_blocks(training) ? kScaleBytes : 0);
 }
 
 }  // namespace
@@ -44,6 +47,7 @@ Modeling Shard::modeling() const {
 }
 
 Operator& Shard::add(std::string_view name, const decltype(Operator::work)& work) {
+  norm_reads_for_cast_ = false;
   return block_.emplace_back(Operator{
       .name = name, .work = work, .rerun_by = within_, .freed_by = within_, .routed = routed_});
 }
@@ -75,6 +79,9 @@ Operator& Shard::norm(std::string_view name, double rows, double width) {
   }
   op.backward_transient = fused ? 3 * bytes : 4 * wide;
   op.parameters = problem.model.norm == Norm::layer ? 2 * width : width;
+  // Transformer Engine's finds the tensor's scale as it goes, or casts with an earlier one.
+  norm_reads_for_cast_ =
+      traits_.megatron_rules && precision_ == Precision::fp8 && !scales_blocks(problem.training);
   return op;
 }
 
@@ -87,12 +94,16 @@ void Shard::exchange(std::string_view name, const Exchange& exchange) {
 }
 
 // An fp8 GEMM casts its input and its output's gradient, and writes each in both orientations. A
-// scale for the whole tensor takes a pass of its own, unless it comes from earlier steps.
+// scale for the whole tensor takes a pass of its own, unless it comes from earlier steps. With such
+// a scale Blackwell's GEMMs read either orientation, so Transformer Engine writes one.
 void Shard::quantize(double rows, const Weight& weight, double experts) {
   if (precision_ != Precision::fp8) return;
   const double reads = problem.training.fp8_recipe == Fp8Recipe::tensorwise ? 2 : 1;
-  const double bytes = rows * experts * (reads * element + 2 * gemm_element);
-  add("quantize", Elementwise{bytes * weight.in, bytes * weight.out});
+  const bool either = traits_.megatron_rules && !scales_blocks(problem.training) &&
+                      problem.cluster.gpu.architecture == Architecture::blackwell;
+  const double bytes = rows * experts * (reads * element + (either ? 1 : 2) * gemm_element);
+  const double spared = norm_reads_for_cast_ ? rows * element : 0;
+  add("quantize", Elementwise{(bytes - spared) * weight.in, bytes * weight.out});
 }
 
 Operator& Shard::matmul(std::string_view name, double rows, const Weight& weight, double experts) {
@@ -181,12 +192,14 @@ Operator& Shard::activation(std::string_view name, double rows, double width) {
   return op;
 }
 
-// Bias, dropout and the sum. Dropout keeps a mask of one byte an element.
+// Bias, dropout and the sum. Dropout keeps a mask of one byte an element, and unless it is fused
+// writes its result for the sum to read.
 Operator& Shard::residual(std::string_view name) {
   const double bytes = hidden_bytes();
   const bool dropout = problem.model.dropout;
-  Operator& op = add(
-      name, dropout ? Elementwise{5.5 * bytes, 5.5 * bytes, 2} : Elementwise{3 * bytes, 3 * bytes});
+  const double passes = problem.fuses_kernels() ? 3.5 : 5.5;
+  Operator& op = add(name, dropout ? Elementwise{passes * bytes, 5.5 * bytes, 2}
+                                   : Elementwise{3 * bytes, 3 * bytes});
   op.kept = dropout ? bytes / element : 0;
   op.forward_transient = 2 * bytes;
   op.backward_transient = 2 * bytes;

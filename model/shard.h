@@ -62,6 +62,7 @@ class Shard {
   Modules within_ = 0;
   bool routed_ = false;
   bool overlaps_ = false;
+  bool norm_reads_for_cast_ = false;  // the last operator spares an fp8 cast one read of its output
 };
 
 }  // namespace autotune

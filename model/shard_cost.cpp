@@ -8,6 +8,7 @@
 #include "model/factors.h"
 #include "model/kernel_time.h"
 #include "model/lora.h"
+#include "model/state_time.h"
 
 namespace autotune {
 namespace {
@@ -19,6 +20,14 @@ Seconds ring_stalls(Collective collective, const Placement& group, const RunCons
   const bool ring =
       collective == Collective::all_gather || collective == Collective::reduce_scatter;
   return ring && group.domains() > 1 ? group.ranks * run.ring_stall_s : 0;
+}
+
+// Of gathers that a layer waits for.
+Seconds blocking_time(std::span<const Transfer> gathers, const Problem& problem) {
+  Seconds time_s = state_time(gathers, problem, false);
+  for (const Transfer& each : gathers)
+    time_s += each.calls * ring_stalls(each.collective, each.group, problem.calibration.run);
+  return time_s;
 }
 
 class Pricer {
@@ -97,8 +106,10 @@ class Pricer {
             queue(exchange.forward), queue(exchange.backward)};
   }
 
-  Price operator()(const HostSync& /*sync*/) const {
-    return {.cause = &TimeByCause::host, .forward_s = run_.routing_sync_s};
+  Price operator()(const HostSync& sync) const {
+    return {.cause = &TimeByCause::elementwise,
+            .forward_s = stream(0, sync.kernels),
+            .forward_host_s = host(sync.kernels)};
   }
 
   // A step of Newton and Schulz is A = X X', B = b A + c A A and X = a X + B X, with X the wide
@@ -158,7 +169,6 @@ void apply_slowdowns(PricedBlock& block, const PassSlowdowns& slowdowns,
     if (cause == &TimeByCause::gemm) return slowdown.gemm;
     if (cause == &TimeByCause::attention) return slowdown.attention;
     if (cause == &TimeByCause::elementwise) return slowdown.elementwise;
-    if (cause == &TimeByCause::host) return 1.0;
     const bool measured = cause == &TimeByCause::tp_communication && placements.tp.domains() == 1;
     return measured || slowdown.tp_communication == 0 ? slowdown.tp_communication : 1.0;
   };
@@ -179,11 +189,9 @@ void hide_exchanges(PricedBlock& block, const RunConstants& run) {
     Price& price = block.prices[i];
     if (const auto* exchange = std::get_if<Exchange>(&block.operators[i].work)) {
       const double cost = exchange->fused ? run.fused_overlap_cost : run.overlap_cost;
-      const auto hide = [cost](Seconds& time, Seconds beside) {
-        time -= (1 - cost) * std::min(time, beside);
-      };
-      hide(price.forward_s, exchange->forward_cover * next.forward_s);
-      hide(price.backward_s, exchange->backward_cover * next.backward_s);
+      price.forward_s = exposed(price.forward_s, exchange->forward_cover * next.forward_s, cost);
+      price.backward_s =
+          exposed(price.backward_s, exchange->backward_cover * next.backward_s, cost);
     } else {
       next = price;
     }
@@ -221,7 +229,8 @@ void hide_dispatch(PricedBlock& block, Seconds attention_s, double paired,
   for (const Price& price : block.prices)
     (price.cause == &TimeByCause::ep_communication ? exchange_s : beside_s) +=
         price.forward_s + price.backward_s;
-  const double left = 1 - paired * (1 - run.overlap_cost) * std::min(1.0, beside_s / exchange_s);
+  const double left =
+      1 - paired + paired * exposed(exchange_s, beside_s, run.overlap_cost) / exchange_s;
   for (Price& price : block.prices) {
     if (price.cause != &TimeByCause::ep_communication) continue;
     price.forward_s *= left;
@@ -260,7 +269,8 @@ bool ShardCost::update(const Layout& layout, const Placements& placements) {
       layout.zero_stage < 2
           ? decltype(sharding_key_){}
           : std::tuple{layout.zero_stage, layout.shard_size, layout.reshard_after_forward,
-                       placements.dp_cp,  placements.edp,    layout.offload};
+                       placements.dp_cp,  placements.edp,    layout.offload,
+                       layout.dp_overlap};
   if (dense_key != dense_key_) {
     for (std::size_t kind = 0; kind < kBlockKinds; ++kind) {
       price(static_cast<BlockKind>(kind), layout, placements);
@@ -299,20 +309,19 @@ void ShardCost::price_sharding(const Layout& layout, const Placements& placement
     block.forward = block.backward = block.recomputed = {};
     if (!sharding.reduces_backward()) continue;
     const auto [shards, regathers, waited] = sharding.unit_traffic(unit, placements);
-    const Traffic traffic = traffic_of(shards, *problem_);
+    const auto time = [&](std::span<const Transfer> transfers) {
+      return state_time(transfers, *problem_, layout.dp_overlap);
+    };
+    const Seconds gather_s = time(shards.gathers);
     const ShardingHostWork host = sharding.host_work(unit);
-    Seconds blocking_s = traffic.gather_s;
-    for (const Transfer& each : shards.gathers)
-      blocking_s +=
-          each.calls * ring_stalls(each.collective, each.group, problem_->calibration.run);
-    const ShardTraffic gather{(1 - waited) * traffic.gather_s, waited * blocking_s, host.gather_s};
+    const Seconds waited_s = waited > 0 ? waited * blocking_time(shards.gathers, *problem_) : 0;
+    const ShardTraffic gather{(1 - waited) * gather_s, waited_s, host.gather_s};
 
     if (sharding.gathers_forward()) block.forward = gather;
-    block.backward = {.dp_s = traffic.reduce_s, .offload_s = host.reduce_s};
+    block.backward = {.dp_s = time(shards.reductions), .offload_s = host.reduce_s};
     if (!sharding.gathers_backward()) continue;
     block.backward.add(gather);
-    if (traffic.gather_s > 0)
-      block.recomputed.add(gather, traffic_of(regathers, *problem_).gather_s / traffic.gather_s);
+    if (gather_s > 0) block.recomputed.add(gather, time(regathers.gathers) / gather_s);
   }
 }
 

@@ -71,7 +71,7 @@ class ShardCost {
   std::array<PricedBlock, kBlockKinds> blocks_;
   std::optional<std::tuple<Placement, Placement, int, bool, bool, CpExchange, bool>> dense_key_;
   std::tuple<Placement, Placement, double> expert_key_;
-  std::tuple<int, int, bool, Placement, Placement, Offload> sharding_key_;
+  std::tuple<int, int, bool, Placement, Placement, Offload, bool> sharding_key_;
 };
 
 }  // namespace autotune

@@ -5,8 +5,6 @@
 #include <utility>
 
 #include "model/autocast.h"
-#include "model/collective_time.h"
-#include "model/factors.h"
 #include "model/offload.h"
 
 namespace autotune {
@@ -303,17 +301,6 @@ StateTransfers Sharding::replica_traffic(const Parameters& held, const Placement
   add(0, held.dense + held.padding, Party::dp, placements.dp_cp, dense_shards_);
   add(1, held.expert, Party::edp, placements.edp, expert_shards_);
   return all;
-}
-
-Traffic traffic_of(const StateTransfers& transfers, const Problem& problem) {
-  Traffic traffic;
-  for (const Transfer& each : transfers.gathers) traffic.gather_s += transfer_time(each, problem);
-  for (const Transfer& each : transfers.reductions)
-    traffic.reduce_s += transfer_time(each, problem);
-  const double factor = factor_of(problem.calibration.factors, kDataParallelFactor);
-  traffic.gather_s *= factor;
-  traffic.reduce_s *= factor;
-  return traffic;
 }
 
 }  // namespace autotune

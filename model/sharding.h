@@ -77,13 +77,6 @@ struct ShardingHostWork {
   Seconds step_s = 0;
 };
 
-struct Traffic {
-  Seconds gather_s = 0;
-  Seconds reduce_s = 0;
-};
-
-Traffic traffic_of(const StateTransfers& transfers, const Problem& problem);
-
 class Sharding {
  public:
   Sharding(const Problem& problem, const Layout& layout);

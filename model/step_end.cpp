@@ -7,6 +7,7 @@
 #include "model/kernel_time.h"
 #include "model/offload.h"
 #include "model/reducer.h"
+#include "model/state_time.h"
 
 namespace autotune {
 namespace {
@@ -43,15 +44,16 @@ StepEnd step_end(const Problem& problem, const Layout& layout, const Placements&
   const Parameters& held = state.parameters;
   const Sharding sharding(problem, layout);
   const EndTransfers transfers = end_transfers(problem, layout, placements, state);
-  const Traffic shards = traffic_of(transfers.shards, problem);
-  StepEnd end{.reduce_s = shards.reduce_s + traffic_of(transfers.replicas, problem).reduce_s,
-              .gather_s = shards.gather_s,
-              .shared_s = transfer_time(transfers.shared, problem)};
+  const Reducer reducer = reducer_of(problem, layout, state);
+  StepEnd end{
+      .reduce_s = state_time(transfers.shards.reductions, problem, reducer.hides_reduction) +
+                  state_time(transfers.replicas.reductions, problem, reducer.hides_reduction),
+      .gather_s = state_time(transfers.shards.gathers, problem, reducer.hides_gather),
+      .shared_s = transfer_time(transfers.shared, problem)};
   double buckets = std::max({transfers.shards.buckets, transfers.replicas.buckets, 1.0});
   // A bucket holds whole tensors, and the embedding is the last to get its gradient.
   if (state.embedding_parameters > 0)
     buckets = std::min(buckets, held.all() / state.embedding_parameters);
-  const Reducer reducer = reducer_of(problem, layout, state);
   if (reducer.hides_reduction) end.reduce_hideable = 1 - 1 / buckets;
   if (reducer.hides_gather) end.gather_hideable = 1 - 1 / buckets;
   const double update =
@@ -68,7 +70,7 @@ StepEnd step_end(const Problem& problem, const Layout& layout, const Placements&
 }
 
 Seconds exposed(Seconds transfer_s, double hideable, Seconds window_s, const RunConstants& run) {
-  return transfer_s - (1 - run.overlap_cost) * std::min(transfer_s * hideable, window_s);
+  return (1 - hideable) * transfer_s + exposed(hideable * transfer_s, window_s, run.overlap_cost);
 }
 
 }  // namespace autotune

@@ -1,6 +1,7 @@
 #include "model/unit_cost.h"
 
 #include <algorithm>
+#include <optional>
 #include <utility>
 
 #include "model/autocast.h"
@@ -50,6 +51,31 @@ void add_memory(PassCost& pass, const Block& block, Modules recomputed) {
   }
 }
 
+// From one layer's wait for the GPU to the next one's, if the blocks have such a wait. It empties
+// the queue, so each operator starts only once the host has queued it and the one before has ended.
+std::optional<Seconds> between_syncs(const ShardCost& shard, const UnitBlocks& blocks) {
+  struct Stretch {
+    Seconds gpu_s = 0;
+    Seconds host_s = 0;
+    Seconds end_s = 0;  // if it starts on an empty queue
+  };
+  Stretch stretch;
+  std::optional<Stretch> before;
+  for (const BlockKind kind : blocks.list()) {
+    const PricedBlock& block = shard[kind];
+    for (std::size_t i = 0; i < block.prices.size(); ++i) {
+      const Price& price = block.prices[i];
+      stretch.gpu_s += price.forward_s;
+      stretch.host_s += price.forward_host_s;
+      stretch.end_s = std::max(stretch.end_s, stretch.host_s) + price.forward_s;
+      if (std::holds_alternative<HostSync>(block.operators[i].work))
+        before = std::exchange(stretch, {});
+    }
+  }
+  if (!before) return std::nullopt;
+  return std::max(stretch.end_s + before->gpu_s, stretch.host_s + before->end_s);
+}
+
 // The host queues a pass while the GPU runs it, so the slower of the two sets the pace.
 UnitCost unit_cost(const RunConstants& run, const ShardCost& shard, const UnitBlocks& blocks,
                    Modules recomputed) {
@@ -71,13 +97,14 @@ UnitCost unit_cost(const RunConstants& run, const ShardCost& shard, const UnitBl
       backward_host_s += price.backward_host_s + rerun * price.forward_host_s;
     }
   }
-  const auto wait_for_host = [&](Seconds& gpu_s, Seconds host_s) {
-    const Seconds both_s = overlapped(gpu_s, host_s, run.host_serial);
+  const auto wait_for_host = [&cost](Seconds& gpu_s, Seconds both_s) {
     cost.causes.host += both_s - gpu_s;
     gpu_s = both_s;
   };
-  wait_for_host(pass.forward_s, forward_host_s);
-  wait_for_host(pass.backward_s, backward_host_s);
+  wait_for_host(pass.forward_s,
+                between_syncs(shard, blocks)
+                    .value_or(overlapped(pass.forward_s, forward_host_s, run.host_serial)));
+  wait_for_host(pass.backward_s, overlapped(pass.backward_s, backward_host_s, run.host_serial));
   return cost;
 }
 
@@ -102,7 +129,7 @@ void recompute_whole(UnitCost& cost, double input_bytes, bool keeps_input, Secon
 
 // A neighbouring layer's weights and gradients travel while this one computes.
 void add_sharding(UnitCost& cost, const ShardCost& shard, const UnitBlocks& blocks,
-                  double hidden_share, bool recomputed) {
+                  double overlap_cost, bool recomputed) {
   ShardTraffic forward;
   ShardTraffic backward;
   for (const BlockKind kind : blocks.list()) {
@@ -110,9 +137,9 @@ void add_sharding(UnitCost& cost, const ShardCost& shard, const UnitBlocks& bloc
     backward.add(shard[kind].backward);
     if (recomputed) backward.add(shard[kind].recomputed);
   }
-  const auto add = [&cost, hidden_share](Seconds& pass_s, const ShardTraffic& traffic) {
+  const auto add = [&cost, overlap_cost](Seconds& pass_s, const ShardTraffic& traffic) {
     const Seconds beside_s = traffic.dp_s + traffic.offload_s;
-    const Seconds shown_s = beside_s - hidden_share * std::min(beside_s, pass_s);
+    const Seconds shown_s = exposed(beside_s, pass_s, overlap_cost);
     const Seconds offload_s = traffic.offload_s > 0 ? shown_s * traffic.offload_s / beside_s : 0;
     pass_s += shown_s + traffic.waited_s;
     cost.causes.dp_communication += shown_s - offload_s + traffic.waited_s;
@@ -142,7 +169,7 @@ double offload_kept(UnitCost& cost, const Problem& problem) {
 
 UnitCosts costs_of(const Problem& problem, const Layout& layout, const ShardCost& shard,
                    Modules recomputed, bool whole) {
-  const double hidden_share = layout.dp_overlap ? 1 - problem.calibration.run.overlap_cost : 0;
+  const double overlap_cost = layout.dp_overlap ? problem.calibration.run.overlap_cost : 1;
   const bool offloads = offloads_activations(layout.offload) &&
                         (whole || recompute_under_offload(problem) == Recompute::none);
   double last_layer = 0;  // which stays on the GPU while the head runs
@@ -163,7 +190,7 @@ UnitCosts costs_of(const Problem& problem, const Layout& layout, const ShardCost
     }
     if (offloads && is_layer(unit))
       last_layer = std::max(last_layer, offload_kept(costs[unit], problem));
-    if (layout.zero_stage >= 2) add_sharding(costs[unit], shard, blocks, hidden_share, reruns);
+    if (layout.zero_stage >= 2) add_sharding(costs[unit], shard, blocks, overlap_cost, reruns);
   }
   PassCost& head = costs[Unit::head].pass;
   head.forward_peak.activations += last_layer;

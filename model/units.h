@@ -33,6 +33,13 @@ inline Seconds overlapped(Seconds a, Seconds b, double serial) {
   return more + serial * less * less / more;
 }
 
+// What a transfer adds to the computation beside it. While both run, the computation loses `cost`
+// of its speed and the transfer none, so one that outlasts the computation hides all of it.
+inline Seconds exposed(Seconds transfer_s, Seconds beside_s, double cost) {
+  const Seconds outlasts_s = transfer_s - beside_s;
+  return outlasts_s > cost * transfer_s ? outlasts_s : cost * transfer_s;
+}
+
 constexpr int ceil_div(int a, int b) { return (a + b - 1) / b; }
 
 }  // namespace autotune

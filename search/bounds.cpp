@@ -111,8 +111,9 @@ Seconds Bounds::time_of_blocks(const Layout& layout, TimesOf times_of) const {
       const BlockTimes block = times_of(kind);
       sum = {sum.gpu_s + block.gpu_s, sum.host_s + block.host_s, sum.dp_s + block.dp_s};
     }
-    work += units_.values[i] * std::max(sum.dp_s, overlapped(sum.gpu_s, sum.host_s,
-                                                             problem_.calibration.run.host_serial));
+    // A forward pass that waits for its router may hide all of the lesser time.
+    const double serial = problem_.model.experts > 0 ? 0 : problem_.calibration.run.host_serial;
+    work += units_.values[i] * std::max(sum.dp_s, overlapped(sum.gpu_s, sum.host_s, serial));
   }
   return spread(layout, work);
 }

@@ -26,5 +26,5 @@ gemm.wave_share: 0.006514
 gemm.depth_s: 4.084e-11
 gemm.serial: 0.4209
 gemm.bandwidth: 0.8234
-run.sustained_clock: 0.931
+run.sustained_clock: 0.9584
 timed_runs: 55

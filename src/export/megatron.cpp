@@ -93,7 +93,7 @@ void add_expert_kernels(Flags& flags, const Job& job, const Layout& layout) {
   const Training& training = job.training;
   if (job.model.experts == 0) return;
   add_dispatcher(flags, job, layout);
-  flags.add("--moe-router-dtype", "fp32");
+  flags.add_if(routes_in_fp32(job.model, layout), "--moe-router-dtype", "fp32");
   flags.add_if(training.grouped_gemm && job.cluster.gpu.architecture != Architecture::volta,
                "--moe-grouped-gemm");
   flags.add_if(training.ep_overlap, "--overlap-moe-expert-parallel-comm");

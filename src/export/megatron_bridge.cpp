@@ -81,7 +81,7 @@ constexpr BridgeField kExpertFields[] = {
     {"expert_tensor_parallel_size", "--expert-tensor-parallel-size", Given::value, "1"},
     {"moe_token_dispatcher_type", "--moe-token-dispatcher-type", Given::value, ""},
     {"moe_flex_dispatcher_backend", "--moe-flex-dispatcher-backend", Given::value, ""},
-    {"moe_router_dtype", "--moe-router-dtype", Given::value, ""},
+    {"moe_router_dtype", "--moe-router-dtype", Given::value, "null"},
     {"moe_grouped_gemm", "--moe-grouped-gemm", Given::on, "false"},
     {"moe_permute_fusion", "--moe-permute-fusion", Given::on, "false"},
     {"moe_shared_expert_overlap", "--moe-shared-expert-overlap", Given::on, "false"},

@@ -135,5 +135,62 @@ layout: {zero_stage: 1, tp: 1, pp: 1}
   CHECK(left({"training.grad_precision=fp32"}) == 1);
 }
 
+TEST_CASE("a transfer beside computation ends when a run of both in small steps does") {
+  constexpr Seconds kTick = 1e-4;
+  Dice dice(5);
+  for (int round = 0; round < 50; ++round) {
+    const Seconds transfer_s = dice.between(0, 100) / 100.0;
+    const Seconds compute_s = dice.between(0, 100) / 100.0;
+    const double cost = dice.between(0, 10) / 10.0;
+    Seconds now_s = 0;
+    for (Seconds done_s = 0; now_s < transfer_s || done_s < compute_s; now_s += kTick)
+      done_s += kTick * (now_s < transfer_s ? 1 - cost : 1);
+    CHECK(compute_s + exposed(transfer_s, compute_s, cost) == Approx(now_s).margin(3 * kTick));
+  }
+}
+
+TEST_CASE("a faster GPU does not speed up a layer that waits for its sharded weights") {
+  const auto further_layer = [](double clock) {
+    const auto seconds = [clock](int layers) {
+      Case job(R"(
+model: {hidden: 8192, ffn_hidden: 32768, heads: 64, vocab: 1024}
+cluster: {gpu: a100, gpus: 16, node_network_gbit: 100}
+training: {framework: fsdp, seq_len: 1024, global_batch: 16}
+)",
+               {fmt::format("model.layers={}", layers)});
+      job.problem.calibration.run.sustained_clock = clock;
+      return job.estimate().step_s;
+    };
+    return seconds(5) - seconds(4);
+  };
+  CHECK(further_layer(0.5) == Approx(further_layer(1)));
+}
+
+// Megatron starts its dense weights' collectives and its experts' on two communicators, and waits
+// for neither.
+TEST_CASE("only Megatron's two data-parallel groups wait out their latencies together") {
+  const auto latencies = [](const Overrides& keys) {
+    const auto seconds = [&keys](int layers) {
+      Overrides all = keys;
+      all.push_back(fmt::format("model.layers={}", layers));
+      Case job(R"(
+model: {hidden: 1024, ffn_hidden: 4096, heads: 8, vocab: 1024, experts: 8, top_k: 2}
+cluster: {gpu: a100, gpus: 8}
+training: {seq_len: 1024, global_batch: 8}
+layout: {tp: 1, pp: 1, ep: 2, zero_stage: 3}
+)",
+               all);
+      job.problem.calibration.scale_up.latency_s = 1;
+      RunConstants& run = job.problem.calibration.run;
+      run.collective_rate = run.overlap_cost = 1;
+      return job.estimate().time.dp_communication;
+    };
+    return seconds(5) - seconds(4);
+  };
+  CHECK(latencies({}) == Approx(3).epsilon(0.01));
+  CHECK(latencies({"layout.dp_overlap=false"}) == Approx(6).epsilon(0.01));
+  CHECK(latencies({"training.framework=torchtitan"}) == Approx(6).epsilon(0.01));
+}
+
 }  // namespace
 }  // namespace autotune
