@@ -1,0 +1,201 @@
+format: 1
+kind: autotune-hardware
+device: "cpu"
+software: {eigen: "3.4.0"}
+gpu: {name: "cpu", architecture: hopper, memory: 8589934592, sms: 1, bf16_tflops: 0.2, fp8_tflops: 0,
+  fp32_tflops: 0.2, memory_gb_s: 50, scale_up_gb_s: 1, gpus_per_node: 2, nvlink_domain: 2, nic_gbit: 8}
+precision: bf16
+capacity_bytes: 0
+context_bytes: 0
+communicator_bytes: 0
+findings: []
+measurements:
+  - {stream: lookup, rows: 2048, width: 256, median_s: 2.6805e-04, spread: 0.0965, mean_s: 2.7061e-04, min_s: 2.2344e-04, max_s: 3.2329e-04}
+  - {stream: adam, rows: 2048, width: 256, median_s: 7.0579e-04, spread: 0.0154, mean_s: 7.0524e-04, min_s: 6.9341e-04, max_s: 7.1595e-04}
+  - {stream: norm, rows: 8192, width: 256, median_s: 8.2683e-04, spread: 0.0312, mean_s: 8.3718e-04, min_s: 8.1652e-04, max_s: 8.6818e-04}
+  - {stream: norm-backward, rows: 8192, width: 256, median_s: 1.8506e-03, spread: 0.0105, mean_s: 1.8458e-03, min_s: 1.8239e-03, max_s: 1.8629e-03}
+  - {gemm: forward, precision: bf16, m: 1024, n: 768, k: 256, groups: 1, accumulates: false, median_s: 1.3327e-02, spread: 0.0085, mean_s: 1.3332e-02, min_s: 1.3221e-02, max_s: 1.3448e-02}
+  - {gemm: input-gradient, precision: bf16, m: 1024, n: 256, k: 768, groups: 1, accumulates: false, median_s: 1.3139e-02, spread: 0.0107, mean_s: 1.3047e-02, min_s: 1.2860e-02, max_s: 1.3141e-02}
+  - {gemm: weight-gradient, precision: bf16, m: 768, n: 256, k: 1024, groups: 1, accumulates: false, median_s: 1.5965e-02, spread: 0.0749, mean_s: 1.5711e-02, min_s: 1.4388e-02, max_s: 1.6778e-02}
+  - {attention: forward, batch: 2, seq_len: 512, heads: 4, kv_heads: 4, qk_dim: 64, v_dim: 64, window: 0, causal: true, median_s: 1.9543e-02, spread: 0.0687, mean_s: 1.9506e-02, min_s: 1.8144e-02, max_s: 2.0831e-02}
+  - {attention: backward, batch: 2, seq_len: 512, heads: 4, kv_heads: 4, qk_dim: 64, v_dim: 64, window: 0, causal: true, median_s: 4.2862e-02, spread: 0.0350, mean_s: 4.2403e-02, min_s: 4.0673e-02, max_s: 4.3674e-02}
+  - {gemm: forward, precision: bf16, m: 1024, n: 256, k: 256, groups: 1, accumulates: false, median_s: 6.2197e-03, spread: 0.0504, mean_s: 6.0479e-03, min_s: 5.6484e-03, max_s: 6.2755e-03}
+  - {gemm: input-gradient, precision: bf16, m: 1024, n: 256, k: 256, groups: 1, accumulates: false, median_s: 5.8940e-03, spread: 0.0977, mean_s: 5.8965e-03, min_s: 5.3220e-03, max_s: 6.4734e-03}
+  - {gemm: weight-gradient, precision: bf16, m: 256, n: 256, k: 1024, groups: 1, accumulates: false, median_s: 5.5231e-03, spread: 0.0703, mean_s: 5.7628e-03, min_s: 5.4941e-03, max_s: 6.2710e-03}
+  - {stream: adam, rows: 1025, width: 256, median_s: 4.6172e-04, spread: 0.2409, mean_s: 4.3321e-04, min_s: 3.3564e-04, max_s: 5.4933e-04}
+  - {gemm: forward, precision: bf16, m: 1024, n: 1536, k: 256, groups: 1, accumulates: false, median_s: 3.4620e-02, spread: 0.0303, mean_s: 3.4268e-02, min_s: 3.3042e-02, max_s: 3.5141e-02}
+  - {gemm: input-gradient, precision: bf16, m: 1024, n: 256, k: 1536, groups: 1, accumulates: false, median_s: 3.4333e-02, spread: 0.0225, mean_s: 3.4256e-02, min_s: 3.3446e-02, max_s: 3.4988e-02}
+  - {gemm: weight-gradient, precision: bf16, m: 1536, n: 256, k: 1024, groups: 1, accumulates: false, median_s: 3.3901e-02, spread: 0.0082, mean_s: 3.3936e-02, min_s: 3.3676e-02, max_s: 3.4231e-02}
+  - {stream: activation, rows: 5120, width: 256, median_s: 2.6372e-03, spread: 0.0973, mean_s: 2.4970e-03, min_s: 2.1702e-03, max_s: 2.6836e-03}
+  - {stream: activation-backward, rows: 5120, width: 256, median_s: 3.4287e-03, spread: 0.0582, mean_s: 3.4757e-03, min_s: 3.2997e-03, max_s: 3.6985e-03}
+  - {gemm: forward, precision: bf16, m: 1024, n: 256, k: 768, groups: 1, accumulates: false, median_s: 1.6911e-02, spread: 0.0133, mean_s: 1.6976e-02, min_s: 1.6784e-02, max_s: 1.7234e-02}
+  - {gemm: input-gradient, precision: bf16, m: 1024, n: 768, k: 256, groups: 1, accumulates: false, median_s: 1.7362e-02, spread: 0.0248, mean_s: 1.7087e-02, min_s: 1.6520e-02, max_s: 1.7380e-02}
+  - {gemm: weight-gradient, precision: bf16, m: 256, n: 768, k: 1024, groups: 1, accumulates: false, median_s: 1.6499e-02, spread: 0.0361, mean_s: 1.6598e-02, min_s: 1.6051e-02, max_s: 1.7242e-02}
+  - {gemm: forward, precision: bf16, m: 1024, n: 2048, k: 256, groups: 1, accumulates: false, median_s: 3.5719e-02, spread: 0.1611, mean_s: 3.8895e-02, min_s: 3.4728e-02, max_s: 4.6237e-02}
+  - {gemm: input-gradient, precision: bf16, m: 1024, n: 256, k: 2048, groups: 1, accumulates: false, median_s: 3.3939e-02, spread: 0.0133, mean_s: 3.4095e-02, min_s: 3.3723e-02, max_s: 3.4622e-02}
+  - {gemm: weight-gradient, precision: bf16, m: 2048, n: 256, k: 1024, groups: 1, accumulates: false, median_s: 3.4573e-02, spread: 0.0018, mean_s: 3.4592e-02, min_s: 3.4541e-02, max_s: 3.4663e-02}
+  - {stream: lookup, rows: 1024, width: 256, median_s: 1.2538e-04, spread: 0.2952, mean_s: 1.2604e-04, min_s: 8.1893e-05, max_s: 1.6089e-04}
+  - {stream: norm, rows: 4096, width: 256, median_s: 4.1120e-04, spread: 0.0281, mean_s: 4.1172e-04, min_s: 3.9145e-04, max_s: 4.3941e-04}
+  - {stream: norm-backward, rows: 4096, width: 256, median_s: 9.2746e-04, spread: 0.0092, mean_s: 9.2827e-04, min_s: 9.2017e-04, max_s: 9.3719e-04}
+  - {gemm: forward, precision: bf16, m: 512, n: 768, k: 256, groups: 1, accumulates: false, median_s: 6.6076e-03, spread: 0.0048, mean_s: 6.6055e-03, min_s: 6.5726e-03, max_s: 6.6365e-03}
+  - {gemm: input-gradient, precision: bf16, m: 512, n: 256, k: 768, groups: 1, accumulates: false, median_s: 6.3932e-03, spread: 0.0074, mean_s: 6.3854e-03, min_s: 6.3344e-03, max_s: 6.4285e-03}
+  - {gemm: weight-gradient, precision: bf16, m: 768, n: 256, k: 512, groups: 1, accumulates: false, median_s: 6.4992e-03, spread: 0.0066, mean_s: 6.5188e-03, min_s: 6.4856e-03, max_s: 6.5716e-03}
+  - {attention: forward, batch: 1, seq_len: 512, heads: 4, kv_heads: 4, qk_dim: 64, v_dim: 64, window: 0, causal: true, median_s: 7.6718e-03, spread: 0.0129, mean_s: 7.7005e-03, min_s: 7.6160e-03, max_s: 7.8137e-03}
+  - {attention: backward, batch: 1, seq_len: 512, heads: 4, kv_heads: 4, qk_dim: 64, v_dim: 64, window: 0, causal: true, median_s: 1.6592e-02, spread: 0.0011, mean_s: 1.6582e-02, min_s: 1.6560e-02, max_s: 1.6595e-02}
+  - {gemm: forward, precision: bf16, m: 512, n: 256, k: 256, groups: 1, accumulates: false, median_s: 2.1699e-03, spread: 0.0042, mean_s: 2.1746e-03, min_s: 2.1679e-03, max_s: 2.1861e-03}
+  - {gemm: input-gradient, precision: bf16, m: 512, n: 256, k: 256, groups: 1, accumulates: false, median_s: 2.2361e-03, spread: 0.0035, mean_s: 2.2398e-03, min_s: 2.2338e-03, max_s: 2.2496e-03}
+  - {gemm: weight-gradient, precision: bf16, m: 256, n: 256, k: 512, groups: 1, accumulates: false, median_s: 2.1884e-03, spread: 0.0087, mean_s: 2.1927e-03, min_s: 2.1759e-03, max_s: 2.2138e-03}
+  - {gemm: forward, precision: bf16, m: 512, n: 1536, k: 256, groups: 1, accumulates: false, median_s: 1.2966e-02, spread: 0.0068, mean_s: 1.2951e-02, min_s: 1.2856e-02, max_s: 1.3031e-02}
+  - {gemm: input-gradient, precision: bf16, m: 512, n: 256, k: 1536, groups: 1, accumulates: false, median_s: 1.2765e-02, spread: 0.0046, mean_s: 1.2738e-02, min_s: 1.2666e-02, max_s: 1.2783e-02}
+  - {gemm: weight-gradient, precision: bf16, m: 1536, n: 256, k: 512, groups: 1, accumulates: false, median_s: 1.2934e-02, spread: 0.0040, mean_s: 1.2913e-02, min_s: 1.2851e-02, max_s: 1.2954e-02}
+  - {stream: activation, rows: 2560, width: 256, median_s: 8.4652e-04, spread: 0.0208, mean_s: 8.5569e-04, min_s: 8.4265e-04, max_s: 8.7790e-04}
+  - {stream: activation-backward, rows: 2560, width: 256, median_s: 1.2816e-03, spread: 0.0155, mean_s: 1.2699e-03, min_s: 1.2441e-03, max_s: 1.2838e-03}
+  - {gemm: forward, precision: bf16, m: 512, n: 256, k: 768, groups: 1, accumulates: false, median_s: 6.3733e-03, spread: 0.0049, mean_s: 6.3909e-03, min_s: 6.3684e-03, max_s: 6.4311e-03}
+  - {gemm: input-gradient, precision: bf16, m: 512, n: 768, k: 256, groups: 1, accumulates: false, median_s: 6.4169e-03, spread: 0.0027, mean_s: 6.4118e-03, min_s: 6.3921e-03, max_s: 6.4263e-03}
+  - {gemm: weight-gradient, precision: bf16, m: 256, n: 768, k: 512, groups: 1, accumulates: false, median_s: 6.3918e-03, spread: 0.0057, mean_s: 6.4048e-03, min_s: 6.3749e-03, max_s: 6.4477e-03}
+  - {gemm: forward, precision: bf16, m: 512, n: 2048, k: 256, groups: 1, accumulates: false, median_s: 1.7604e-02, spread: 0.0069, mean_s: 1.7605e-02, min_s: 1.7485e-02, max_s: 1.7727e-02}
+  - {gemm: input-gradient, precision: bf16, m: 512, n: 256, k: 2048, groups: 1, accumulates: false, median_s: 1.6922e-02, spread: 0.0012, mean_s: 1.6919e-02, min_s: 1.6898e-02, max_s: 1.6937e-02}
+  - {gemm: weight-gradient, precision: bf16, m: 2048, n: 256, k: 512, groups: 1, accumulates: false, median_s: 1.7465e-02, spread: 0.0097, mean_s: 1.7570e-02, min_s: 1.7452e-02, max_s: 1.7792e-02}
+  - {stream: lookup, rows: 4096, width: 256, median_s: 5.5990e-04, spread: 0.0628, mean_s: 5.7552e-04, min_s: 5.3012e-04, max_s: 6.5214e-04}
+  - {stream: adam, rows: 1024, width: 256, median_s: 3.3477e-04, spread: 0.0253, mean_s: 3.4463e-04, min_s: 3.3288e-04, max_s: 3.9077e-04}
+  - {stream: norm, rows: 16384, width: 256, median_s: 1.7624e-03, spread: 0.0185, mean_s: 1.7609e-03, min_s: 1.7276e-03, max_s: 1.7927e-03}
+  - {stream: norm-backward, rows: 16384, width: 256, median_s: 3.8065e-03, spread: 0.0069, mean_s: 3.8078e-03, min_s: 3.7821e-03, max_s: 3.8349e-03}
+  - {gemm: forward, precision: bf16, m: 2048, n: 384, k: 256, groups: 1, accumulates: false, median_s: 1.3499e-02, spread: 0.0059, mean_s: 1.3508e-02, min_s: 1.3434e-02, max_s: 1.3593e-02}
+  - {gemm: input-gradient, precision: bf16, m: 2048, n: 256, k: 384, groups: 1, accumulates: false, median_s: 1.3791e-02, spread: 0.1652, mean_s: 1.4804e-02, min_s: 1.3033e-02, max_s: 1.7589e-02}
+  - {gemm: weight-gradient, precision: bf16, m: 384, n: 256, k: 2048, groups: 1, accumulates: false, median_s: 1.2963e-02, spread: 0.0007, mean_s: 1.2959e-02, min_s: 1.2949e-02, max_s: 1.2966e-02}
+  - {attention: forward, batch: 4, seq_len: 512, heads: 2, kv_heads: 2, qk_dim: 64, v_dim: 64, window: 0, causal: true, median_s: 1.5381e-02, spread: 0.0040, mean_s: 1.5398e-02, min_s: 1.5345e-02, max_s: 1.5468e-02}
+  - {attention: backward, batch: 4, seq_len: 512, heads: 2, kv_heads: 2, qk_dim: 64, v_dim: 64, window: 0, causal: true, median_s: 3.3414e-02, spread: 0.0025, mean_s: 3.3442e-02, min_s: 3.3371e-02, max_s: 3.3541e-02}
+  - {gemm: forward, precision: bf16, m: 2048, n: 256, k: 128, groups: 1, accumulates: false, median_s: 4.4739e-03, spread: 0.0029, mean_s: 4.4673e-03, min_s: 4.4509e-03, max_s: 4.4772e-03}
+  - {gemm: input-gradient, precision: bf16, m: 2048, n: 128, k: 256, groups: 1, accumulates: false, median_s: 4.4528e-03, spread: 0.0130, mean_s: 4.4723e-03, min_s: 4.4240e-03, max_s: 4.5399e-03}
+  - {gemm: weight-gradient, precision: bf16, m: 256, n: 128, k: 2048, groups: 1, accumulates: false, median_s: 4.5134e-03, spread: 0.0102, mean_s: 4.5201e-03, min_s: 4.4773e-03, max_s: 4.5695e-03}
+  - {stream: adam, rows: 513, width: 256, median_s: 1.7191e-04, spread: 0.0056, mean_s: 1.7721e-04, min_s: 1.7037e-04, max_s: 2.0729e-04}
+  - {gemm: forward, precision: bf16, m: 2048, n: 768, k: 256, groups: 1, accumulates: false, median_s: 2.6076e-02, spread: 0.0071, mean_s: 2.6059e-02, min_s: 2.5866e-02, max_s: 2.6234e-02}
+  - {gemm: input-gradient, precision: bf16, m: 2048, n: 256, k: 768, groups: 1, accumulates: false, median_s: 2.5700e-02, spread: 0.0179, mean_s: 2.5884e-02, min_s: 2.5516e-02, max_s: 2.6435e-02}
+  - {gemm: weight-gradient, precision: bf16, m: 768, n: 256, k: 2048, groups: 1, accumulates: false, median_s: 2.5488e-02, spread: 0.0025, mean_s: 2.5524e-02, min_s: 2.5479e-02, max_s: 2.5604e-02}
+  - {gemm: forward, precision: bf16, m: 2048, n: 256, k: 384, groups: 1, accumulates: false, median_s: 1.3037e-02, spread: 0.0159, mean_s: 1.3015e-02, min_s: 1.2796e-02, max_s: 1.3212e-02}
+  - {gemm: input-gradient, precision: bf16, m: 2048, n: 384, k: 256, groups: 1, accumulates: false, outcome: out-of-time}
+  - {gemm: weight-gradient, precision: bf16, m: 256, n: 384, k: 2048, groups: 1, accumulates: false, outcome: out-of-time}
+  - {stream: adam, rows: 1153, width: 256, outcome: out-of-time}
+  - {gemm: forward, precision: bf16, m: 2048, n: 1024, k: 256, groups: 1, accumulates: false, outcome: out-of-time}
+  - {gemm: input-gradient, precision: bf16, m: 2048, n: 256, k: 1024, groups: 1, accumulates: false, outcome: out-of-time}
+  - {gemm: weight-gradient, precision: bf16, m: 1024, n: 256, k: 2048, groups: 1, accumulates: false, outcome: out-of-time}
+  - {stream: adam, rows: 512, width: 256, outcome: out-of-time}
+  - {stream: norm, rows: 1024, width: 256, outcome: out-of-time}
+  - {stream: norm-backward, rows: 1024, width: 256, outcome: out-of-time}
+  - {gemm: forward, precision: bf16, m: 512, n: 192, k: 256, groups: 1, accumulates: false, outcome: out-of-time}
+  - {gemm: input-gradient, precision: bf16, m: 512, n: 256, k: 192, groups: 1, accumulates: false, outcome: out-of-time}
+  - {gemm: weight-gradient, precision: bf16, m: 192, n: 256, k: 512, groups: 1, accumulates: false, outcome: out-of-time}
+  - {attention: forward, batch: 1, seq_len: 512, heads: 1, kv_heads: 1, qk_dim: 64, v_dim: 64, window: 0, causal: true, outcome: out-of-time}
+  - {attention: backward, batch: 1, seq_len: 512, heads: 1, kv_heads: 1, qk_dim: 64, v_dim: 64, window: 0, causal: true, outcome: out-of-time}
+  - {gemm: forward, precision: bf16, m: 512, n: 256, k: 64, groups: 1, accumulates: false, outcome: out-of-time}
+  - {gemm: input-gradient, precision: bf16, m: 512, n: 64, k: 256, groups: 1, accumulates: false, outcome: out-of-time}
+  - {gemm: weight-gradient, precision: bf16, m: 256, n: 64, k: 512, groups: 1, accumulates: false, outcome: out-of-time}
+  - {stream: adam, rows: 257, width: 256, outcome: out-of-time}
+  - {gemm: forward, precision: bf16, m: 512, n: 384, k: 256, groups: 1, accumulates: false, outcome: out-of-time}
+  - {gemm: input-gradient, precision: bf16, m: 512, n: 256, k: 384, groups: 1, accumulates: false, outcome: out-of-time}
+  - {gemm: weight-gradient, precision: bf16, m: 384, n: 256, k: 512, groups: 1, accumulates: false, outcome: out-of-time}
+  - {stream: activation, rows: 640, width: 256, outcome: out-of-time}
+  - {stream: activation-backward, rows: 640, width: 256, outcome: out-of-time}
+  - {gemm: forward, precision: bf16, m: 512, n: 256, k: 192, groups: 1, accumulates: false, outcome: out-of-time}
+  - {gemm: input-gradient, precision: bf16, m: 512, n: 192, k: 256, groups: 1, accumulates: false, outcome: out-of-time}
+  - {gemm: weight-gradient, precision: bf16, m: 256, n: 192, k: 512, groups: 1, accumulates: false, outcome: out-of-time}
+  - {stream: adam, rows: 577, width: 256, outcome: out-of-time}
+  - {gemm: forward, precision: bf16, m: 512, n: 512, k: 256, groups: 1, accumulates: false, outcome: out-of-time}
+  - {gemm: input-gradient, precision: bf16, m: 512, n: 256, k: 512, groups: 1, accumulates: false, outcome: out-of-time}
+  - {gemm: weight-gradient, precision: bf16, m: 512, n: 256, k: 512, groups: 1, accumulates: false, outcome: out-of-time}
+  - {stream: norm, rows: 2048, width: 256, outcome: out-of-time}
+  - {stream: norm-backward, rows: 2048, width: 256, outcome: out-of-time}
+  - {gemm: forward, precision: bf16, m: 1024, n: 192, k: 256, groups: 1, accumulates: false, outcome: out-of-time}
+  - {gemm: input-gradient, precision: bf16, m: 1024, n: 256, k: 192, groups: 1, accumulates: false, outcome: out-of-time}
+  - {gemm: weight-gradient, precision: bf16, m: 192, n: 256, k: 1024, groups: 1, accumulates: false, outcome: out-of-time}
+  - {attention: forward, batch: 1, seq_len: 1024, heads: 1, kv_heads: 1, qk_dim: 64, v_dim: 64, window: 0, causal: true, outcome: out-of-time}
+  - {attention: backward, batch: 1, seq_len: 1024, heads: 1, kv_heads: 1, qk_dim: 64, v_dim: 64, window: 0, causal: true, outcome: out-of-time}
+  - {gemm: forward, precision: bf16, m: 1024, n: 256, k: 64, groups: 1, accumulates: false, outcome: out-of-time}
+  - {gemm: input-gradient, precision: bf16, m: 1024, n: 64, k: 256, groups: 1, accumulates: false, outcome: out-of-time}
+  - {gemm: weight-gradient, precision: bf16, m: 256, n: 64, k: 1024, groups: 1, accumulates: false, outcome: out-of-time}
+  - {gemm: forward, precision: bf16, m: 1024, n: 384, k: 256, groups: 1, accumulates: false, outcome: out-of-time}
+  - {gemm: input-gradient, precision: bf16, m: 1024, n: 256, k: 384, groups: 1, accumulates: false, outcome: out-of-time}
+  - {gemm: weight-gradient, precision: bf16, m: 384, n: 256, k: 1024, groups: 1, accumulates: false, outcome: out-of-time}
+  - {stream: activation, rows: 1280, width: 256, outcome: out-of-time}
+  - {stream: activation-backward, rows: 1280, width: 256, outcome: out-of-time}
+  - {gemm: forward, precision: bf16, m: 1024, n: 256, k: 192, groups: 1, accumulates: false, outcome: out-of-time}
+  - {gemm: input-gradient, precision: bf16, m: 1024, n: 192, k: 256, groups: 1, accumulates: false, outcome: out-of-time}
+  - {gemm: weight-gradient, precision: bf16, m: 256, n: 192, k: 1024, groups: 1, accumulates: false, outcome: out-of-time}
+  - {gemm: forward, precision: bf16, m: 1024, n: 512, k: 256, groups: 1, accumulates: false, outcome: out-of-time}
+  - {gemm: input-gradient, precision: bf16, m: 1024, n: 256, k: 512, groups: 1, accumulates: false, outcome: out-of-time}
+  - {gemm: weight-gradient, precision: bf16, m: 512, n: 256, k: 1024, groups: 1, accumulates: false, outcome: out-of-time}
+  - {gemm: forward, precision: fp16, m: 512, n: 384, k: 256, groups: 1, accumulates: false, outcome: out-of-time}
+  - {gemm: input-gradient, precision: fp16, m: 512, n: 256, k: 384, groups: 1, accumulates: false, outcome: out-of-time}
+  - {gemm: weight-gradient, precision: fp16, m: 384, n: 256, k: 512, groups: 1, accumulates: false, outcome: out-of-time}
+  - {gemm: forward, precision: fp16, m: 512, n: 256, k: 192, groups: 1, accumulates: false, outcome: out-of-time}
+  - {gemm: input-gradient, precision: fp16, m: 512, n: 192, k: 256, groups: 1, accumulates: false, outcome: out-of-time}
+  - {gemm: weight-gradient, precision: fp16, m: 256, n: 192, k: 512, groups: 1, accumulates: false, outcome: out-of-time}
+  - {gemm: forward, precision: fp32, m: 512, n: 384, k: 256, groups: 1, accumulates: false, outcome: out-of-time}
+  - {gemm: input-gradient, precision: fp32, m: 512, n: 256, k: 384, groups: 1, accumulates: false, outcome: out-of-time}
+  - {gemm: weight-gradient, precision: fp32, m: 384, n: 256, k: 512, groups: 1, accumulates: false, outcome: out-of-time}
+  - {gemm: forward, precision: fp32, m: 512, n: 256, k: 192, groups: 1, accumulates: false, outcome: out-of-time}
+  - {gemm: input-gradient, precision: fp32, m: 512, n: 192, k: 256, groups: 1, accumulates: false, outcome: out-of-time}
+  - {gemm: weight-gradient, precision: fp32, m: 256, n: 192, k: 512, groups: 1, accumulates: false, outcome: out-of-time}
+  - {gemm: forward, precision: bf16, m: 64, n: 64, k: 320, groups: 1, accumulates: false, outcome: out-of-time}
+  - {gemm: forward, precision: bf16, m: 448, n: 64, k: 192, groups: 1, accumulates: false, outcome: out-of-time}
+  - {gemm: forward, precision: bf16, m: 192, n: 192, k: 384, groups: 1, accumulates: false, outcome: out-of-time}
+  - {gemm: input-gradient, precision: bf16, m: 64, n: 64, k: 256, groups: 1, accumulates: false, outcome: out-of-time}
+  - {gemm: input-gradient, precision: bf16, m: 64, n: 128, k: 256, groups: 1, accumulates: false, outcome: out-of-time}
+  - {gemm: input-gradient, precision: bf16, m: 1024, n: 64, k: 64, groups: 1, accumulates: false, outcome: out-of-time}
+  - {gemm: weight-gradient, precision: bf16, m: 64, n: 64, k: 448, groups: 1, accumulates: true, outcome: out-of-time}
+  - {gemm: weight-gradient, precision: bf16, m: 320, n: 128, k: 128, groups: 1, accumulates: true, outcome: out-of-time}
+  - {gemm: weight-gradient, precision: bf16, m: 128, n: 128, k: 128, groups: 1, accumulates: true, outcome: out-of-time}
+  - {gemm: forward, precision: bf16, m: 832, n: 128, k: 320, groups: 1, accumulates: false, outcome: out-of-time}
+  - {gemm: forward, precision: bf16, m: 64, n: 128, k: 384, groups: 1, accumulates: false, outcome: out-of-time}
+  - {gemm: forward, precision: bf16, m: 192, n: 192, k: 128, groups: 1, accumulates: false, outcome: out-of-time}
+  - {gemm: input-gradient, precision: bf16, m: 128, n: 512, k: 64, groups: 1, accumulates: false, outcome: out-of-time}
+  - {gemm: input-gradient, precision: bf16, m: 768, n: 512, k: 64, groups: 1, accumulates: false, outcome: out-of-time}
+  - {gemm: input-gradient, precision: bf16, m: 192, n: 64, k: 384, groups: 1, accumulates: false, outcome: out-of-time}
+  - {gemm: weight-gradient, precision: bf16, m: 64, n: 64, k: 256, groups: 1, accumulates: true, outcome: out-of-time}
+  - {gemm: weight-gradient, precision: bf16, m: 64, n: 128, k: 448, groups: 1, accumulates: true, outcome: out-of-time}
+  - {gemm: weight-gradient, precision: bf16, m: 192, n: 256, k: 128, groups: 1, accumulates: true, outcome: out-of-time}
+  - {gemm: forward, precision: bf16, m: 512, n: 64, k: 64, groups: 1, accumulates: false, outcome: out-of-time}
+  - {gemm: forward, precision: bf16, m: 192, n: 64, k: 64, groups: 1, accumulates: false, outcome: out-of-time}
+  - {gemm: forward, precision: bf16, m: 64, n: 384, k: 128, groups: 1, accumulates: false, outcome: out-of-time}
+  - {gemm: input-gradient, precision: bf16, m: 64, n: 128, k: 64, groups: 1, accumulates: false, outcome: out-of-time}
+  - {gemm: input-gradient, precision: bf16, m: 768, n: 64, k: 64, groups: 1, accumulates: false, outcome: out-of-time}
+  - {gemm: input-gradient, precision: bf16, m: 320, n: 512, k: 64, groups: 1, accumulates: false, outcome: out-of-time}
+  - {gemm: weight-gradient, precision: bf16, m: 256, n: 256, k: 384, groups: 1, accumulates: true, outcome: out-of-time}
+  - {gemm: weight-gradient, precision: bf16, m: 128, n: 64, k: 128, groups: 1, accumulates: true, outcome: out-of-time}
+  - {gemm: forward, precision: bf16, m: 832, n: 64, k: 192, groups: 1, accumulates: false, outcome: out-of-time}
+  - {gemm: forward, precision: bf16, m: 704, n: 128, k: 128, groups: 1, accumulates: false, outcome: out-of-time}
+  - {gemm: forward, precision: bf16, m: 128, n: 384, k: 320, groups: 1, accumulates: false, outcome: out-of-time}
+  - {gemm: input-gradient, precision: bf16, m: 256, n: 192, k: 128, groups: 1, accumulates: false, outcome: out-of-time}
+  - {gemm: input-gradient, precision: bf16, m: 384, n: 256, k: 64, groups: 1, accumulates: false, outcome: out-of-time}
+  - {gemm: input-gradient, precision: bf16, m: 192, n: 256, k: 192, groups: 1, accumulates: false, outcome: out-of-time}
+  - {gemm: weight-gradient, precision: bf16, m: 64, n: 64, k: 576, groups: 1, accumulates: true, outcome: out-of-time}
+  - {gemm: weight-gradient, precision: bf16, m: 256, n: 64, k: 128, groups: 1, accumulates: true, outcome: out-of-time}
+  - {attention: forward, batch: 1, seq_len: 320, heads: 1, kv_heads: 1, qk_dim: 64, v_dim: 64, window: 0, causal: true, outcome: out-of-time}
+  - {attention: backward, batch: 1, seq_len: 320, heads: 1, kv_heads: 1, qk_dim: 64, v_dim: 64, window: 0, causal: true, outcome: out-of-time}
+  - {attention: forward, batch: 1, seq_len: 832, heads: 2, kv_heads: 1, qk_dim: 128, v_dim: 128, window: 0, causal: true, outcome: out-of-time}
+  - {attention: backward, batch: 1, seq_len: 832, heads: 2, kv_heads: 1, qk_dim: 128, v_dim: 128, window: 0, causal: true, outcome: out-of-time}
+  - {attention: forward, batch: 1, seq_len: 832, heads: 1, kv_heads: 1, qk_dim: 64, v_dim: 64, window: 0, causal: true, outcome: out-of-time}
+  - {attention: backward, batch: 1, seq_len: 832, heads: 1, kv_heads: 1, qk_dim: 64, v_dim: 64, window: 0, causal: true, outcome: out-of-time}
+  - {attention: forward, batch: 1, seq_len: 192, heads: 1, kv_heads: 1, qk_dim: 128, v_dim: 128, window: 0, causal: true, outcome: out-of-time}
+  - {attention: backward, batch: 1, seq_len: 192, heads: 1, kv_heads: 1, qk_dim: 128, v_dim: 128, window: 0, causal: true, outcome: out-of-time}
+  - {attention: forward, batch: 1, seq_len: 128, heads: 2, kv_heads: 1, qk_dim: 64, v_dim: 64, window: 0, causal: true, outcome: out-of-time}
+  - {attention: backward, batch: 1, seq_len: 128, heads: 2, kv_heads: 1, qk_dim: 64, v_dim: 64, window: 0, causal: true, outcome: out-of-time}
+  - {attention: forward, batch: 1, seq_len: 256, heads: 1, kv_heads: 1, qk_dim: 128, v_dim: 128, window: 0, causal: true, outcome: out-of-time}
+  - {attention: backward, batch: 1, seq_len: 256, heads: 1, kv_heads: 1, qk_dim: 128, v_dim: 128, window: 0, causal: true, outcome: out-of-time}
+  - {attention: forward, batch: 1, seq_len: 192, heads: 3, kv_heads: 3, qk_dim: 64, v_dim: 64, window: 0, causal: true, outcome: out-of-time}
+  - {attention: backward, batch: 1, seq_len: 192, heads: 3, kv_heads: 3, qk_dim: 64, v_dim: 64, window: 0, causal: true, outcome: out-of-time}
+  - {attention: forward, batch: 1, seq_len: 128, heads: 4, kv_heads: 4, qk_dim: 128, v_dim: 128, window: 0, causal: true, outcome: out-of-time}
+  - {attention: backward, batch: 1, seq_len: 128, heads: 4, kv_heads: 4, qk_dim: 128, v_dim: 128, window: 0, causal: true, outcome: out-of-time}
+  - {stream: norm, rows: 8, width: 256, outcome: out-of-time}
+  - {stream: activation, rows: 8, width: 256, outcome: out-of-time}
+  - {stream: norm, rows: 64, width: 256, outcome: out-of-time}
+  - {stream: activation, rows: 64, width: 256, outcome: out-of-time}
+  - {stream: activation, rows: 2048, width: 256, outcome: out-of-time}
+  - {host: launch, bytes: 0, outcome: out-of-time}
+  - {host: copy-to-device, bytes: 65536, outcome: out-of-time}
+  - {host: copy-to-host, bytes: 65536, outcome: out-of-time}
+  - {host: copy-to-device, bytes: 4194304, outcome: out-of-time}
+  - {host: copy-to-host, bytes: 4194304, outcome: out-of-time}
+  - {host: copy-to-device, bytes: 268435456, outcome: out-of-time}
+  - {host: copy-to-host, bytes: 268435456, outcome: out-of-time}
+complete: true
