@@ -72,7 +72,7 @@ struct RunConstants {
   Seconds expert_host_s = 1e-5;     // one more expert in a grouped GEMM
   double overlap_cost = 0.3;        // compute lost for each second of communication that it hides
   double fused_overlap_cost = 0.3;  // the same, under tp_overlap
-  double collective_rate = 0.9;  // of a call that waits for ranks that drift, against a benchmark
+  double collective_rate = 0.9;     // in a job whose ranks drift, against a benchmark
   // A ring across nodes that a layer waits for has no time to hide its steps behind each other.
   Seconds ring_stall_s = 1e-6;  // for each of its ranks
   double retry_slowdown = 1;    // for each GPU's worth of cache that the allocator has no room for

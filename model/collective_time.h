@@ -30,7 +30,7 @@ inline Seconds collective_time(Collective collective, double bytes, const Placem
   return collective_parts(collective, bytes, group, rates, calibration).total();
 }
 
-// The same inside a training job, which waits for it.
+// The same inside a training job.
 inline Seconds collective_time(Collective collective, double bytes, const Placement& group,
                                const Problem& problem) {
   return collective_time(collective, bytes, group, link_rates(problem.cluster),

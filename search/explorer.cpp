@@ -1,6 +1,7 @@
 #include "search/explorer.h"
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 #include <utility>
 
@@ -13,6 +14,15 @@ namespace {
 constexpr double kRounding = 1e-9;  // a bound and the time that it bounds are summed differently
 constexpr std::int64_t kScoutedChunks = 2000;
 constexpr std::int64_t kEveryChunk = std::numeric_limits<std::int64_t>::max();
+constexpr int kCostBits = 24;
+
+// Traffic can hide all recomputation, and a sum's last digits must not then ask for some. Rounding
+// up keeps every bound below the cost.
+double rounded_up(double cost) {
+  int exponent = 0;
+  const double fraction = std::frexp(cost, &exponent);
+  return std::ldexp(std::ceil(std::ldexp(fraction, kCostBits)), exponent - kCostBits);
+}
 
 }  // namespace
 
@@ -241,7 +251,7 @@ void Explorer::try_recomputation(Prices& prices, const Chunks& chunks, Position 
     if (fit.required > capacity || beaten(bound / (1 - fit.oom_risk), to_beat)) continue;
     if (!step_.fits_host()) continue;
 
-    const double cost = step_.time() / (1 - fit.oom_risk);
+    const double cost = rounded_up(step_.time() / (1 - fit.oom_risk));
     if (std::tie(cost, position) >= std::tie(winner.cost, winner.position)) continue;
     winner = {cost, layout, chunks.split(), position};
     option.apply_to(winner.layout, position.layers);

@@ -311,6 +311,24 @@ TEST_CASE("no layout that can be written by hand beats the best plan") {
   }
 }
 
+TEST_CASE("a plan with room to spare recomputes nothing, even where traffic would hide it") {
+  for (const std::string framework : {"megatron", "fsdp", "deepspeed", "torchtitan"}) {
+    for (const int gbit : {10, 25, 40}) {
+      const Case job(
+          R"(
+model: llama3-8b
+cluster: {gpu: h100, gpus: 64}
+training: {seq_len: 1024, global_batch: 64}
+layout: {tp: 1, cp: 1, pp: 1, zero_stage: 3, shard_size: 0}
+)",
+          {"training.framework=" + framework, fmt::format("cluster.node_network_gbit={}", gbit)});
+      INFO(framework << " at " << gbit);
+      const Estimate best = rank_layouts(job.problem, job.choices, {.top = 1}, false).plans.at(0);
+      CHECK(best.layout.recompute == Recompute::none);
+    }
+  }
+}
+
 TEST_CASE("NVIDIA's layout for DeepSeek-V3 is inside the open search's space") {
   const Case job(complete(load_job("examples/deepseek-v3-nvidia.yaml")));
   const Resolved nvidia = resolve_layout(job.problem, job.choices);
