@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <filesystem>
 #include <fstream>
@@ -65,25 +66,29 @@ void write_all(const std::filesystem::path& folder, const Curves& curves, RunFit
   }
 }
 
-double median_error(std::vector<double> ratios) {
+double percent_error(std::vector<double> ratios, double share) {
   for (double& ratio : ratios) ratio = std::abs(ratio - 1);
-  return 100 * percentile(ratios, 0.5);
+  return 100 * percentile(ratios, share);
 }
 
 void report_runs(RunFitter& fitter, const RunFit& all) {
-  fmt::print("\nMedian error in step time\n{:<18}{:>8}{:>10}\n", "source", "fitted", "left out");
+  fmt::print("\nMedian error in step time\n{:<18}{:>8}{:>10}{:>16}\n", "source", "fitted",
+             "left out", "p90, left out");
+  using Errors = std::array<double, 3>;
+  const auto print = [](std::string_view name, const Errors& errors) {
+    fmt::print("{:<18}{:>7.1f}%{:>9.1f}%{:>15.1f}%\n", name, errors[0], errors[1], errors[2]);
+  };
   const std::vector<std::string> sources = fitter.sources();
-  const auto count = static_cast<double>(sources.size());
-  double mean_fitted = 0;
-  double mean_left_out = 0;
+  Errors means{};
   for (const std::string& source : sources) {
-    const double fitted = median_error(fitter.time_ratios(all, source));
-    const double left_out = median_error(fitter.time_ratios(fitter.fit(source), source));
-    fmt::print("{:<18}{:>7.1f}%{:>9.1f}%\n", source, fitted, left_out);
-    mean_fitted += fitted / count;
-    mean_left_out += left_out / count;
+    const std::vector<double> left_out = fitter.time_ratios(fitter.fit(source), source);
+    const Errors errors{percent_error(fitter.time_ratios(all, source), 0.5),
+                        percent_error(left_out, 0.5), percent_error(left_out, 0.9)};
+    print(source, errors);
+    for (std::size_t i = 0; i < means.size(); ++i)
+      means[i] += errors[i] / static_cast<double>(sources.size());
   }
-  fmt::print("{:<18}{:>7.1f}%{:>9.1f}%\n", "mean", mean_fitted, mean_left_out);
+  print("mean", means);
 }
 
 void fit_everything(const std::filesystem::path& folder) {
