@@ -22,14 +22,6 @@ Seconds ring_stalls(Collective collective, const Placement& group, const RunCons
   return ring && group.domains() > 1 ? group.ranks * run.ring_stall_s : 0;
 }
 
-// Of gathers that a layer waits for.
-Seconds blocking_time(std::span<const Transfer> gathers, const Problem& problem) {
-  Seconds time_s = state_time(gathers, problem, false);
-  for (const Transfer& each : gathers)
-    time_s += each.calls * ring_stalls(each.collective, each.group, problem.calibration.run);
-  return time_s;
-}
-
 class Pricer {
  public:
   Pricer(const Problem& problem, const Placements& placements)
@@ -314,8 +306,11 @@ void ShardCost::price_sharding(const Layout& layout, const Placements& placement
     };
     const Seconds gather_s = time(shards.gathers);
     const ShardingHostWork host = sharding.host_work(unit);
-    const Seconds waited_s = waited > 0 ? waited * blocking_time(shards.gathers, *problem_) : 0;
-    const ShardTraffic gather{(1 - waited) * gather_s, waited_s, host.gather_s};
+    Seconds blocking_s = gather_s;
+    for (const Transfer& each : shards.gathers)
+      blocking_s +=
+          each.calls * ring_stalls(each.collective, each.group, problem_->calibration.run);
+    const ShardTraffic gather{(1 - waited) * gather_s, waited * blocking_s, host.gather_s};
 
     if (sharding.gathers_forward()) block.forward = gather;
     block.backward = {.dp_s = time(shards.reductions), .offload_s = host.reduce_s};

@@ -1,7 +1,6 @@
 #include "model/unit_cost.h"
 
 #include <algorithm>
-#include <optional>
 #include <utility>
 
 #include "model/autocast.h"
@@ -51,16 +50,16 @@ void add_memory(PassCost& pass, const Block& block, Modules recomputed) {
   }
 }
 
-// From one layer's wait for the GPU to the next one's, if the blocks have such a wait. It empties
-// the queue, so each operator starts only once the host has queued it and the one before has ended.
-std::optional<Seconds> between_syncs(const ShardCost& shard, const UnitBlocks& blocks) {
+// From one layer's wait for the GPU to the next one's. It empties the queue,
+// so each operator starts only once the host has queued it and the one before has ended.
+Seconds between_syncs(const ShardCost& shard, const UnitBlocks& blocks) {
   struct Stretch {
     Seconds gpu_s = 0;
     Seconds host_s = 0;
     Seconds end_s = 0;  // if it starts on an empty queue
   };
   Stretch stretch;
-  std::optional<Stretch> before;
+  Stretch before;
   for (const BlockKind kind : blocks.list()) {
     const PricedBlock& block = shard[kind];
     for (std::size_t i = 0; i < block.prices.size(); ++i) {
@@ -72,8 +71,7 @@ std::optional<Seconds> between_syncs(const ShardCost& shard, const UnitBlocks& b
         before = std::exchange(stretch, {});
     }
   }
-  if (!before) return std::nullopt;
-  return std::max(stretch.end_s + before->gpu_s, stretch.host_s + before->end_s);
+  return std::max(stretch.end_s + before.gpu_s, stretch.host_s + before.end_s);
 }
 
 // The host queues a pass while the GPU runs it, so the slower of the two sets the pace.
@@ -83,6 +81,7 @@ UnitCost unit_cost(const RunConstants& run, const ShardCost& shard, const UnitBl
   PassCost& pass = cost.pass;
   Seconds forward_host_s = 0;
   Seconds backward_host_s = 0;
+  bool syncs = false;
   for (const BlockKind kind : blocks.list()) {
     const PricedBlock& block = shard[kind];
     add_memory(pass, block.operators, recomputed);
@@ -93,6 +92,7 @@ UnitCost unit_cost(const RunConstants& run, const ShardCost& shard, const UnitBl
       cost.causes.recompute += rerun * price.forward_s;
       pass.forward_s += price.forward_s;
       pass.backward_s += price.backward_s + rerun * price.forward_s;
+      syncs = syncs || std::holds_alternative<HostSync>(block.operators[i].work);
       forward_host_s += price.forward_host_s;
       backward_host_s += price.backward_host_s + rerun * price.forward_host_s;
     }
@@ -101,9 +101,9 @@ UnitCost unit_cost(const RunConstants& run, const ShardCost& shard, const UnitBl
     cost.causes.host += both_s - gpu_s;
     gpu_s = both_s;
   };
-  wait_for_host(pass.forward_s,
-                between_syncs(shard, blocks)
-                    .value_or(overlapped(pass.forward_s, forward_host_s, run.host_serial)));
+  wait_for_host(pass.forward_s, syncs
+                                    ? between_syncs(shard, blocks)
+                                    : overlapped(pass.forward_s, forward_host_s, run.host_serial));
   wait_for_host(pass.backward_s, overlapped(pass.backward_s, backward_host_s, run.host_serial));
   return cost;
 }
