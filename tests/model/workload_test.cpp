@@ -17,15 +17,14 @@ training: {seq_len: 2048, global_batch: 64}
 )";
 
 Overrides random_workload_keys(Dice& dice) {
-  Overrides keys{dice.pick({"tp=1", "tp=2", "tp=4"}),
-                 dice.pick({"cp=1", "cp=2"}),
+  Overrides keys{dice.pick({"tp=1", "tp=2", "tp=4"}), dice.pick({"cp=1", "cp=2"}),
                  dice.pick({"recompute=none", "recompute=selective", "recompute=full"}),
-                 dice.pick({"zero_stage=0", "zero_stage=1", "zero_stage=3"}),
-                 "tp_overlap=false",
-                 "dp_overlap=false"};
-  if (dice.chance(0.5))
+                 dice.pick({"zero_stage=0", "zero_stage=1", "zero_stage=3"}), "tp_overlap=false"};
+  if (dice.chance(0.5)) {
+    // Under dp_overlap the experts' calls run beside the dense ones, and do not add up.
     keys.insert(keys.end(), {"experts=8", "top_k=2", dice.pick({"ep=2", "ep=4"}),
-                             dice.pick({"etp=1", "etp=2"})});
+                             dice.pick({"etp=1", "etp=2"}), "dp_overlap=false"});
+  }
   return keys;
 }
 
