@@ -5,6 +5,7 @@
 #include <random>
 
 #include "autotune/autotune.h"
+#include "model/borrowing.h"
 #include "src/input/catalog.h"
 
 namespace autotune {
@@ -34,6 +35,18 @@ FittedCurves refit(Calibration calibration, const std::vector<Timing>& timings, 
     own.push_back(curve);
   }
   return {calibration, own, {}};
+}
+
+// 0 if the architecture has no timings of GEMMs.
+double slowest_timed_sm(const std::vector<Timing>& timings, Architecture architecture) {
+  double slowest = 0;
+  for (const Timing& timing : timings) {
+    const Device& gpu = timing.cluster->gpu;
+    if (gpu.architecture != architecture || !std::holds_alternative<GemmShape>(timing.call))
+      continue;
+    if (slowest == 0 || sm_tflops(gpu) < slowest) slowest = sm_tflops(gpu);
+  }
+  return slowest;
 }
 
 // Each curve that a GPU has no timings for comes from the nearest GPU that has.
@@ -77,12 +90,15 @@ Curves fit_all_curves(const std::vector<Timing>& timings) {
     // Before Hopper, cuDNN's attention is FlashAttention 2's algorithm.
     if (architecture < Architecture::hopper)
       fitted.calibration.attention = fitted.calibration.flash2;
+    if (!fitted.own.empty()) fitted.sm_tflops = slowest_timed_sm(timings, architecture);
     curves.architectures[architecture] = fitted;
   }
   for (const std::string& name : device_names()) {
-    curves.devices[name] =
-        refit(curves.architectures.at(find_device(name).architecture).calibration, timings,
-              kTimingsForADevice, [&](const Device& gpu) { return gpu.name == name; });
+    const Device device = find_device(name);
+    FittedCurves start = curves.architectures.at(device.architecture);
+    shrink_losses(start.calibration, device, start.sm_tflops);
+    curves.devices[name] = refit(start.calibration, timings, kTimingsForADevice,
+                                 [&](const Device& gpu) { return gpu.name == name; });
   }
   for (const std::string& name : device_names()) borrow_curves(find_device(name), curves);
   return curves;

@@ -14,6 +14,7 @@ struct FittedCurves {
   Calibration calibration;
   std::vector<std::string> own;                // the curves that were fitted to its own timings
   std::map<std::string, std::string> lenders;  // of those that it takes from the same chip
+  double sm_tflops = 0;  // of an architecture: the slowest SM that its GEMMs were timed on
 };
 
 struct Curves {

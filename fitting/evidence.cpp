@@ -73,12 +73,16 @@ class Reader {
     Run run;
     std::string outcome;
     std::string job;
-    in >> run.source >> outcome >> run.step_s >> run.allocated >> run.reserved >> run.memory_rank;
+    std::size_t count = 0;
+    in >> run.source >> outcome >> run.step_s >> run.allocated >> run.reserved >> run.memory_rank >>
+        count;
+    std::vector<std::string> settings(count);
+    for (std::string& setting : settings) in >> setting;
     std::getline(in, job);
     run.ran = outcome == "ok";
     run.allocated *= kGiB;
     run.reserved *= kGiB;
-    run.job = parse_job(job);
+    run.job = parse_job(job, settings);
     evidence_.runs.push_back(std::move(run));
   }
 

@@ -44,7 +44,7 @@ void write_all(const std::filesystem::path& folder, const Curves& curves, RunFit
   for (const auto& [architecture, fitted] : curves.architectures) {
     const std::string borrows =
         fitted.own.empty() ? fmt::format("borrows: {}\n", name_of(nearest_relative(architecture)))
-                           : "";
+                           : fmt::format("sm_tflops: {}\n", fitted.sm_tflops);
     write(folder, name_of(architecture), borrows + lines_of(fitted.calibration, kDeviceCurves));
   }
   std::map<std::string, std::string> devices;
@@ -91,6 +91,26 @@ void report_runs(RunFitter& fitter, const RunFit& all) {
   print("mean", means);
 }
 
+void report_risks(const std::vector<std::pair<double, bool>>& outcomes) {
+  fmt::print("\nRuns by oom_risk\n{:<18}{:>8}{:>10}{:>8}\n", "risk up to", "runs", "mean",
+             "failed");
+  double least = -1;
+  for (const double most : {kSafeRisk, 0.05, 0.16, 0.5, 0.84, 1.0}) {
+    double runs = 0;
+    double risks = 0;
+    double failed = 0;
+    for (const auto& [risk, ran_out] : outcomes) {
+      if (risk <= least || risk > most) continue;
+      ++runs;
+      risks += risk;
+      failed += ran_out ? 1 : 0;
+    }
+    fmt::print("{:<18}{:>8}{:>9.1f}%{:>7.1f}%\n", most, runs, 100 * risks / runs,
+               100 * failed / runs);
+    least = most;
+  }
+}
+
 void fit_everything(const std::filesystem::path& folder) {
   PublishedEvidence evidence;
   read_evidence(std::cin, evidence);
@@ -105,6 +125,7 @@ void fit_everything(const std::filesystem::path& folder) {
     fmt::print("{:<18}{:>8}{:>9.1f}%{:>7.1f}%\n", fit.curve, fit.timings, 100 * fit.median_error,
                100 * fit.p90_error);
   }
+  report_risks(fitter.outcomes(runs));
   report_runs(fitter, runs);
 }
 

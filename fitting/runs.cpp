@@ -94,7 +94,7 @@ std::vector<std::string> RunFitter::sources() const {
 
 template <class Wanted, class ErrorOf>
 void RunFitter::fit_to(const std::vector<Constant>& constants, const std::string& left_out,
-                       Wanted wanted, ErrorOf error_of) {
+                       Wanted wanted, ErrorOf error_of, Weighing weighing) {
   std::map<std::string, std::vector<Case*>> by_source;
   for (Case& each : cases_) {
     if (each.run->source != left_out && wanted(*each.run))
@@ -102,8 +102,9 @@ void RunFitter::fit_to(const std::vector<Constant>& constants, const std::string
   }
   const auto residuals = [&](std::vector<Residual>& list) {
     for (const auto& [source, cases] : by_source) {
-      for (Case* each : cases)
-        list.push_back({error_of(*each), 1 / (static_cast<double>(cases.size()) + kFewRuns)});
+      const double weight =
+          weighing == Weighing::by_run ? 1 : 1 / (static_cast<double>(cases.size()) + kFewRuns);
+      for (Case* each : cases) list.push_back({error_of(*each), weight});
     }
   };
   fit_least_squares(constants, residuals, kStiffness);
@@ -131,13 +132,15 @@ RunFit RunFitter::fit(const std::string& left_out) {
   for (const std::string& source : sources())
     time.push_back({source, &(offsets[source] = 1), 0.5, 2, kOffsetStiffness});
 
+  // A risk is a frequency among runs. Most sources publish no failure, and would outvote the rest.
   fit_to(
       {under_pressure, slack.end()}, left_out,
       [](const Run& run) { return run.job.model.experts == 0; },
       [&](Case& each) {
         return surprise(*each.run, oom_risk(each.worst_stage(fit),
                                             static_cast<double>(each.problem.cluster.gpu.memory)));
-      });
+      },
+      Weighing::by_run);
   fit_to(
       {slack.begin(), under_pressure}, left_out, [](const Run& run) { return run.reserved > 0; },
       [&](Case& each) { return std::log(each.measured_stage(fit).reserved / each.run->reserved); });
@@ -191,6 +194,14 @@ std::vector<double> RunFitter::time_ratios(const RunFit& fit, const std::string&
     }
   }
   return ratios;
+}
+
+std::vector<std::pair<double, bool>> RunFitter::outcomes(const RunFit& fit) {
+  std::vector<std::pair<double, bool>> all;
+  all.reserve(cases_.size());
+  for (Case& each : cases_)
+    all.emplace_back(each.step_under(fit).fit(HUGE_VAL).oom_risk, !each.run->ran);
+  return all;
 }
 
 }  // namespace autotune

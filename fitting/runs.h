@@ -35,6 +35,9 @@ class RunFitter {
   // Predicted over measured step time, for each timed run of the source.
   std::vector<double> time_ratios(const RunFit& fit, const std::string& source);
 
+  // The risk of each run, and whether it ran out of memory.
+  std::vector<std::pair<double, bool>> outcomes(const RunFit& fit);
+
  private:
   struct Case {
     const Run* run = nullptr;
@@ -47,9 +50,11 @@ class RunFitter {
     StageMemory worst_stage(const RunFit& fit);
   };
 
+  enum class Weighing { by_source, by_run };
+
   template <class Wanted, class ErrorOf>
   void fit_to(const std::vector<Constant>& constants, const std::string& left_out, Wanted wanted,
-              ErrorOf error_of);
+              ErrorOf error_of, Weighing weighing = Weighing::by_source);
   void fit_bands(RunFit& fit, const std::string& left_out);
 
   std::deque<Case> cases_;

@@ -4,6 +4,7 @@ autotune_folder(
   attention_core.cpp
   autocast.cpp
   blocks.cpp
+  borrowing.cpp
   calibration.cpp
   chunks.cpp
   collective_time.cpp
@@ -21,6 +22,7 @@ autotune_folder(
   in_flight.cpp
   judge.cpp
   kernel_time.cpp
+  launch_rules.cpp
   layout.cpp
   least_squares.cpp
   lora.cpp
@@ -33,6 +35,7 @@ autotune_folder(
   parameters.cpp
   recurrent_block.cpp
   reducer.cpp
+  routing.cpp
   rules.cpp
   schedule_order.cpp
   shard.cpp
@@ -45,6 +48,7 @@ autotune_folder(
   state_time.cpp
   step.cpp
   step_end.cpp
+  survival.cpp
   timeline.cpp
   timing.cpp
   topology.cpp

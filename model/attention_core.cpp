@@ -22,7 +22,10 @@ void add_unfused_core(Shard& shard, const Heads& heads) {
     const double repeated = once * heads.query / heads.kv;
     shard.add("repeat_kv", Elementwise{2 * repeated, 2 * repeated, 2}).kept = repeated - once;
   }
-  shard.add("scores", Matmul{{queries, keys, heads.qk_dim, batch, precision}, false})
+  shard
+      .add("scores", Matmul{.forward = {queries, keys, heads.qk_dim, batch, precision},
+                            .has_weights = false,
+                            .head_dim = heads.qk_dim})
       .backward_transient = scores;
   // The fused softmax reads only the half that the causal mask leaves, and writes the whole.
   // Unfused, the scale and the mask each make a pass. The softmax then works on an fp32 copy and
@@ -45,7 +48,9 @@ void add_unfused_core(Shard& shard, const Heads& heads) {
     shard.add("probabilities", Elementwise{.kernels = 0}).kept = scores;
   }
   Operator& context =
-      shard.add("context", Matmul{{queries, heads.v_dim, keys, batch, precision}, false});
+      shard.add("context", Matmul{.forward = {queries, heads.v_dim, keys, batch, precision},
+                                  .has_weights = false,
+                                  .head_dim = heads.v_dim});
   context.kept = shard.tokens * heads.output_width() * shard.element;
   context.freed_by = 0;
   context.backward_transient = scores;

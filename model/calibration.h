@@ -65,7 +65,7 @@ struct RunConstants {
   double fp8_rate = 1;              // of fp8 GEMMs in training, against the same benchmarks
   double deepep_rate = 1;           // of DeepEP, against NCCL's all-to-all of the same bytes
   double host_serial = 0.1;         // how much of the lesser of host and GPU time is not hidden
-  double unaligned_rate = 0.4;      // of a GEMM with a side that is no multiple of 16 bytes
+  double unaligned_rate = 0.4;      // of unfused attention, if a head is no multiple of 16 bytes
   double flash1_rate = 0.55;        // against FlashAttention 2
   Seconds operator_host_s = 4e-5;   // Python, autograd and the launch, for one operator
   Seconds chunk_host_s = 1e-3;      // the schedule fetches a micro-batch, and starts a chunk on it

@@ -11,13 +11,13 @@
 #include "model/offload.h"
 #include "model/parameters.h"
 #include "model/priced_layout.h"
+#include "model/routing.h"
+#include "model/survival.h"
 #include "model/uncertainty.h"
 
 namespace autotune {
 namespace {
 
-constexpr double kTightShare = 0.95;  // of the capacity
-constexpr double kTightRisk = 0.02;
 constexpr double kSecondsPerHour = 3600;
 constexpr double kHoursPerDay = 24;
 
@@ -57,9 +57,10 @@ void report_memory(Estimate& result, const Problem& problem, const Step& step, c
   result.capacity_bytes = problem.cluster.gpu.memory;
   result.oom_risk = step.fit(std::numeric_limits<double>::infinity()).oom_risk;
   result.fits = result.required_bytes <= result.capacity_bytes;
-  result.tight = result.fits && (result.oom_risk > kTightRisk ||
-                                 static_cast<double>(result.required_bytes) >
-                                     kTightShare * static_cast<double>(result.capacity_bytes));
+  result.tight = result.fits && result.oom_risk > kSafeRisk;
+  if (result.layout.ep == 1 || problem.training.capacity_factor > 0) return;
+  result.expert_imbalance = imbalance_of(problem.model, problem.training, result.layout.ep);
+  result.survives_imbalance = survived_imbalance(problem, result.layout, split);
 }
 
 void report_time(Estimate& result, const Problem& problem, PricedLayout& priced) {
@@ -85,14 +86,19 @@ void report_time(Estimate& result, const Problem& problem, PricedLayout& priced)
 void report_host(Estimate& result, const Problem& problem, const Step& step) {
   if (result.layout.offload == Offload::none) return;
   const double bytes = step.host_bytes();
+  const double has = static_cast<double>(problem.cluster.host_memory) / kGiB;
   result.host_required_bytes = to_bytes(bytes);
   if (!step.fits_host()) {
     result.fits = result.tight = false;
     result.notes.insert(
         result.notes.begin(),
-        fmt::format("A node offloads {:.1f} GiB, more than its cluster.host_memory of {:.1f} GiB; "
-                    "offload less, or use more nodes.",
-                    bytes / kGiB, static_cast<double>(problem.cluster.host_memory) / kGiB));
+        fmt::format("A node needs {:.1f} GiB of host memory, more than its cluster.host_memory of "
+                    "{:.1f} GiB; offload less, or use more nodes.",
+                    bytes / kGiB, has));
+  } else {
+    result.notes.push_back(fmt::format(
+        "A node needs {:.1f} GiB of host memory, and cluster.host_memory is {:.1f} GiB.",
+        bytes / kGiB, has));
   }
   result.notes.emplace_back(
       "Offload's time rests on assumed rates for the host's link and memory; no measured run "

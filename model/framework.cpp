@@ -102,6 +102,7 @@ constexpr FrameworkTraits kNanotron{.interleaves = false,
                                     .always_fuses_norms = true,
                                     .always_fuses_rotary = true,
                                     .regathers_inputs = true,
+                                    .releases_gathers_late = true,
                                     .loss_copies_logits = true,
                                     .overlaps_tp_gradients = true,
                                     .sequence_parallel = true};

@@ -13,6 +13,9 @@ constexpr double kQueryTile = 128;
 constexpr double kReferenceHead = 128;
 constexpr double kHeadMultiple = 32;  // attention kernels are compiled for these head sizes
 constexpr double kAlignmentBytes = 16;
+// Assumed, not fitted: padding GPT-2's vocabulary of 50,257 made nanoGPT a quarter faster, and its
+// head is then about a fifth of a step.
+constexpr double kUnalignedWeightRate = 0.45;
 // Backward, attention computes the scores again and four gradients: five products against two.
 constexpr double kAttentionBackwardFlops = 2.5;
 // Assumed, not fitted: Philox and the mask take about six integer instructions for each score, and
@@ -20,11 +23,6 @@ constexpr double kAttentionBackwardFlops = 2.5;
 constexpr Seconds kDropoutScore = 6 / (64 * 1.5e9);
 
 double round_up(double value, double multiple) { return std::ceil(value / multiple) * multiple; }
-
-bool aligned(double elements, Precision precision) {
-  const double units = elements * element_bytes(precision) / kAlignmentBytes;
-  return units == std::floor(units);
-}
 
 }  // namespace
 
@@ -49,8 +47,6 @@ Seconds gemm_time(const GemmShape& shape, const Device& device, const Calibratio
       shape.batch * round_up(shape.m, kSmallestTile) * round_up(shape.n, kSmallestTile);
   const double wave = kTileRows * kTileColumns * device.sms;
   const double computed = outputs + curve.wave_share * (round_up(outputs, wave) - outputs);
-  // Rows that are not aligned cannot be loaded in vectors, and get an older kernel.
-  const bool fast = aligned(shape.n, shape.precision) && aligned(shape.k, shape.precision);
   const double rate = best_gemm_flops(shape.precision, device, calibration);
   const Seconds compute = 2 * computed * (shape.k + curve.depth_ramp) / rate;
 
@@ -63,8 +59,18 @@ Seconds gemm_time(const GemmShape& shape, const Device& device, const Calibratio
        shape.m * shape.n * output_bytes);
   const Seconds reading = bytes / (device.memory_gb_s * 1e9 * curve.bandwidth);
   return curve.latency_s +
-         overlapped(overlapped(compute, reading, curve.serial), shape.k * curve.depth_s, 1) /
-             (fast ? 1 : calibration.run.unaligned_rate);
+         overlapped(overlapped(compute, reading, curve.serial), shape.k * curve.depth_s, 1);
+}
+
+// In all three GEMMs of a linear layer, the sides that lie contiguous in memory are the weight's
+// two. The tokens only count rows.
+double alignment_rate(const Matmul& matmul, const RunConstants& run) {
+  const GemmShape& shape = matmul.forward;
+  const auto aligned = [&shape](double side) {
+    return std::fmod(side * element_bytes(shape.precision), kAlignmentBytes) == 0;
+  };
+  if (!matmul.has_weights) return aligned(matmul.head_dim) ? 1 : run.unaligned_rate;
+  return aligned(shape.n) && aligned(shape.k) ? 1 : kUnalignedWeightRate;
 }
 
 Seconds attention_time(const AttentionShape& shape, bool backward, Attention kernel,

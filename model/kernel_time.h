@@ -17,6 +17,10 @@ double best_gemm_flops(Precision precision, const Device& device, const Calibrat
 Seconds gemm_time(const GemmShape& shape, const Device& device, const Calibration& calibration,
                   double weight_bytes = 0);
 
+// Of a matmul's GEMMs, against gemm_time. A weight or a head whose width is no multiple of 16
+// bytes cannot be loaded in vectors, and gets an older kernel.
+double alignment_rate(const Matmul& matmul, const RunConstants& run);
+
 // `kernel` is any but unfused, which is GEMMs and element-wise kernels.
 Seconds attention_time(const AttentionShape& shape, bool backward, Attention kernel,
                        const Device& device, const Calibration& calibration);

@@ -3,6 +3,7 @@
 
 #include "model/dispatch.h"
 #include "model/mlp_block.h"
+#include "model/routing.h"
 #include "model/topology.h"
 
 namespace autotune {
@@ -32,11 +33,9 @@ void add_router(Shard& shard) {
   shard.add("top_k", Elementwise{10 * scores, 10 * scores, 10}).kept = 3 * scores;
 }
 
-// Every rank waits for the busiest, which cannot get more than all that its experts could.
+// Every rank waits for the busiest.
 double imbalance(const Shard& shard) {
-  const Model& model = shard.problem.model;
-  const double most = std::min<double>(shard.layout.ep, 1.0 * model.experts / model.top_k);
-  return std::min(shard.problem.training.expert_imbalance, most);
+  return imbalance_of(shard.problem.model, shard.problem.training, shard.layout.ep);
 }
 
 // The way to the experts, and the same way back.

@@ -7,6 +7,7 @@
 #include <array>
 
 #include "model/blocks.h"
+#include "model/routing.h"
 #include "model/rules.h"
 #include "model/uncertainty.h"
 
@@ -48,6 +49,19 @@ std::string memory_note(const Estimate& result) {
       "part is {} ({:.1f} GiB), which shrink with {}.",
       index, gib(result.required_bytes), gib(result.required_bytes - result.capacity_bytes),
       gib(result.capacity_bytes), largest.name, gib(largest.bytes), largest.cure);
+}
+
+std::string routing_note(const Problem& problem, const Estimate& result) {
+  const double survives = result.survives_imbalance;
+  return fmt::format(
+      "The busiest of {} expert ranks gets {:.2f} times the mean load, {}. The plan {}.",
+      result.layout.ep, result.expert_imbalance,
+      problem.training.expert_imbalance > 0 ? "by training.expert_imbalance"
+                                            : "as under a real router",
+      survives == 0 ? "does not fit even if routing is balanced"
+      : survives == worst_imbalance(problem.model, result.layout.ep)
+          ? "fits however tokens are routed"
+          : fmt::format("fits up to an imbalance of {:.2f}", survives));
 }
 
 // "7, 8 (x6), 6"
@@ -113,11 +127,7 @@ std::vector<std::string> notes_on(const Problem& problem, const Placements& plac
                                   const Estimate& result) {
   std::vector<std::string> notes;
   if (!result.fits || result.tight) notes.push_back(memory_note(result));
-  if (problem.training.cuda_graphs) {
-    notes.emplace_back(
-        "The CUDA graphs' own memory pools are not counted; leave room with "
-        "cluster.memory_margin.");
-  }
+  if (result.expert_imbalance > 0) notes.push_back(routing_note(problem, result));
   if (!even(result)) {
     notes.push_back(fmt::format("Layers are split unevenly, as {}. The stages hold {}.",
                                 result.layout.pipeline_layout, layers_by_stage(result.stages)));
@@ -133,11 +143,8 @@ std::vector<std::string> notes_on(const Problem& problem, const Placements& plac
                     "differ most there.",
                     100 * waiting));
   }
-  if (problem.model.experts > 0) {
-    notes.emplace_back(
-        "The range and the risk are wider for MoE: few runs are on record, and experts are taken "
-        "to be evenly loaded.");
-  }
+  if (problem.model.experts > 0)
+    notes.emplace_back("The range is wider for MoE: few runs are on record.");
   if (problem.training.seq_len > kLongestWellMeasuredSequence) {
     notes.emplace_back("The range is wider: few measured runs have sequences this long.");
   }

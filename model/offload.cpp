@@ -11,7 +11,8 @@ namespace {
 
 // Assumed, not fitted: docs/fine-tuning.md gives the reason for each.
 constexpr double kLinkEfficiency = 0.8;
-constexpr double kHostMemoryRate = 200e9;  // bytes a second, of a node
+constexpr double kHostMemoryRate = 200e9;   // bytes a second, of a node
+constexpr double kProcessBytes = 4 * kGiB;  // Python, PyTorch, CUDA's libraries and a data loader
 
 constexpr double kGigabyte = 1e9;
 
@@ -84,11 +85,12 @@ Seconds host_stream_time(double bytes, const Cluster& cluster) {
 double fullest_node(std::span<const double> stages, const Cluster& cluster, const Layout& layout) {
   const int node = ranks_on_node(cluster);
   const int stage_ranks = cluster.gpus / layout.pp;
-  if (stage_ranks >= node || !layout.order.ends_with("pp")) return node * std::ranges::max(stages);
+  if (stage_ranks >= node || !layout.order.ends_with("pp"))
+    return node * (std::ranges::max(stages) + kProcessBytes);
   double fullest = 0;
   double sum = 0;
   for (int rank = 0; rank < cluster.gpus; ++rank) {
-    sum = (rank % node == 0 ? 0 : sum) + stages[rank / stage_ranks];
+    sum = (rank % node == 0 ? 0 : sum) + stages[rank / stage_ranks] + kProcessBytes;
     fullest = std::max(fullest, sum);
   }
   return fullest;

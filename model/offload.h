@@ -35,7 +35,7 @@ Seconds host_link_time(double bytes, const Cluster& cluster);
 // For a rank's work that is bound by the host's memory, while the node's other ranks do the same.
 Seconds host_stream_time(double bytes, const Cluster& cluster);
 
-// From the bytes that one rank of each stage offloads.
+// From the bytes that one rank of each stage offloads. The ranks' own processes are added.
 double fullest_node(std::span<const double> stages, const Cluster& cluster, const Layout& layout);
 
 }  // namespace autotune

@@ -57,6 +57,7 @@ struct Matmul {
   bool batched = false;          // one kernel serves all experts, whose shapes are alike
   bool repeats_forward = false;  // in the backward pass, having kept no output
   int parts = 1;                 // tensors that hold the weight, side by side
+  double head_dim = 0;           // of unfused attention's products
 
   [[nodiscard]] GemmShape input_gradient() const {
     return {forward.m, forward.k, forward.n, forward.batch, forward.precision};

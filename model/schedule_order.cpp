@@ -20,8 +20,7 @@ int warmup_passes(const Pipeline& pipeline, int stage) {
   const int later_stages = pipeline.pp - 1 - stage;
   const int wanted =
       pipeline.vpp == 1 ? later_stages : 2 * later_stages + (pipeline.vpp - 1) * pipeline.pp;
-  return static_cast<int>(std::min<long long>(wanted + (pipeline.runs_ahead ? 1 : 0),
-                                              1LL * pipeline.micro_batches * pipeline.vpp));
+  return static_cast<int>(std::min<long long>(wanted, 1LL * pipeline.micro_batches * pipeline.vpp));
 }
 
 std::vector<StagePass> stage_order(const Pipeline& pipeline, int stage) {

@@ -9,7 +9,6 @@ struct Pipeline {
   int pp = 1;
   int vpp = 1;
   int micro_batches = 1;
-  bool runs_ahead = false;  // by one forward pass, as ep_overlap needs; only memory reads it
 
   auto operator<=>(const Pipeline&) const = default;
 };

@@ -43,12 +43,13 @@ class Pricer {
 
   [[nodiscard]] Price at_once(const Matmul& matmul) const {
     const GemmShape& forward = matmul.forward;
-    Seconds backward_s = gemm(matmul.input_gradient());
-    if (matmul.repeats_forward) backward_s += gemm(forward);
-    if (matmul.differentiates_weights) backward_s += gemm(matmul.weight_gradient());
-    if (!matmul.has_weights) {
-      return {&TimeByCause::attention, gemm(forward), backward_s, host(1), host(2)};
-    }
+    const double rate = alignment_rate(matmul, run_);
+    const Seconds forward_s = gemm(forward) / rate;
+    Seconds backward_s = gemm(matmul.input_gradient()) / rate;
+    if (matmul.repeats_forward) backward_s += forward_s;
+    if (matmul.differentiates_weights) backward_s += gemm(matmul.weight_gradient()) / rate;
+    if (!matmul.has_weights)
+      return {&TimeByCause::attention, forward_s, backward_s, host(1), host(2)};
     int backward_calls = matmul.differentiates_weights ? 2 : 1;
     // A kernel of its own adds the gradient to the buffer.
     if (matmul.differentiates_weights && !problem_.traits().accumulates_in_gemm) {
@@ -57,7 +58,7 @@ class Pricer {
       ++backward_calls;
     }
     const Seconds experts_s = matmul.batched ? 0 : (forward.batch - 1) * run_.expert_host_s;
-    return {&TimeByCause::gemm, gemm(forward), backward_s, host(1) + experts_s,
+    return {&TimeByCause::gemm, forward_s, backward_s, host(1) + experts_s,
             host(backward_calls) + (matmul.differentiates_weights ? 2 : 1) * experts_s};
   }
 
@@ -200,7 +201,9 @@ bool is_graphed(const Training& training, BlockKind kind) {
 // fixed.
 void capture_in_graph(PricedBlock& block, const Problem& problem) {
   for (std::size_t i = 0; i < block.prices.size(); ++i) {
-    if (block.operators[i].routed && problem.training.capacity_factor == 0) continue;
+    const Operator& op = block.operators[i];
+    if (op.routed && problem.training.capacity_factor == 0) continue;
+    block.graph_pool = std::max({block.graph_pool, op.forward_transient, op.backward_transient});
     Price& price = block.prices[i];
     price.forward_host_s = price.backward_host_s =
         i == 0 ? problem.calibration.run.operator_host_s : 0;
@@ -325,7 +328,7 @@ void ShardCost::price(BlockKind kind, const Layout& layout, const Placements& pl
   describe(*problem_, layout, kind, block.operators);
   block.prices.clear();
   block.parameters = {};
-  block.weight_shapes = 0;
+  block.weight_shapes = block.graph_pool = 0;
   const Pricer pricer(*problem_, placements);
   for (const Operator& op : block.operators) {
     block.prices.push_back(std::visit(pricer, op.work));

@@ -43,6 +43,7 @@ struct PricedBlock {
   ShardTraffic forward;      // gathering sharded weights
   ShardTraffic backward;     // and reducing their gradients
   ShardTraffic recomputed;   // what the backward pass adds, if it recomputes the whole layer
+  double graph_pool = 0;     // bytes of the temporaries that a CUDA graph of it keeps for itself
   double weight_shapes = 0;  // the elements of one weight matrix of each linear layer
 };
 

@@ -225,8 +225,10 @@ double Sharding::optimizer_transient(const Parameters& held) const {
     const bool separate = accumulates_ || gradient < kFp32Bytes;
     return replicated && separate && !defers_ ? optimized(held) * gradient : 0;
   }
+  // Without hooks, DeepSpeed copies one bucket at a time once the last pass has ended.
+  const bool copies = sharder_ == Sharder::deepspeed && stage_ < 2;
   // Adam reads an fp32 copy of 16-bit gradients.
-  if (gradient == kFp32Bytes) return 0;
+  if (gradient == kFp32Bytes) return copies ? std::min(held.all(), kDeepSpeedBucket) * gradient : 0;
   if (stage_ == 1 && sharder_ == Sharder::deepspeed) {
     // By then it has freed the other shards' gradients. Before, it may still have to reduce them.
     const double freed = (held.all() - optimized(held)) * gradient;

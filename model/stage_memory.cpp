@@ -15,7 +15,6 @@ namespace {
 constexpr double kWorkspaceBytes = 64 * kMiB;  // cuBLAS's
 constexpr double kOverlapBuffers = 10;         // Transformer Engine's, one to a collective
 constexpr double kMegatronError = 0.02;
-constexpr double kRoutingError = 0.05;  // of activations: real routing loads ranks unevenly
 
 double outside_allocator(const Problem& problem, const Layout& layout) {
   const bool moe = problem.model.experts > 0;
@@ -45,6 +44,7 @@ struct Holdings {
   Gatherable trained;
   std::array<int, kBlockKinds> blocks{};
   double weight_shapes = 0;
+  double graph_pool = 0;  // all graphs share one, which nothing outside them can use
   int layers = 0;
 };
 
@@ -81,6 +81,7 @@ Holdings holdings_of(const Problem& problem, const ShardCost& shard, const PerUn
     const bool one_copy = kind == BlockKind::embedding || kind == BlockKind::head;
     held.parameters.add(shard[kind].parameters, one_copy ? 1 : blocks[index]);
     held.weight_shapes += shard[kind].weight_shapes;
+    held.graph_pool = std::max(held.graph_pool, shard[kind].graph_pool);
     if (!one_copy) continue;
     held.gatherable.outer += gathered(problem, shard[kind].parameters);
     held.trained.outer += shard[kind].parameters.all();
@@ -146,14 +147,14 @@ StageState stage_state(const Problem& problem, const Layout& layout, const Shard
     state.shared_parameters = table.parameters;
 
   if (held.expert > 0) state.buffers += grouped_gemm_workspaces(problem);
-  state.buffers += copied_bytes(problem, layout, shard, holdings);
+  state.buffers += copied_bytes(problem, layout, shard, holdings) + holdings.graph_pool;
   const double hidden = hidden_state_bytes(problem, layout);
   if (problem.traits().keeps_dummy_gradients)
     state.buffers += holdings.weight_shapes * problem.activation_bytes();
   // The head's gathered input stays allocated, as do tensors received ahead of their turn.
   if (layout.sequence_parallel && units[Unit::head] > 0) state.buffers += hidden * layout.tp;
   if (layout.pp > 1) state.buffers += (layout.vpp > 1 ? 4 : 1) * hidden;
-  if (layout.sequence_parallel && !problem.traits().megatron_rules)
+  if (layout.sequence_parallel && problem.traits().releases_gathers_late)
     state.gathered = 2 * holdings.layers * hidden * (layout.tp - 1);
   return state;
 }
@@ -179,10 +180,7 @@ StageMemory stage_memory(const Problem& problem, const StageState& state, const 
   memory.evicted = std::clamp(cached - free, 0.0, cached);
   memory.likely =
       std::max(memory.allocated, scales.needed * (memory.allocated + least + state.outside));
-  const bool routes_freely = problem.model.experts > 0 && problem.training.capacity_factor == 0;
-  memory.error =
-      (problem.traits().megatron_rules ? kMegatronError : slack.error) * memory.likely +
-      (routes_freely ? kRoutingError * (in_flight.activations + in_flight.transient) : 0);
+  memory.error = (problem.traits().megatron_rules ? kMegatronError : slack.error) * memory.likely;
   // Buffers that NCCL's stream still holds cannot be reused, so a cache that has no room for them
   // overflows again in every pass. Within the model's error of the limit, that is only likely.
   memory.refilled = state.gathered * std::min(1.0, memory.evicted / memory.error);

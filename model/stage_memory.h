@@ -36,6 +36,9 @@ struct StageMemory {
 
 StageMemory stage_memory(const Problem& problem, const StageState& state, const Usage& modelled);
 
+// A plan with more is tight, and is ranked after all that have no more.
+inline constexpr double kSafeRisk = 0.02;
+
 double oom_risk(const StageMemory& memory, double capacity);
 
 }  // namespace autotune

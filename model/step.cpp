@@ -28,7 +28,7 @@ void Step::set_split(const Layout& layout, const Placements& placements, const S
 
   shard_ = &shard;
   chunks_ = &chunks;
-  pipeline_ = {layout.pp, layout.vpp, problem.micro_batches(layout), problem.training.ep_overlap};
+  pipeline_ = {layout.pp, layout.vpp, problem.micro_batches(layout)};
   straggling_ = straggling_share(problem);
   states_.resize(layout.pp);
   ends_.resize(layout.pp);
@@ -88,8 +88,22 @@ void Step::set_recomputation(const Recomputation& recomputation) {
   }
 }
 
+// Under ep_overlap a forward pass takes up, layer by layer, what the backward pass beside it frees.
+// It is one layer ahead.
+Usage Step::paired_layer(int stage) const {
+  Usage largest;
+  if (!problem_->training.ep_overlap || pipeline_.micro_batches == 1) return largest;
+  for (std::size_t index = 0; index < kUnits; ++index) {
+    const auto unit = static_cast<Unit>(index);
+    if ((is_layer(unit) || unit == Unit::mtp) && chunks_->on_stage(stage)[unit] > 0)
+      largest.raise_to((*recomputation_.kept)[unit].pass.forward_peak);
+  }
+  return largest;
+}
+
 StageMemory Step::memory(int stage) const {
-  return stage_memory(*problem_, states_[stage], peak_in_flight(pipeline_, stage, passes_));
+  return stage_memory(*problem_, states_[stage],
+                      peak_in_flight(pipeline_, stage, passes_).plus(paired_layer(stage)));
 }
 
 // One error of the model strikes every stage alike, so the risk is the worst stage's.

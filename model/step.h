@@ -78,6 +78,7 @@ class Step {
     Seconds backward_s = 0;
   };
 
+  [[nodiscard]] Usage paired_layer(int stage) const;
   [[nodiscard]] double offloaded_activations() const;
   [[nodiscard]] Seconds reduction_tail(bool optimistic) const;
   [[nodiscard]] TimeByCause after_reduction() const;

@@ -116,6 +116,7 @@ std::vector<Answer> parts(const Answer& answer) {
   const auto* found = std::get_if<SearchResult>(&answer.result);
   if (found == nullptr) return estimates;
   for (const Estimate& plan : found->plans) estimates.push_back({answer.job, plan});
+  if (found->faster) estimates.push_back({answer.job, *found->faster});
   if (found->closest) estimates.push_back({answer.job, *found->closest});
   for (const Suggestion& suggestion : found->suggestions) {
     const std::string change = suggestion.key + '=' + std::to_string(suggestion.value);

@@ -102,7 +102,8 @@ def sections(row: Row, columns: dict[str, str]) -> str:
 def run(row: Row) -> str:
     measured = (row[key] or "0" for key in ("step_s", "peak_allocated_gib", "peak_reserved_gib"))
     head = ("run", row["source"], row["outcome"], *measured, row["memory_rank"] or "max")
-    return " ".join(head) + " {" + sections(row, JOB_KEYS) + "}"
+    settings = row.get("settings", "").split()
+    return " ".join((*head, str(len(settings)), *settings)) + " {" + sections(row, JOB_KEYS) + "}"
 
 
 def evidence(data: Path) -> Iterator[str]:

@@ -82,7 +82,7 @@ class Adviser {
   [[nodiscard]] std::optional<Suggestion> best(const Problem& changed, const LayoutChoices& choices,
                                                const char* key, int value) const {
     SearchResult result = rank_layouts(changed, choices, options_, false);
-    if (result.plans.empty()) return std::nullopt;
+    if (result.plans.empty() || result.plans.front().tight) return std::nullopt;
     return Suggestion{key, value, std::move(result.plans.front())};
   }
 
@@ -143,9 +143,10 @@ double tokens_per_gpu(const Estimate& plan) {
 std::vector<Suggestion> suggest(const Problem& problem, const LayoutChoices& choices,
                                 const SearchOptions& options, const SearchResult& result) {
   const Adviser adviser(problem, choices, options);
-  const double to_beat = result.plans.empty() || result.closest
-                             ? 0
-                             : kWorthwhileGain * tokens_per_gpu(result.plans.front());
+  const bool forced = !result.plans.empty() && choices.offload.empty() &&
+                      result.plans.front().layout.offload != Offload::none;
+  const double to_beat =
+      result.plans.empty() || forced ? 0 : kWorthwhileGain * tokens_per_gpu(result.plans.front());
   const auto if_good = [to_beat](std::optional<Suggestion> found) {
     return found && tokens_per_gpu(found->best) > to_beat ? std::move(found) : std::nullopt;
   };
@@ -154,7 +155,7 @@ std::vector<Suggestion> suggest(const Problem& problem, const LayoutChoices& cho
   const int gpus = problem.cluster.gpus;
   const int batch = problem.training.global_batch;
   std::set<int> counts = rounder_gpus(problem.cluster);
-  if (result.closest) {
+  if (result.closest || forced) {
     if (auto found = adviser.more_gpus()) suggestions.push_back(std::move(*found));
     if (auto found = adviser.shorter_sequence()) suggestions.push_back(std::move(*found));
     counts.erase(counts.upper_bound(gpus), counts.end());

@@ -15,6 +15,7 @@ constexpr double kRounding = 1e-9;  // a bound and the time that it bounds are s
 constexpr std::int64_t kScoutedChunks = 2000;
 constexpr std::int64_t kEveryChunk = std::numeric_limits<std::int64_t>::max();
 constexpr int kCostBits = 24;
+constexpr double kAfterSafePlans = 0x1p64;  // more than the ratio of any two steps
 
 // Traffic can hide all recomputation, and a sum's last digits must not then ask for some. Rounding
 // up keeps every bound below the cost.
@@ -26,9 +27,10 @@ double rounded_up(double cost) {
 
 }  // namespace
 
-Explorer::Explorer(const Space& space, const SearchOptions& options)
+Explorer::Explorer(const Space& space, const SearchOptions& options, Ranking ranking)
     : space_(space),
       problem_(space.problem()),
+      ranking_(ranking),
       prune_(options.prune),
       stop_(options.stop),
       bounds_(problem_,
@@ -39,6 +41,12 @@ Explorer::Explorer(const Space& space, const SearchOptions& options)
 
 bool Explorer::beaten(double bound, double cost) const {
   return prune_ && bound * (1 - kRounding) > cost;
+}
+
+// A plan's cost is its time times this, which is never below 1.
+double Explorer::risk_weight(double oom_risk) const {
+  if (ranking_ == Ranking::fastest) return 1;
+  return (oom_risk > kSafeRisk ? kAfterSafePlans : 1) / (1 - oom_risk);
 }
 
 Explorer::Prices* Explorer::prices_for(std::size_t variant, const Sizes& sizes) {
@@ -248,10 +256,10 @@ void Explorer::try_recomputation(Prices& prices, const Chunks& chunks, Position 
     const Seconds bound = step_.least_time();
     if (beaten(bound, to_beat)) break;
     const Fit fit = step_.fit(capacity);
-    if (fit.required > capacity || beaten(bound / (1 - fit.oom_risk), to_beat)) continue;
+    if (fit.required > capacity || beaten(bound * risk_weight(fit.oom_risk), to_beat)) continue;
     if (!step_.fits_host()) continue;
 
-    const double cost = rounded_up(step_.time() / (1 - fit.oom_risk));
+    const double cost = rounded_up(step_.time() * risk_weight(fit.oom_risk));
     if (std::tie(cost, position) >= std::tie(winner.cost, winner.position)) continue;
     winner = {cost, layout, chunks.split(), position};
     option.apply_to(winner.layout, position.layers);
@@ -324,7 +332,7 @@ void Explorer::try_splits_by_cost(std::vector<Schedule>& schedules, const Leader
     std::size_t index = tried.size();
     for (Split& split : balancer_.splits({layout.pp, layout.vpp, problem_.micro_batches(layout)})) {
       ++index;
-      if (std::ranges::count(tried, split, &Chunks::split) > 0) continue;
+      if (std::ranges::count(tried, split, &Chunks::split) > 0 || !space_.admits(split)) continue;
       const Chunks chunks(problem_.model, std::move(split), layout.pp);
       if (beaten(bounds_.time(layout, prices.plain, chunks), to_beat(leaders))) continue;
       schedule.waited_for = units_waited_for(chunks, layout.pp);

@@ -12,10 +12,15 @@
 
 namespace autotune {
 
+enum class Ranking {
+  safe_first,  // and then by expected throughput
+  fastest      // of all that fit
+};
+
 // One thread's view of a space, with the prices that it has already worked out.
 class Explorer {
  public:
-  Explorer(const Space& space, const SearchOptions& options);
+  Explorer(const Space& space, const SearchOptions& options, Ranking ranking);
 
   // Throws if the caller has asked the search to stop.
   void check_stop() const;
@@ -68,6 +73,7 @@ class Explorer {
     std::optional<std::vector<std::pair<Seconds, std::size_t>>> hopeful;
   };
 
+  [[nodiscard]] double risk_weight(double oom_risk) const;
   Prices* prices_for(std::size_t variant, const Sizes& sizes);
   void price_units(Prices& prices);
   Seconds least_time(const Sizes& sizes);
@@ -90,6 +96,7 @@ class Explorer {
 
   const Space& space_;
   const Problem& problem_;
+  Ranking ranking_;
   bool prune_;
   std::stop_token stop_;
   Bounds bounds_;

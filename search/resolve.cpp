@@ -7,6 +7,7 @@
 #include "autotune/error.h"
 #include "model/estimate.h"
 #include "model/grid.h"
+#include "model/launch_rules.h"
 #include "model/layout_keys.h"
 #include "model/priced_layout.h"
 #include "search/balancer.h"
@@ -48,10 +49,12 @@ int first_or(const std::vector<int>& list, int otherwise) {
 }
 
 Layout first_sizes(const Problem& problem, const LayoutChoices& choices, const Splitter& splitter) {
-  Layout layout{.tp = first_or(choices.tp, 1),
+  const int tp = first_or(choices.tp, 1);
+  const bool follows_tp = problem.model.experts > 0 && problem.traits().transformers_modules;
+  Layout layout{.tp = tp,
                 .cp = first_or(choices.cp, 1),
                 .ep = first_or(choices.ep, 1),
-                .etp = first_or(choices.etp, 1),
+                .etp = first_or(choices.etp, follows_tp && choices.ep.empty() ? tp : 1),
                 .micro_batch = first_or(choices.micro_batch, 1)};
   // A pipeline_layout's chunks tell whichever of pp and vpp is not given.
   const int chunks = splitter.written().empty() ? 1 : splitter.written().front().chunks();
@@ -64,11 +67,14 @@ Layout first_sizes(const Problem& problem, const LayoutChoices& choices, const S
 
 void choose_variant(const Problem& problem, const LayoutChoices& choices, Layout& layout) {
   const std::vector<Variant> variants = variants_of(problem, choices);
-  const auto legal = std::find_if(variants.begin(), variants.end(), [&](const Variant& variant) {
-    variant.apply_to(layout, problem.cluster);
-    return legal_options(problem, layout, OnRefusal::answer);
-  });
-  if (legal == variants.end()) {
+  const auto take_first = [&](bool exported) {
+    return std::ranges::any_of(variants, [&](const Variant& variant) {
+      variant.apply_to(layout, problem.cluster);
+      return legal_options(problem, layout, OnRefusal::answer) &&
+             !(exported && launch_limit(problem.model, problem.training, layout, choices));
+    });
+  };
+  if (!take_first(true) && !take_first(false)) {
     variants.front().apply_to(layout, problem.cluster);
     legal_options(problem, layout, OnRefusal::raise);
   }

@@ -18,6 +18,7 @@ namespace autotune {
 namespace {
 
 constexpr std::size_t kClosestGuesses = 100;
+constexpr double kTightGain = 0.01;  // for which a tight plan is offered
 constexpr int kMostPlans = 100000;
 constexpr int kMostThreads = 1024;
 
@@ -42,7 +43,8 @@ struct Found {
 };
 
 // A quick look at all slices comes first, so that the thorough one has good plans to beat.
-Found find_plans(const Space& space, std::vector<Explorer>& explorers, int top, bool count) {
+Found find_plans(const Space& space, std::vector<Explorer>& explorers, int top, bool count,
+                 double most_cost = kNever) {
   std::vector<std::pair<Seconds, std::size_t>> order(space.slices().size());
   share_out(explorers.size(), order.size(), [&](std::size_t thread, std::size_t index) {
     order[index] = {explorers[thread].least_time(space.slices()[index]), index};
@@ -51,6 +53,7 @@ Found find_plans(const Space& space, std::vector<Explorer>& explorers, int top, 
 
   std::atomic<std::int64_t> layouts = 0;
   Leaders scouted(top);
+  scouted.lower_threshold(most_cost);
   Leaders leaders(top);
   std::vector<std::vector<Explorer::Prospect>> prospects(order.size());
   share_out(explorers.size(), order.size(), [&](std::size_t thread, std::size_t place) {
@@ -92,10 +95,11 @@ std::optional<Candidate> find_closest(const Space& space, std::vector<Explorer>&
   return smallest.best().front();
 }
 
-std::vector<Explorer> explorers_of(const Space& space, const SearchOptions& options) {
+std::vector<Explorer> explorers_of(const Space& space, const SearchOptions& options,
+                                   Ranking ranking = Ranking::safe_first) {
   const unsigned threads =
       options.threads > 0 ? options.threads : std::max(1U, std::thread::hardware_concurrency());
-  return {threads, Explorer(space, options)};
+  return {threads, Explorer(space, options, ranking)};
 }
 
 // Those that the framework has, and that go with the job's recomputation.
@@ -113,30 +117,60 @@ std::vector<Offload> possible_offloads(const Problem& problem, const LayoutChoic
 }
 
 // One search for each way to offload. Each set of sizes is listed with its best way only.
-void add_offloading_plans(SearchResult& result, const Problem& problem, LayoutChoices choices,
-                          const SearchOptions& options) {
-  Found all;
-  for (const Offload offload : possible_offloads(problem, choices)) {
+std::vector<Estimate> offloading_plans(const Problem& problem, const LayoutChoices& given,
+                                       const SearchOptions& options, std::int64_t& layouts) {
+  std::vector<Candidate> all;
+  LayoutChoices choices = given;
+  for (const Offload offload : possible_offloads(problem, given)) {
     choices.offload = {offload};
-    const Space space(problem, choices);
+    const Space space(problem, choices, given);
+    if (!space.keeps_to_export() && Space(problem, given).keeps_to_export()) continue;
     std::vector<Explorer> explorers = explorers_of(space, options);
     const Found found = find_plans(space, explorers, options.top, true);
-    all.plans.insert(all.plans.end(), found.plans.begin(), found.plans.end());
-    all.layouts += found.layouts;
+    all.insert(all.end(), found.plans.begin(), found.plans.end());
+    layouts += found.layouts;
   }
-  if (all.plans.empty()) return;
-  std::ranges::stable_sort(all.plans, {}, &Candidate::cost);
+  std::ranges::stable_sort(all, {}, &Candidate::cost);
   std::map<std::array<int, 6>, Offload> best;
-  for (const Candidate& plan : all.plans) {
+  std::vector<Estimate> plans;
+  for (const Candidate& plan : all) {
     const Layout& layout = plan.layout;
     const std::array sizes{layout.tp, layout.cp,  layout.pp,
                            layout.ep, layout.etp, layout.micro_batch};
     if (best.try_emplace(sizes, layout.offload).first->second != layout.offload) continue;
-    if (std::ssize(result.plans) == options.top) break;
-    auto& notes = result.plans.emplace_back(estimate_layout(problem, layout, plan.split)).notes;
-    notes.insert(notes.begin(), "Nothing fits without offload.");
+    if (std::ssize(plans) == options.top) break;
+    plans.push_back(estimate_layout(problem, layout, plan.split));
   }
-  result.candidates += all.layouts;
+  return plans;
+}
+
+// For a result that has no safe plan. Its tight ones go between the safe and the tight of these.
+void add_offloading_plans(SearchResult& result, const Problem& problem,
+                          const LayoutChoices& choices, const SearchOptions& options) {
+  std::int64_t layouts = 0;
+  std::vector<Estimate> plans = offloading_plans(problem, choices, options, layouts);
+  if (plans.empty() || (plans.front().tight && !result.plans.empty())) return;
+  for (Estimate& plan : plans) {
+    plan.notes.insert(plan.notes.begin(), result.plans.empty()
+                                              ? "Nothing fits without offload."
+                                              : "Every plan without offload is tight.");
+  }
+  plans.insert(std::ranges::find_if(plans, &Estimate::tight), result.plans.begin(),
+               result.plans.end());
+  plans.resize(std::min<std::size_t>(plans.size(), options.top));
+  result.plans = std::move(plans);
+  result.candidates += layouts;
+}
+
+std::optional<Estimate> faster_than(const Estimate& best, const Problem& problem,
+                                    const LayoutChoices& choices, const SearchOptions& options) {
+  const Space space(problem, choices);
+  std::vector<Explorer> explorers = explorers_of(space, options, Ranking::fastest);
+  const Found found = find_plans(space, explorers, 1, false, (1 - kTightGain) * best.step_s);
+  if (found.plans.empty() || found.plans.front().cost > (1 - kTightGain) * best.step_s)
+    return std::nullopt;
+  Estimate plan = estimate_layout(problem, found.plans.front().layout, found.plans.front().split);
+  return plan.tight ? std::optional(std::move(plan)) : std::nullopt;
 }
 
 void check_options(const SearchOptions& options) {
@@ -187,8 +221,13 @@ SearchResult rank_layouts(const Problem& problem, const LayoutChoices& choices,
 SearchResult search_layouts(const Problem& problem, const LayoutChoices& choices,
                             const SearchOptions& options) {
   SearchResult result = rank_layouts(problem, choices, options, true);
-  if (result.closest && choices.offload.empty())
+  const auto has_safe_plan = [&result] {
+    return !result.plans.empty() && !result.plans.front().tight;
+  };
+  if (result.candidates > 0 && !has_safe_plan() && choices.offload.empty())
     add_offloading_plans(result, problem, choices, options);
+  if (options.advise && has_safe_plan())
+    result.faster = faster_than(result.plans.front(), problem, choices, options);
   if (options.advise) result.suggestions = suggest(problem, choices, options, result);
   if (!result.plans.empty()) result.closest.reset();
   if (result.candidates == 0) refuse_all(problem, choices, result.suggestions);

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "model/grid.h"
+#include "model/launch_rules.h"
 #include "search/resolve.h"
 #include "search/splits.h"
 
@@ -34,13 +35,14 @@ void note_waits(Interleaving& interleaving, const Chunks& chunks, int pp) {
   }
 }
 
-Interleaving interleaving_of(const Model& model, const Splitter& splitter,
-                             const std::vector<RecomputeOption>& recompute, int pp, int vpp) {
+Interleaving interleaving_of(const Space& space, const Splitter& splitter, int pp, int vpp) {
   Interleaving interleaving{.vpp = vpp};
   for (Split& split : splitter.splits(pp, vpp, OnRefusal::answer)) {
-    const Chunks& chunks = interleaving.splits.emplace_back(model, std::move(split), pp);
+    if (!space.admits(split)) continue;
+    const Chunks& chunks =
+        interleaving.splits.emplace_back(space.problem().model, std::move(split), pp);
     note_waits(interleaving, chunks, pp);
-    for (const RecomputeOption& option : recompute) {
+    for (const RecomputeOption& option : space.recompute()) {
       const auto [fewest, most] = option.chunk_layers(vpp, chunks.largest());
       interleaving.layouts += most - fewest + 1;
     }
@@ -79,9 +81,10 @@ void Sizes::apply_to(Layout& layout, int gpus) const {
   layout.dp = std::max(1, gpus / slice.tp / slice.cp / pp);
 }
 
-Space::Space(const Problem& problem, const LayoutChoices& choices)
+Space::Space(const Problem& problem, const LayoutChoices& choices, const LayoutChoices& given)
     : problem_(problem),
       choices_(choices),
+      given_(given),
       splits_are_listed_(autotune::splits_are_listed(choices)) {
   check_choices(choices);
   const Model& model = problem.model;
@@ -111,10 +114,22 @@ Space::Space(const Problem& problem, const LayoutChoices& choices)
   for (const int pp : chosen_or_divisors(choices.pp, gpus, most_chunks(model))) {
     for (const int vpp : vpp_values(choices, splitter, pp)) {
       if (1LL * pp * vpp > most_chunks(model) || (pp == 1 && vpp > 1)) continue;
-      Interleaving interleaving = interleaving_of(model, splitter, recompute_, pp, vpp);
+      Interleaving interleaving = interleaving_of(*this, splitter, pp, vpp);
       if (interleaving.layouts > 0) pipelines_[pp].push_back(std::move(interleaving));
     }
   }
+  keeps_to_export_ = has_layout();
+}
+
+bool Space::has_layout() const {
+  return std::ranges::any_of(slices_, [this](const Slice& slice) {
+    return std::ranges::any_of(sizes_of(slice),
+                               [this](const Sizes& sizes) { return count(sizes) > 0; });
+  });
+}
+
+bool Space::admits(const Split& split) const {
+  return splits_are_listed_ || !launch_limit(problem_.training, split);
 }
 
 std::vector<Sizes> Space::sizes_of(const Slice& slice) const {
@@ -166,8 +181,9 @@ bool Space::apply_variant(std::size_t index, Layout& layout) const {
     return false;
   // Unasked, the search shards weights only where that is well trodden: over several ranks, and
   // with no pipeline unless sharding is the framework's own default.
+  const bool lone = layout.dp * layout.cp == 1 && (variant.zero_stage > 0 || layout.tp == 1);
   if (choices_.zero_stage.empty() && variant.zero_stage != first.zero_stage &&
-      (layout.dp * layout.cp == 1 || (variant.zero_stage > 1 && layout.pp > 1)))
+      (lone || (variant.zero_stage > 1 && layout.pp > 1)))
     return false;
   variant.apply_to(layout, problem_.cluster);
   if (order_is_listed() && !order_covers(layout)) return false;
@@ -175,7 +191,8 @@ bool Space::apply_variant(std::size_t index, Layout& layout) const {
       (variant.zero_stage == 0 ||
        (variant.shard_size == Variant::kOneDomain && layout.shard_size <= 1)))
     return false;
-  return legal_options(problem_, layout, OnRefusal::answer);
+  return legal_options(problem_, layout, OnRefusal::answer) &&
+         !(keeps_to_export_ && launch_limit(problem_.model, problem_.training, layout, given_));
 }
 
 }  // namespace autotune

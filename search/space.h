@@ -38,12 +38,16 @@ struct Interleaving {
 
 class Space {
  public:
-  Space(const Problem& problem, const LayoutChoices& choices);
+  // It keeps to what the framework's export can express, unless the keys that the job has `given`
+  // ask for more, or leave nothing else.
+  Space(const Problem& problem, const LayoutChoices& choices, const LayoutChoices& given);
+  Space(const Problem& problem, const LayoutChoices& choices) : Space(problem, choices, choices) {}
 
   [[nodiscard]] const Problem& problem() const { return problem_; }
   [[nodiscard]] const std::vector<Slice>& slices() const { return slices_; }
   [[nodiscard]] const std::vector<Variant>& variants() const { return variants_; }
   [[nodiscard]] const std::vector<RecomputeOption>& recompute() const { return recompute_; }
+  [[nodiscard]] bool keeps_to_export() const { return keeps_to_export_; }
   [[nodiscard]] bool order_is_listed() const { return !choices_.order.empty(); }
   [[nodiscard]] bool vpp_is_listed() const { return !choices_.vpp.empty(); }
   [[nodiscard]] bool splits_are_listed() const { return splits_are_listed_; }
@@ -61,14 +65,20 @@ class Space {
   // earlier variant's too.
   bool apply_variant(std::size_t index, Layout& layout) const;
 
+  [[nodiscard]] bool admits(const Split& split) const;
+
   // legal_schedule decides which of them a batch admits.
   [[nodiscard]] const std::vector<Interleaving>& interleavings(int pp) const {
     return pipelines_.at(pp);
   }
 
  private:
+  [[nodiscard]] bool has_layout() const;
+
   const Problem& problem_;
   const LayoutChoices& choices_;
+  const LayoutChoices& given_;
+  bool keeps_to_export_ = true;
   std::vector<Slice> slices_;
   std::vector<int> ep_;
   std::vector<int> etp_;

@@ -12,8 +12,8 @@ gemm.efficiency: 0.7711
 gemm.latency_s: 1.134e-06
 gemm.depth_ramp: 102.7
 gemm.wave_share: 0.5369
-gemm.depth_s: 6.94e-11
-gemm.serial: 0.4876
+gemm.depth_s: 6.934e-11
+gemm.serial: 0.4875
 gemm.bandwidth: 0.5664
 scale_up.latency_s: 1.002e-05
 scale_up.hop_s: 8.656e-07
@@ -25,4 +25,4 @@ scale_up.all_gather: 0.6995
 scale_up.all_reduce: 0.7329
 scale_up.all_to_all: 0.702
 scale_up.send: 1.146
-run.sustained_clock: 0.9336
+run.sustained_clock: 0.951

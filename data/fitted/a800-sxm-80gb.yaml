@@ -10,11 +10,11 @@ flash2.kv_passes: 2.644
 flash2.head_ramp: 48.92
 flash2.wide_head_backward: 0.8264
 gemm.efficiency: 0.8264
-gemm.latency_s: 5.29e-06
+gemm.latency_s: 5.292e-06
 gemm.depth_ramp: 159.5
-gemm.wave_share: 0.006514
-gemm.depth_s: 4.084e-11
-gemm.serial: 0.4209
+gemm.wave_share: 0.006509
+gemm.depth_s: 4.081e-11
+gemm.serial: 0.4208
 gemm.bandwidth: 0.8234
 scale_up.latency_s: 1.002e-05
 scale_up.hop_s: 8.656e-07
@@ -26,4 +26,4 @@ scale_up.all_gather: 0.6995
 scale_up.all_reduce: 0.7329
 scale_up.all_to_all: 0.702
 scale_up.send: 1.146
-run.sustained_clock: 0.9336
+run.sustained_clock: 0.951

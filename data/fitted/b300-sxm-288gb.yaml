@@ -28,7 +28,7 @@ gemm.bandwidth: 0.808
 gemm_fp8.efficiency: 0.6473
 gemm_fp8.latency_s: 1.459e-05
 gemm_fp8.depth_ramp: 6.697
-gemm_fp8.wave_share: 0.0314
+gemm_fp8.wave_share: 0.03139
 gemm_fp8.depth_s: 4.351e-10
 gemm_fp8.serial: 0.6845
 gemm_fp8.bandwidth: 0.8956
@@ -42,5 +42,5 @@ scale_up.all_gather: 0.7506
 scale_up.all_reduce: 0.8378
 scale_up.all_to_all: 0.6724
 scale_up.send: 0.8001
-run.sustained_clock: 0.853
+run.sustained_clock: 0.8902
 timed_runs: 1

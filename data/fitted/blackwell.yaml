@@ -1,4 +1,5 @@
 # Written by scripts/fit_constants.py. docs/accuracy.md credits the measurements.
+sm_tflops: 15.202702702702704
 gemm.efficiency: 0.637
 gemm.latency_s: 2.352e-06
 gemm.depth_ramp: 10.38
@@ -9,8 +10,8 @@ gemm.bandwidth: 0.8058
 gemm_fp8.efficiency: 0.6039
 gemm_fp8.latency_s: 1.44e-05
 gemm_fp8.depth_ramp: 16.41
-gemm_fp8.wave_share: 0.02594
-gemm_fp8.depth_s: 4.045e-10
+gemm_fp8.wave_share: 0.02583
+gemm_fp8.depth_s: 4.046e-10
 gemm_fp8.serial: 0.6889
 gemm_fp8.bandwidth: 0.8921
 flash2.forward: 0.1982

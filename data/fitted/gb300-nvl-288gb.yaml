@@ -19,7 +19,7 @@ gemm.bandwidth: 0.8024
 gemm_fp8.efficiency: 0.5643
 gemm_fp8.latency_s: 1.419e-05
 gemm_fp8.depth_ramp: 5.668
-gemm_fp8.wave_share: 0.01874
+gemm_fp8.wave_share: 0.01873
 gemm_fp8.depth_s: 3.727e-10
 gemm_fp8.serial: 0.7386
 gemm_fp8.bandwidth: 0.8978
@@ -33,5 +33,5 @@ scale_up.all_gather: 0.6753
 scale_up.all_reduce: 0.7364
 scale_up.all_to_all: 0.588
 scale_up.send: 0.8001
-run.sustained_clock: 1.049
+run.sustained_clock: 1.032
 timed_runs: 7

@@ -17,10 +17,10 @@ gemm.serial: 0.1401
 gemm.bandwidth: 0.8522
 gemm_fp8.efficiency: 0.7124
 gemm_fp8.latency_s: 1.233e-05
-gemm_fp8.depth_ramp: 170.9
-gemm_fp8.wave_share: 0.01092
-gemm_fp8.depth_s: 3.549e-10
-gemm_fp8.serial: 0.2372
+gemm_fp8.depth_ramp: 170.8
+gemm_fp8.wave_share: 0.01076
+gemm_fp8.depth_s: 3.557e-10
+gemm_fp8.serial: 0.2378
 gemm_fp8.bandwidth: 0.8558
 scale_up.latency_s: 5.321e-06
 scale_up.hop_s: 8.355e-07
@@ -32,5 +32,5 @@ scale_up.all_gather: 0.8023
 scale_up.all_reduce: 0.9848
 scale_up.all_to_all: 0.7953
 scale_up.send: 0.8004
-run.sustained_clock: 0.8449
+run.sustained_clock: 0.8788
 timed_runs: 300

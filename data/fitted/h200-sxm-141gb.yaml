@@ -19,9 +19,9 @@ gemm_fp8.efficiency: 0.6969
 gemm_fp8.latency_s: 1.234e-05
 gemm_fp8.depth_ramp: 179.5
 gemm_fp8.wave_share: 0.01753
-gemm_fp8.depth_s: 3.667e-10
-gemm_fp8.serial: 0.314
-gemm_fp8.bandwidth: 0.903
+gemm_fp8.depth_s: 3.671e-10
+gemm_fp8.serial: 0.3149
+gemm_fp8.bandwidth: 0.9031
 scale_up.latency_s: 4.89e-06
 scale_up.hop_s: 9.273e-07
 scale_up.ring_step_s: 2e-06
@@ -32,4 +32,4 @@ scale_up.all_gather: 0.8113
 scale_up.all_reduce: 1.005
 scale_up.all_to_all: 0.8546
 scale_up.send: 0.8001
-run.sustained_clock: 0.8449
+run.sustained_clock: 0.8788

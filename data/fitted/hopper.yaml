@@ -1,4 +1,5 @@
 # Written by scripts/fit_constants.py. docs/accuracy.md credits the measurements.
+sm_tflops: 7.492424242424242
 gemm.efficiency: 0.804
 gemm.latency_s: 3.09e-06
 gemm.depth_ramp: 107.1
@@ -6,13 +7,13 @@ gemm.wave_share: 0.02328
 gemm.depth_s: 1.625e-10
 gemm.serial: 0.1444
 gemm.bandwidth: 0.8571
-gemm_fp8.efficiency: 0.7054
+gemm_fp8.efficiency: 0.7053
 gemm_fp8.latency_s: 1.235e-05
-gemm_fp8.depth_ramp: 189.7
-gemm_fp8.wave_share: 0.01599
-gemm_fp8.depth_s: 3.632e-10
-gemm_fp8.serial: 0.219
-gemm_fp8.bandwidth: 0.86
+gemm_fp8.depth_ramp: 189.5
+gemm_fp8.wave_share: 0.01513
+gemm_fp8.depth_s: 3.646e-10
+gemm_fp8.serial: 0.2204
+gemm_fp8.bandwidth: 0.8602
 flash2.forward: 0.358
 flash2.backward: 0.3129
 flash2.latency_s: 7.619e-06

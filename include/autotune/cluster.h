@@ -40,7 +40,7 @@ struct Cluster {
   double node_network_gbit = 0;   // all of a node's NICs; 0: the device's nic_gbit for each GPU
   Bytes memory_margin = 0;        // kept free on every GPU
   std::string profile;            // the path of a profile; empty: the built-in curves
-  Bytes host_memory = 0;          // of a node; 0: the device's for each GPU
+  Bytes host_memory = 0;          // of a node; 0: the device's for each GPU that the job uses
   double price_per_gpu_hour = 0;  // in any currency; 0: unknown
 
   bool operator==(const Cluster&) const = default;

@@ -59,8 +59,12 @@ struct Estimate {
   int micro_batches = 0;
 
   bool fits = false;    // required_bytes <= capacity_bytes
-  bool tight = false;   // it fits, but near the limit
+  bool tight = false;   // it fits, but with an oom_risk above 2%
   double oom_risk = 0;  // the chance of running out of memory, from the model's own error
+
+  // Both are 0 unless ep is above 1 and the router drops no token.
+  double expert_imbalance = 0;    // that the plan is priced at
+  double survives_imbalance = 0;  // the largest at which it fits; 0 if it fits at none
 
   double step_s = 0;
   std::array<double, 2> step_s_range{};
@@ -74,7 +78,7 @@ struct Estimate {
   Bytes peak_reserved_bytes = 0;   // torch.cuda.max_memory_reserved
   Bytes required_bytes = 0;        // with the CUDA context, NCCL's buffers and memory_margin
   Bytes capacity_bytes = 0;
-  Bytes host_required_bytes = 0;  // what the fullest node offloads
+  Bytes host_required_bytes = 0;  // on the fullest node, if the plan offloads
   std::vector<Stage> stages;
 
   // Sentences for the reader: how layers were split, what overflows, where evidence is thin.

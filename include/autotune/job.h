@@ -73,7 +73,7 @@ struct Training {
   bool cuda_graphs = false;
   bool grouped_gemm = true;
   bool ep_overlap = false;      // one micro-batch's all-to-alls run beside another's computation
-  double expert_imbalance = 1;  // the busiest rank's tokens over the mean
+  double expert_imbalance = 0;  // the busiest rank's rows over the mean; 0: a real router's
   double tokens = 0;            // of the whole run; 0: unknown
 
   bool operator==(const Training&) const = default;

@@ -14,7 +14,7 @@ struct SearchOptions {
   int top = 10;          // plans to return
   int threads = 0;       // 0: every core. The result does not depend on it.
   bool prune = true;     // false prices every layout; the plans are the same
-  bool advise = true;    // false skips the extra searches behind `suggestions`
+  bool advise = true;    // false skips the extra searches behind `faster` and `suggestions`
   std::stop_token stop;  // a request ends the search with an Error
 };
 
@@ -27,7 +27,12 @@ struct Suggestion {
 
 struct SearchResult {
   std::int64_t candidates = 0;  // legal layouts in the space, priced or ruled out by a bound
-  std::vector<Estimate> plans;  // by expected throughput, (1 - oom_risk) / step_s, best first
+  // Those with an oom_risk of 2% or less, and then the tight ones. Each part is ordered by expected
+  // throughput, (1 - oom_risk) / step_s.
+  std::vector<Estimate> plans;
+
+  // The fastest tight plan, if it takes at least 1% less time than a safe first plan.
+  std::optional<Estimate> faster;
 
   // If nothing fits: the layout that needs the least memory. Its notes say what overflows. In
   // serving, also the one nearest to the targets if none meets them.

@@ -95,7 +95,10 @@ def of_search(result: "SearchResult") -> str:
         html = _paragraphs(
             _job(plans[0]), f"The best {len(plans)} of {result.candidates:,} legal layouts:"
         )
-        html += _plans("#", list(enumerate(plans, 1))) + _paragraphs(*plans[0].notes)
+        rows: list[tuple[object, Estimate]] = list(enumerate(plans, 1))
+        if result.faster:
+            rows.append(("faster", result.faster))
+        html += _plans("#", rows) + _paragraphs(*plans[0].notes)
     if result.suggestions:
         html += _plans("nearby job", [(f"{s.key} = {s.value}", s.best) for s in result.suggestions])
     return html

@@ -87,7 +87,7 @@ class Training:
     cuda_graphs: bool
     grouped_gemm: bool
     ep_overlap: bool
-    expert_imbalance: float
+    expert_imbalance: float | None
     tokens: float | None
 
 

@@ -51,6 +51,8 @@ class Estimate(Result):
     fits: bool
     tight: bool
     oom_risk: float
+    expert_imbalance: float | None
+    survives_imbalance: float | None
     step_s: float
     step_s_range: tuple[float, float]
     tokens_per_s: float
@@ -130,8 +132,13 @@ class SearchResult(Result):
 
     @property
     def plans(self) -> list[Estimate]:
-        """By expected throughput, best first; empty if nothing fits."""
+        """The safe ones and then the tight ones, each best first; empty if nothing fits."""
         return self._estimates[: len(self._fields["plans"])]
+
+    @property
+    def faster(self) -> Estimate | None:
+        """A tight plan that beats the safe winner, if it does not run out of memory."""
+        return self._estimates[len(self.plans)] if self._fields["faster"] else None
 
     @property
     def closest(self) -> Estimate | None:
@@ -142,7 +149,7 @@ class SearchResult(Result):
     def suggestions(self) -> list[Suggestion]:
         """Changes to the job that would fit, or that run much better."""
         changes = self._fields["suggestions"]
-        plans = self._estimates[len(self.plans) + bool(self.closest) :]
+        plans = self._estimates[len(self.plans) + bool(self.faster or self.closest) :]
         return [Suggestion(c["key"], c["value"], p) for c, p in zip(changes, plans, strict=False)]
 
     @property

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "autotune/autotune.h"
+#include "model/borrowing.h"
 #include "model/names.h"
 #include "src/input/catalog.h"
 #include "src/input/embedded.h"
@@ -51,11 +52,14 @@ std::string fitted_as(const Device& device) {
   return relatives.empty() ? "" : relatives.front();
 }
 
-Calibration read_calibration(Architecture architecture, const std::string& gpu) {
+Calibration read_calibration(const Device& device, const std::string& gpu) {
+  const Architecture architecture = device.architecture;
   Calibration calibration;
   const std::vector<Constant> constants = constants_of(calibration);
   read_fitted("common", constants);
   const DocNode family = read_fitted(name_of(architecture), constants);
+  if (const DocNode* rate = family.find("sm_tflops"))
+    shrink_losses(calibration, device, Value(*rate, "sm_tflops").number({0, 1e6}));
   const DocNode own = read_fitted(gpu, constants);
   calibration.untried = own.find("timed_runs") == nullptr;
   const bool has_curve = own.find("gemm.efficiency") != nullptr;
@@ -104,9 +108,9 @@ void apply_to_serving(Profile profile, const Job& job, ServingProblem& problem) 
 Calibration built_in_calibration(const Device& device) {
   static Memo<Calibration> calibrations;
   const std::string gpu = fitted_as(device);
-  Calibration calibration =
-      calibrations.get(fmt::format("{} {}", name_of(device.architecture), gpu),
-                       [&] { return read_calibration(device.architecture, gpu); });
+  Calibration calibration = calibrations.get(
+      fmt::format("{} {} {}", name_of(device.architecture), gpu, sm_tflops(device)),
+      [&] { return read_calibration(device, gpu); });
   if (gpu != device.name) {
     calibration.untried = true;
     if (calibration.borrowed_from.empty()) calibration.borrowed_from = gpu;

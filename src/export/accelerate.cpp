@@ -11,47 +11,18 @@ namespace {
 
 constexpr Refusals kAccelerateConfig{"Accelerate's config"};
 
-int shard_ranks(const Layout& layout) {
-  if (layout.zero_stage == 0) return 1;
-  return layout.shard_size == 0 ? layout.dp : layout.shard_size / layout.cp;
-}
-
-void check_torch_cp(const Job& job, const Layout& layout) {
-  const Refusals& config = kAccelerateConfig;
-  config.require(layout.zero_stage > 0, "layout.zero_stage", "cp runs only under FSDP; use 3");
-  config.require(layout.dp == 1 || shard_ranks(layout) > 1, "layout.shard_size",
-                 "with cp, replicas must also shard over dp; use 0");
-  const Attention kernel = job.training.attention;
-  config.require(kernel != Attention::flash3, "training.attention",
-                 "its cp runs PyTorch's own kernels; use cudnn or flash2");
-  const int window = job.model.sliding_window;
-  config.require(job.training.document_len == 0 && (window == 0 || window >= job.training.seq_len),
-                 "layout.cp", "its cp knows neither windows nor packed documents; set it to 1");
-}
-
 void check_for_accelerate(const Job& job, const Layout& layout) {
   const Refusals& config = kAccelerateConfig;
   const Training& training = job.training;
   config.require_framework(job, Framework::transformers);
   config.require_default_order(job, layout);
-  config.require(layout.ep == 1, "layout.ep", "it has no expert parallelism; set it to 1");
-  config.require(job.model.experts == 0 || layout.etp == layout.tp, "layout.etp",
-                 fmt::format("tp also splits the experts; set it to {}", layout.tp));
+  config.refuse(launch_limit(job.model, training, layout));
   config.require(training.capacity_factor == 0, "training.capacity_factor",
                  "transformers neither drops nor pads tokens; set it to 0");
-  config.require(layout.dp_overlap, "layout.dp_overlap",
-                 "FSDP and DDP always overlap their collectives; set it to true");
-  if (layout.cp > 1) check_torch_cp(job, layout);
-  if (layout.zero_stage == 0) {
-    config.require(layout.tp == 1 || layout.dp == 1, "layout.zero_stage",
-                   "DDP does not wrap a model that tp has split; use 3");
-    return;
-  }
-  config.require(
-      training.grad_precision != GradPrecision::fp32 || training.precision == Precision::fp32,
-      "training.grad_precision", "its FSDP reduces in the weights' precision; leave it out");
-  config.require(layout.tp == 1 || shard_ranks(layout) * layout.cp > 1, "layout.tp",
-                 "beside tp, its FSDP needs ranks to shard over; lower tp, or use zero_stage 0");
+  config.require(layout.zero_stage == 0 || training.grad_precision != GradPrecision::fp32 ||
+                     training.precision == Precision::fp32,
+                 "training.grad_precision",
+                 "its FSDP reduces in the weights' precision; leave it out");
 }
 
 void set_machines(Settings& file, std::string_view type, const Cluster& cluster) {
@@ -92,11 +63,9 @@ std::string mesh_key(std::string_view name) {
 }
 
 void set_mesh(Settings& file, Flags& flags, const Layout& layout) {
-  const int shards = shard_ranks(layout);
+  const int shards = dp_shards(layout);
   const bool hybrid = layout.zero_stage > 0 && shards < layout.dp;
   if (layout.tp == 1 && layout.cp == 1 && !hybrid) return;
-  kAccelerateConfig.require(!hybrid || shards * layout.cp > 1, "layout.shard_size",
-                            "its FSDP needs ranks to shard over; raise it, or use zero_stage 0");
   file.set(mesh_key("dp_replicate_size"), layout.dp / shards);
   file.set(mesh_key("dp_shard_size"), shards);
   file.set(mesh_key("tp_size"), layout.tp);

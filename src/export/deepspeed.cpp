@@ -10,28 +10,6 @@ namespace {
 
 constexpr Refusals kDeepSpeedConfig{"DeepSpeed's config"};
 
-void check_auto_tp(const Layout& layout) {
-  const Refusals& config = kDeepSpeedConfig;
-  config.require(!layout.sequence_parallel, "layout.sequence_parallel",
-                 "AutoTP keeps the whole sequence on each rank; set it to false");
-  config.require(layout.tp == 1 || layout.cp == 1, "layout.cp",
-                 "AutoTP and Ulysses each lay out all the ranks; set tp or cp to 1");
-}
-
-void check_auto_ep(const Job& job, const Layout& layout) {
-  const Refusals& config = kDeepSpeedConfig;
-  config.require(layout.etp == 1, "layout.etp", "AutoEP does not split an expert; set it to 1");
-  config.require(job.training.capacity_factor == 0, "training.capacity_factor",
-                 "AutoEP neither drops nor pads tokens; set it to 0");
-  if (layout.tp == 1) return;
-  config.require(layout.ep > 1, "layout.ep",
-                 "beside AutoTP, experts need AutoEP; raise ep, or set tp to 1");
-  config.require(!offloads_parameters(layout.offload) &&
-                     (!offloads_optimizer(layout.offload) || layout.zero_stage == 3),
-                 "layout.offload",
-                 "AutoEP with AutoTP offloads only the optimizer, at zero_stage 3; set tp to 1");
-}
-
 bool widens_gradients(const Training& training) {
   return training.grad_precision == GradPrecision::fp32 && training.precision != Precision::fp32;
 }
@@ -39,16 +17,15 @@ bool widens_gradients(const Training& training) {
 void check_for_deepspeed(const Job& job, const Layout& layout) {
   const Refusals& config = kDeepSpeedConfig;
   config.require_framework(job, Framework::deepspeed);
-  config.require(layout.pp == 1, "layout.pp",
-                 "a pipeline is a PipelineModule that the script builds; set it to 1");
+  config.refuse(launch_limit(job.model, job.training, layout));
   config.require(job.training.precision != Precision::fp8, "training.precision",
                  "it has no fp8 training; use bf16");
   config.require(layout.zero_stage > 0 || !widens_gradients(job.training),
                  "training.grad_precision",
                  "without ZeRO, gradients are as wide as the weights; use zero_stage 1");
   config.require_default_order(job, layout);
-  check_auto_tp(layout);
-  if (job.model.experts > 0) check_auto_ep(job, layout);
+  config.require(job.model.experts == 0 || job.training.capacity_factor == 0,
+                 "training.capacity_factor", "AutoEP neither drops nor pads tokens; set it to 0");
 }
 
 void set_data_types(Settings& file, const Training& training, const Layout& layout) {

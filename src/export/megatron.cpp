@@ -154,14 +154,6 @@ void add_parallelism(Flags& flags, const Job& job, const Layout& layout, const S
 bool uses_fsdp(const Layout& layout) { return layout.zero_stage > 1; }
 
 void add_fsdp(Flags& flags, const Training& training, const Layout& layout) {
-  if (!layout.dp_overlap) {
-    throw inexpressible("layout.dp_overlap", "Megatron-FSDP always overlaps its collectives");
-  }
-  if (layout.zero_stage == 3 && !layout.reshard_after_forward) {
-    throw inexpressible("layout.reshard_after_forward",
-                        "Megatron-FSDP frees a layer's weights after its forward pass; "
-                        "zero_stage 2 keeps them");
-  }
   flags.add("--use-megatron-fsdp");
   flags.add("--data-parallel-sharding-strategy",
             layout.zero_stage == 3 ? "optim_grads_params" : "optim_grads");
@@ -241,6 +233,8 @@ Launch launch_of(const Job& job, const Layout& layout) {
 
 void add_run_flags(Flags& flags, const Job& job, const Layout& layout) {
   const Split split = parse_split(layout.pipeline_layout, job.model);
+  if (const auto limit = launch_limit(job.model, job.training, layout))
+    throw inexpressible(std::string(limit->key), std::string(limit->reason));
   add_environment(flags, job, layout);
   flags.add("--seq-length", job.training.seq_len);
   flags.add_if(job.training.document_len > 0, "--dataloader-inter-document-masking");

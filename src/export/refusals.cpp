@@ -38,6 +38,10 @@ void Refusals::require(bool holds, const std::string& key, std::string_view reas
   if (!holds) throw Error(key, fmt::format("{} cannot express {}: {}", target, key, reason));
 }
 
+void Refusals::refuse(const std::optional<LaunchLimit>& limit) const {
+  if (limit) require(false, std::string(limit->key), limit->reason);
+}
+
 void Refusals::require_framework(const Job& job, Framework framework) const {
   require(job.training.framework == framework, "training.framework",
           fmt::format("the plan is made for {}; plan with framework: {}",

@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "autotune/job.h"
+#include "model/launch_rules.h"
 
 namespace autotune {
 
@@ -14,6 +15,7 @@ struct Refusals {
 
   // `reason` ends with the way out.
   void require(bool holds, const std::string& key, std::string_view reason) const;
+  void refuse(const std::optional<LaunchLimit>& limit) const;  // if there is one
   void require_framework(const Job& job, Framework framework) const;
   // For a target that numbers its ranks as the default `order` does.
   void require_default_order(const Job& job, const Layout& layout) const;

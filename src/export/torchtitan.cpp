@@ -56,11 +56,6 @@ class Recipe {
 
 std::string_view python_bool(bool value) { return value ? "True" : "False"; }
 
-int titan_shard_degree(const Layout& layout) {
-  if (layout.zero_stage == 0) return 1;
-  return layout.shard_size == 0 ? layout.dp : layout.shard_size / layout.cp;
-}
-
 const Flavor& checked_flavor(const Job& job) {
   const Flavor* flavor = torchtitan_flavor(job.model);
   kTitanRecipe.require(flavor != nullptr, "model",
@@ -74,50 +69,30 @@ const Flavor& checked_flavor(const Job& job) {
   return *flavor;
 }
 
-void check_titan_training(const Training& training, const Layout& layout) {
+void check_titan_training(const Training& training) {
   const Refusals& recipe = kTitanRecipe;
   recipe.require(training.precision == Precision::bf16, "training.precision",
                  "its attention needs bf16, and its only fp8 is MXFP8; use bf16");
   recipe.require(
       training.attention != Attention::unfused && training.attention != Attention::flash1,
       "training.attention", "it has only recent fused kernels; leave it out");
-  recipe.require(training.loss == Loss::chunked ||
-                     training.loss == (layout.tp > 1 ? Loss::parallel : Loss::gathered),
-                 "training.loss",
-                 "its loss is chunked, or else parallel with tp and gathered without; use chunked");
   recipe.require(training.capacity_factor == 0, "training.capacity_factor",
                  "its all-to-all neither drops nor pads tokens; set it to 0");
   recipe.require(training.grouped_gemm, "training.grouped_gemm",
                  "its experts are always grouped; set it to true");
 }
 
-void check_titan_layout(const Job& job, const Estimate& plan) {
+void check_titan_layout(const Job& job, const Layout& layout) {
   const Refusals& recipe = kTitanRecipe;
-  const Layout& layout = plan.layout;
   recipe.require_default_order(job, layout);
-  recipe.require(layout.dp_overlap, "layout.dp_overlap",
-                 "FSDP always overlaps its collectives; set it to true");
+  recipe.refuse(launch_limit(job.model, job.training, layout));
+  recipe.refuse(launch_limit(job.training, parse_split(layout.pipeline_layout, job.model)));
   recipe.require(layout.recompute != Recompute::selective, "layout.recompute",
                  "its regions are not Megatron's modules; use none or full");
-  recipe.require(layout.cp == 1 || layout.cp_exchange != CpExchange::ring, "layout.cp_exchange",
-                 "it has no ring; use all-gather or all-to-all");
-  recipe.require(layout.cp == 1 || layout.zero_stage > 0, "layout.zero_stage",
-                 "it always shards over cp; use 3");
-  const int region = titan_shard_degree(layout) * layout.cp * layout.tp;
-  recipe.require(region % layout.ep == 0, "layout.ep",
-                 fmt::format("{} does not divide the {} ranks of a replica; use zero_stage 3",
-                             layout.ep, region));
-  recipe.require(plan.micro_batches >= layout.pp, "layout.pp",
-                 fmt::format("PyTorch's 1F1B needs a micro-batch for each of {} stages, and a step "
-                             "has {}; lower pp or micro_batch",
-                             layout.pp, plan.micro_batches));
 }
 
 void write_chunks(Recipe& recipe, const Job& job, const Layout& layout) {
   const std::vector<int> layers = parse_split(layout.pipeline_layout, job.model).layers;
-  kTitanRecipe.require(std::count(layers.begin() + 1, layers.end() - 1, 0) == 0,
-                       "layout.pipeline_layout",
-                       "a chunk between the first and the last needs a layer; lower vpp or pp");
   constexpr std::size_t kCountsOnLine = 16;
   recipe.line("chunk_layers = [");
   for (std::size_t first = 0; first < layers.size(); first += kCountsOnLine) {
@@ -144,7 +119,7 @@ bool gathers_keys(const Layout& layout) {
 void write_parallelism(Recipe& recipe, const Job& job, const Estimate& plan) {
   const Layout& layout = plan.layout;
   if (layout.pp > 1) write_chunks(recipe, job, layout);
-  const int shards = titan_shard_degree(layout);
+  const int shards = dp_shards(layout);
   recipe.line("parallelism = {}(", recipe.use("config.parallelism", "ParallelismConfig"));
   recipe.line("    data_parallel_replicate_degree={},", layout.dp / shards);
   recipe.line("    data_parallel_shard_degree={},", shards);
@@ -289,8 +264,8 @@ Launch export_torchtitan(const ExportRequest& request) {
   const Layout& layout = request.plan.layout;
   kTitanRecipe.require_framework(job, Framework::torchtitan);
   const Flavor& flavor = checked_flavor(job);
-  check_titan_training(job.training, layout);
-  check_titan_layout(job, request.plan);
+  check_titan_training(job.training);
+  check_titan_layout(job, layout);
 
   Recipe recipe;
   write_parallelism(recipe, job, request.plan);

@@ -58,8 +58,11 @@ void complete_cluster(Cluster& cluster) {
     refuse("cluster.node_network_gbit", "is missing; give it, or the device's nic_gbit");
   }
 
-  if (cluster.host_memory == 0)
-    cluster.host_memory = cluster.gpu.host_memory_per_gpu * cluster.gpus_per_node;
+  // Who has part of a node has that part of its memory.
+  if (cluster.host_memory == 0) {
+    cluster.host_memory =
+        cluster.gpu.host_memory_per_gpu * std::min(cluster.gpus, cluster.gpus_per_node);
+  }
 
   if (cluster.memory_margin >= cluster.gpu.memory) {
     constexpr double kGiB = 1 << 30;

@@ -266,7 +266,7 @@ Fields fields_of(Training& training) {
       flag("cuda_graphs", training.cuda_graphs),
       flag("grouped_gemm", training.grouped_gemm),
       flag("ep_overlap", training.ep_overlap),
-      number("expert_imbalance", training.expert_imbalance, {1, kMaxExperts}),
+      number("expert_imbalance", training.expert_imbalance, {1, kMaxExperts}, Zero::takes_default),
       tokens(training.tokens),
   };
 }

@@ -58,7 +58,7 @@ std::string describe_extras(const Training& training) {
   add(training.cuda_graphs, "CUDA graphs");
   add(!training.grouped_gemm, "no grouped GEMMs");
   add(training.ep_overlap, "ep_overlap");
-  add(training.expert_imbalance > 1,
+  add(training.expert_imbalance > 0,
       fmt::format("expert imbalance {:g}", training.expert_imbalance));
   return text;
 }

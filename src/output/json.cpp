@@ -68,7 +68,7 @@ Json training_json(const Training& training) {
           {"cuda_graphs", training.cuda_graphs},
           {"grouped_gemm", training.grouped_gemm},
           {"ep_overlap", training.ep_overlap},
-          {"expert_imbalance", training.expert_imbalance},
+          {"expert_imbalance", if_known(training.expert_imbalance)},
           {"tokens", if_known(training.tokens)}};
 }
 
@@ -123,8 +123,8 @@ Json point_json(const LoadPoint& point) {
 }
 
 void add_serving(Json& json, const ServingFigures& figures) {
-  for (const char* key :
-       {"dispatcher", "micro_batches", "oom_risk", "days", "cost", "host_required_bytes"})
+  for (const char* key : {"dispatcher", "micro_batches", "oom_risk", "expert_imbalance",
+                          "survives_imbalance", "days", "cost", "host_required_bytes"})
     json.erase(key);
   json.update({{"kv_bytes_per_token", figures.kv_bytes_per_token},
                {"kv_bytes_per_request", figures.kv_bytes_per_request},
@@ -159,6 +159,8 @@ Json estimate_json(const Job& job, const Estimate& result) {
             {"fits", result.fits},
             {"tight", result.tight},
             {"oom_risk", result.oom_risk},
+            {"expert_imbalance", if_known(result.expert_imbalance)},
+            {"survives_imbalance", if_known(result.survives_imbalance)},
             {"step_s", result.step_s},
             {"step_s_range", result.step_s_range},
             {"tokens_per_s", result.tokens_per_s},
@@ -232,6 +234,7 @@ std::string to_json(const Job& job, const SearchResult& result) {
                task_json(whole),
                {"candidates", result.candidates},
                {"plans", plans},
+               {"faster", result.faster ? estimate_json(whole, *result.faster) : Json()},
                {"closest", result.closest ? estimate_json(whole, *result.closest) : Json()},
                {"suggestions", suggestions},
                {"current", result.current ? estimate_json(whole, *result.current) : Json()},

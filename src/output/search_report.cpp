@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "model/routing.h"
 #include "src/output/describe.h"
 #include "src/output/difference.h"
 #include "src/output/fields.h"
@@ -21,7 +22,8 @@ std::string describe_recompute(const Layout& layout) {
 }
 
 // What sets a plan apart from the best one, beyond the table's columns.
-std::vector<std::string> differences(const Job& job, const Layout& layout, const Layout& best) {
+std::vector<std::string> differences(const Job& job, const Estimate& plan, const Layout& best) {
+  const Layout& layout = plan.layout;
   std::vector<std::string> found;
   const auto toggled = [&](bool Layout::*key, const std::string& name) {
     if (layout.*key != best.*key) found.push_back(layout.*key ? name : "no " + name);
@@ -45,10 +47,30 @@ std::vector<std::string> differences(const Job& job, const Layout& layout, const
   if (layout.ep > 1 && plan_dispatcher(job, layout) != plan_dispatcher(job, best)) {
     found.push_back(fmt::format("{} dispatch", name_of(plan_dispatcher(job, layout))));
   }
-  if (layout.offload != Offload::none)
-    found.push_back(fmt::format("offload {}", name_of(layout.offload)));
+  if (layout.offload != Offload::none) {
+    found.push_back(fmt::format("offload {}, {} GiB on a host", name_of(layout.offload),
+                                gib(plan.host_required_bytes)));
+  }
   if (layout.order != best.order) found.push_back(printable(layout.order));
   return found;
+}
+
+bool is_routed(const Estimate& plan) { return plan.expert_imbalance > 0; }
+
+std::string describe_survival(const Job& job, const Estimate& plan) {
+  const double survives = plan.survives_imbalance;
+  if (!is_routed(plan) || survives == worst_imbalance(job.model, plan.layout.ep)) return "any";
+  return survives == 0 ? "none" : fmt::format("{:.2f}", survives);
+}
+
+std::string describe_faster(const Job& job, const SearchResult& result, Style style) {
+  if (!result.faster) return {};
+  const Estimate& plan = *result.faster;
+  return '\n' + style.paint(Tone::warning, "Faster, but tight") + '\n' +
+         describe_layout(job, plan.layout) +
+         paragraph(fmt::format(
+             "It takes {} s a step, {} less than the best plan. It {}.", significant(plan.step_s),
+             percent(1 - plan.step_s / result.plans.front().step_s), describe_fit(plan)));
 }
 
 std::string describe_plans(const Job& job, const SearchResult& result, Style style) {
@@ -67,12 +89,14 @@ std::string describe_plans(const Job& job, const SearchResult& result, Style sty
   std::string legend = fmt::format("Peak is all that the fullest GPU needs of its {} GiB.",
                                    gib(best.capacity_bytes));
   if (std::ranges::any_of(result.plans, &Estimate::tight)) {
-    legend += " A tight plan may run out, and the ranking counts that risk.";
+    legend += " A tight plan has more than a 2% risk of running out, and comes after the others.";
   }
+  if (std::ranges::any_of(result.plans, is_routed))
+    legend += " Survives is the largest expert imbalance at which a plan fits.";
   text += paragraph(legend);
   text += '\n' + style.paint(Tone::strong, "Best plan") + '\n';
   return text + describe_layout(job, best.layout) + paragraph(describe_run(job, best)) +
-         describe_notes(best.notes);
+         describe_notes(best.notes) + describe_faster(job, result, style);
 }
 
 std::string describe_overflow(const Job& job, const SearchResult& result, Style style) {
@@ -94,17 +118,15 @@ std::string describe_overflow(const Job& job, const SearchResult& result, Style 
 std::string suggestion_table(const std::vector<Suggestion>& suggestions, Style style) {
   std::vector<Row> rows;
   for (const auto& [key, value, best] : suggestions) {
-    rows.push_back(
-        {{fmt::format("--set {}={}", key, value), significant(best.step_s),
-          grouped(std::llround(best.tokens_per_s)), percent(best.mfu), gib(best.required_bytes),
-          best.tight ? "tight" : "", describe_sizes(best.layout)}});
+    rows.push_back({{fmt::format("--set {}={}", key, value), significant(best.step_s),
+                     grouped(std::llround(best.tokens_per_s)), percent(best.mfu),
+                     gib(best.required_bytes), describe_sizes(best.layout)}});
   }
   return table({{"change", Align::left},
                 {"step s"},
                 {"tokens/s"},
                 {"MFU"},
                 {"peak GiB"},
-                {""},
                 {"best layout", Align::left}},
                rows, style);
 }
@@ -139,6 +161,8 @@ Table plan_table(const Job& job, const std::vector<Estimate>& plans) {
 
   std::vector<Column> columns{{"#"}, {"step s"}, {"tokens/s"}, {"MFU"}, {"peak GiB"}, {""}};
   for (const auto& [name, size] : sizes) columns.push_back({name});
+  const bool routed = std::ranges::any_of(plans, is_routed);
+  if (routed) columns.push_back({"survives"});
   columns.push_back({"recompute", Align::left});
 
   std::vector<Row> rows;
@@ -148,8 +172,9 @@ Table plan_table(const Job& job, const std::vector<Estimate>& plans) {
              plan.tight ? "tight" : ""},
             plan.tight ? Tone::warning : Tone::plain};
     for (const auto& [name, size] : sizes) row.cells.push_back(std::to_string(plan.layout.*size));
+    if (routed) row.cells.push_back(describe_survival(job, plan));
     row.cells.push_back(describe_recompute(plan.layout));
-    for (const std::string& difference : differences(job, plan.layout, plans.front().layout)) {
+    for (const std::string& difference : differences(job, plan, plans.front().layout)) {
       row.cells.back() += "; " + difference;
     }
     rows.push_back(row);

@@ -117,6 +117,10 @@ std::vector<Entry> search_entries(const Job& job, const SearchResult& result) {
     entries[0].verdict =
         plans.size() == 1 ? "" : against(job, plans[1], plans[0], "the runner-up", "this plan");
   }
+  if (result.faster) {
+    entries.push_back({"tight", "Faster, but tight", &job, &*result.faster,
+                       against(job, *result.faster, plans.front(), "this one", "the best plan")});
+  }
   if (result.closest) entries.push_back({"-", "The closest", &job, &*result.closest});
   if (result.current) {
     entries.insert(

@@ -59,9 +59,9 @@ TEST_CASE("two levels beat a ring across nodes, where heads alone cannot serve")
 // A routed row keeps its input of 2048, and 3 * 768 between the experts' two GEMMs.
 TEST_CASE("the busiest rank keeps the rows of its extra tokens") {
   const double rows = 0.5 * 4096 * 8;
-  CHECK(activations(moe({"expert_imbalance=1.5"})) - activations(moe({})) ==
+  CHECK(activations(moe({"expert_imbalance=1.5"})) - activations(moe({"expert_imbalance=1"})) ==
         Approx(48 * rows * (2048 + 3 * 768) * 2));
-  CHECK(moe({"expert_imbalance=1.5"}).step_s > moe({}).step_s);
+  CHECK(moe({"expert_imbalance=1.5"}).step_s > moe({"expert_imbalance=1"}).step_s);
   CHECK(moe({"expert_imbalance=4", "ep=1"}).step_s == moe({"ep=1"}).step_s);
   CHECK(moe({"expert_imbalance=4", "ep=2"}).step_s == moe({"expert_imbalance=2", "ep=2"}).step_s);
 }
@@ -87,7 +87,6 @@ TEST_CASE("a note offers ep_overlap or graphs only to a job that they would spee
     CHECK(any_has(off.notes, "training." + key));
     CHECK(on.step_s < off.step_s);
     CHECK_FALSE(any_has(on.notes, "training." + key));
-    CHECK(any_has(on.notes, "memory pools are not counted") == (key == "cuda_graphs"));
     for (const char* obstacle : {"framework=deepspeed", "recompute=full"})
       CHECK_FALSE(any_has(moe({"seq_len=2048", obstacle}).notes, key));
   }

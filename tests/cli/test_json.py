@@ -53,8 +53,11 @@ def test_a_plans_layout_can_be_pasted_into_the_job(example):
 
 
 @each_example
-def test_plans_are_ranked_by_expected_throughput(example):
-    expected = [(1 - plan["oom_risk"]) / plan["step_s"] for plan in plans_of(example)]
+def test_safe_plans_come_first_and_then_by_expected_throughput(example):
+    expected = [
+        (plan["oom_risk"] <= 0.02, (1 - plan["oom_risk"]) / plan["step_s"])
+        for plan in plans_of(example)
+    ]
     assert expected == sorted(expected, reverse=True)
 
 

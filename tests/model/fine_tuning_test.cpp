@@ -15,6 +15,7 @@ model: llama3-8b
 cluster: {gpu: h100, gpus: 8}
 training: {seq_len: 4096, global_batch: 16}
 )";
+constexpr double kProcess = 4 * kGiB;  // on the host, for each rank
 constexpr double kParameters = 8030261248;
 constexpr double kLayerMatrices = 32 * (2 * 4096.0 * 4096 + 2 * 4096 * 1024 + 3 * 4096 * 14336);
 
@@ -46,7 +47,7 @@ Overrides random_job(Dice& dice) {
   const bool lora = dice.chance(0.4);
   Overrides keys{fmt::format("cluster.gpus={}", dice.pick({1, 2, 4, 8})),
                  fmt::format("cluster.gpus_per_node={}", dice.pick({2, 8})),
-                 fmt::format("cluster.host_memory={}GiB", dice.pick({1, 3, 6, 100})),
+                 fmt::format("cluster.host_memory={}GiB", dice.pick({9, 12, 36, 100})),
                  fmt::format("training.seq_len={}", dice.pick({512, 4096})),
                  fmt::format("training.framework={}",
                              lora ? dice.pick({"transformers", "deepspeed"})
@@ -103,12 +104,12 @@ TEST_CASE("offloaded state leaves the GPU for the host") {
   const Estimate zero = llama({"training.framework=deepspeed", "layout.offload=parameters"});
   const MemoryByKind& memory = zero.stages[0].memory;
   CHECK(memory.weights + memory.gradients + memory.optimizer == 0);
-  CHECK(near(static_cast<double>(zero.host_required_bytes), 20 * kParameters));
+  CHECK(near(static_cast<double>(zero.host_required_bytes), 20 * kParameters + 8 * kProcess));
 
   const Estimate megatron = llama({"layout.offload=optimizer"});
   CHECK(megatron.stages[0].memory.optimizer == 0);
   CHECK(megatron.stages[0].memory.gradients == llama({}).stages[0].memory.gradients);
-  CHECK(near(static_cast<double>(megatron.host_required_bytes), 16 * kParameters));
+  CHECK(near(static_cast<double>(megatron.host_required_bytes), 16 * kParameters + 8 * kProcess));
   CHECK(megatron.time.offload > kParameters / 8 * 8 / 64e9);  // fp32, down and up
 }
 
@@ -117,8 +118,8 @@ TEST_CASE("a node holds what its own stages offload") {
     return static_cast<double>(
         llama({"layout.offload=optimizer", "layout.pp=4", node}).host_required_bytes);
   };
-  CHECK(near(host("cluster.gpus_per_node=8"), 16 * kParameters));
-  CHECK(near(host("cluster.gpus_per_node=4"), 8 * kParameters));
+  CHECK(near(host("cluster.gpus_per_node=8"), 16 * kParameters + 8 * kProcess));
+  CHECK(near(host("cluster.gpus_per_node=4"), 8 * kParameters + 4 * kProcess));
 }
 
 TEST_CASE("the Trainer offloads the input of each recomputed layer, and waits for both copies") {
@@ -128,7 +129,7 @@ TEST_CASE("the Trainer offloads the input of each recomputed layer, and waits fo
   const Estimate before = llama(keys);
   const Estimate after = llama(moved);
   const Bytes inputs = 32LL * 4096 * 4096 * 2;
-  CHECK(after.host_required_bytes == 8 * inputs);
+  CHECK(after.host_required_bytes == 8 * (inputs + to_bytes(kProcess)));
   CHECK(before.stages[0].memory.activations - after.stages[0].memory.activations == inputs);
   CHECK(after.time.offload > 2.0 * after.micro_batches * inputs / 64e9);
 }

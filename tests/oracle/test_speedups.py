@@ -1,11 +1,12 @@
 """Megatron accepts and refuses ep_overlap, CUDA graphs and the long-context settings as we do."""
 
 import itertools
+from unittest.mock import MagicMock
 
 import pytest
 import real_megatron
 from command import ask, run
-from megatron.core.pipeline_parallel.schedules import get_pp_rank_microbatches
+from megatron.core.models.common.model_chunk_schedule_plan import TransformerModelChunkSchedulePlan
 from same_job import assert_same_job
 
 MODEL = {"layers": 8, "hidden": 256, "ffn_hidden": 512, "heads": 4, "kv_heads": 2, "vocab": 1024}
@@ -73,21 +74,31 @@ def test_both_refuse(key, flags, layout, theirs):
         real_megatron.start(launch, 8, 10, every_stage=False)
 
 
-class Group:
-    """The first of two stages."""
+def most_layers_held(layers):
+    """While Megatron runs one micro-batch's forward pass beside another's backward pass."""
+    held = [layers]
 
-    def __getattr__(self, name):
-        return {"size": lambda: 2, "rank": lambda: 0}.get(name, self)
+    def chunk(direction, change):
+        plan = MagicMock()
+        plan.num_layers.return_value = layers
+        layer = plan.get_layer.return_value = plan.pop_layer.return_value = MagicMock()
+        layer.config.ep_overlap_early_attn_memory_release = False
+        # A layer's first node is the first to keep a tensor, and the last to free one.
+        getattr(layer.pre_dispatch_computation, direction).side_effect = lambda _: held.append(
+            held[-1] + change
+        )
+        return plan
+
+    TransformerModelChunkSchedulePlan.run(chunk("forward", 1), chunk("backward", -1), object())
+    assert held[-1] == layers
+    return max(held)
 
 
-def test_ep_overlap_holds_as_many_more_chunks_as_megatron_runs_ahead():
-    def activations(*keys):
-        plan = ask("estimate", JOB, "pp=2", "vpp=4", "dense_layers=0", *keys)
+def test_ep_overlap_holds_as_many_more_layers_as_megatron_runs_ahead():
+    def activations(layers, *keys):
+        plan = ask("estimate", JOB, f"layers={layers}", "dense_layers=0", *keys)
         return plan["stages"][0]["memory"]["activations"]
 
-    def in_flight(overlap):
-        return get_pp_rank_microbatches(8, 4, 2, False, overlap, Group())[2] + 1
-
-    ratio = activations("ep_overlap=true") / activations()
-    assert ratio == pytest.approx(in_flight(True) / in_flight(False), rel=0.01)
-    assert ratio > 1.05
+    layer = activations(9) - activations(8)
+    ahead = (activations(8, "ep_overlap=true") - activations(8)) / layer
+    assert ahead == pytest.approx(most_layers_held(8) - 8, abs=0.1)

@@ -115,7 +115,10 @@ void require_same_plans(const SearchResult& found, const SearchResult& expected)
   }
 }
 
-double expected_s(const Estimate& plan) { return plan.step_s / (1 - plan.oom_risk); }
+// The order of plans: a tight one counts as far slower than any that is not.
+double expected_s(const Estimate& plan) {
+  return (plan.oom_risk > 0.02 ? 1e9 : 1) * plan.step_s / (1 - plan.oom_risk);
+}
 
 void require_parts_sum(const Estimate& plan) {
   double seconds = 0;

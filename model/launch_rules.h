@@ -1,0 +1,28 @@
+#pragma once
+
+// What a framework could run from a script of the user's own, but its export cannot express.
+
+#include <optional>
+#include <string_view>
+
+#include "autotune/job.h"
+#include "model/split.h"
+
+namespace autotune {
+
+struct LaunchLimit {
+  std::string_view key;
+  std::string_view reason;  // ends with the way out
+};
+
+// The first limit that the layout passes. One is left out if the job has `given` every key that it
+// depends on, since the job then asks for it. It reads neither vpp, the split nor recomputation.
+std::optional<LaunchLimit> launch_limit(const Model& model, const Training& training,
+                                        const Layout& layout, const LayoutChoices& given = {});
+
+std::optional<LaunchLimit> launch_limit(const Training& training, const Split& split);
+
+// Of the dp ranks, those that PyTorch's FSDP shards over.
+int dp_shards(const Layout& layout);
+
+}  // namespace autotune
