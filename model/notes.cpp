@@ -143,8 +143,10 @@ std::vector<std::string> notes_on(const Problem& problem, const Placements& plac
                     "differ most there.",
                     100 * waiting));
   }
-  if (problem.model.experts > 0)
-    notes.emplace_back("The range is wider for MoE: few runs are on record.");
+  if (problem.model.experts > 0) {
+    notes.push_back(fmt::format("The range is wider for MoE: few runs are on record{}.",
+                                guesses_routing(problem) ? ", and routers differ" : ""));
+  }
   if (problem.training.seq_len > kLongestWellMeasuredSequence) {
     notes.emplace_back("The range is wider: few measured runs have sequences this long.");
   }

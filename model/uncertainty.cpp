@@ -17,13 +17,19 @@ double network_share(const TimeByCause& time, Seconds step_s, const Placements& 
          step_s;
 }
 
+bool guesses_routing(const Problem& problem) {
+  const Training& training = problem.training;
+  return problem.model.experts > 0 && training.capacity_factor == 0 &&
+         training.expert_imbalance == 0;
+}
+
 std::array<Seconds, 2> step_range(const Problem& problem, Seconds step_s, double network) {
   const Calibration& calibration = problem.calibration;
   const ErrorBand& band =
       problem.model.experts > 0 ? calibration.moe_error : calibration.dense_error;
 
   // Each doubt is independent of the others.
-  const double doubts = (calibration.untried ? 1 : 0) +
+  const double doubts = (calibration.untried ? 1 : 0) + (guesses_routing(problem) ? 1 : 0) +
                         (untimed_layers(problem.model).empty() ? 0 : 1) +
                         (problem.training.seq_len > kLongestWellMeasuredSequence ? 1 : 0);
   const double more = calibration.thin_evidence_error * std::sqrt(doubts);

@@ -13,6 +13,9 @@ inline constexpr int kLongestWellMeasuredSequence = 32768;
 // Of the step, spent waiting for the network between nodes.
 double network_share(const TimeByCause& time, Seconds step_s, const Placements& placements);
 
+// The job has a real router, and does not say how uneven it is.
+bool guesses_routing(const Problem& problem);
+
 // Should hold 80% of real runs.
 std::array<Seconds, 2> step_range(const Problem& problem, Seconds step_s, double network);
 

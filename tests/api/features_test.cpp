@@ -82,8 +82,8 @@ TEST_CASE("graphs spare the host, and ungrouped experts load it") {
 TEST_CASE("a note offers ep_overlap or graphs only to a job that they would speed up") {
   for (const std::string key : {"ep_overlap", "cuda_graphs"}) {
     CAPTURE(key);
-    const Estimate off = moe({"seq_len=2048"});
-    const Estimate on = moe({"seq_len=2048", key + "=true"});
+    const Estimate off = moe({"seq_len=2048", "expert_imbalance=1"});
+    const Estimate on = moe({"seq_len=2048", "expert_imbalance=1", key + "=true"});
     CHECK(any_has(off.notes, "training." + key));
     CHECK(on.step_s < off.step_s);
     CHECK_FALSE(any_has(on.notes, "training." + key));

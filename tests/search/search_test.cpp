@@ -208,8 +208,12 @@ void require_sound(const Job& job, const Estimate& plan) {
   require_parts_sum(plan);
   const std::string json = to_json(job, plan);
   const std::size_t figures = json.find("\"micro_batches\"");
+  const std::size_t routing = json.find("\"expert_imbalance\"", figures);  // of ep alone
+  const std::size_t step = json.find("\"step_s\"");
   const std::size_t unknown = json.find("\"days\"");  // and the cost: these jobs have no tokens
-  REQUIRE_FALSE(contains(json.substr(figures, unknown - figures), "null"));
+  REQUIRE_FALSE(contains(json.substr(figures, routing - figures), "null"));
+  REQUIRE_FALSE(contains(json.substr(step, unknown - step), "null"));
+  REQUIRE(std::isfinite(plan.expert_imbalance + plan.survives_imbalance));
   REQUIRE_FALSE(contains(json.substr(json.find("\"peak_allocated_bytes\"")), "null"));
 }
 
