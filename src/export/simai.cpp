@@ -111,13 +111,24 @@ std::vector<std::string> simai_notes(const StageWorkload& workload, const Layout
   return notes;
 }
 
+// SimAI divides by these sizes, and reads them only after this first word. Its `vpp` divides the
+// pipeline's bubble.
+std::string simai_header(const Layout& layout, int micro_batches, double sent_bytes) {
+  return fmt::format(
+      "HYBRID_TRANSFORMER_FWD_IN_BCKWD model_parallel_NPU_group: {} ep: {} pp: {} vpp: {} ga: {} "
+      "all_gpus: {} checkpoints: 0 checkpoint_initiates: 0 pp_comm: {:.0f}\n",
+      layout.tp, layout.ep, layout.pp, layout.vpp, micro_batches, layout.tp * layout.pp * layout.dp,
+      sent_bytes);
+}
+
 }  // namespace
 
 Launch export_simai(const ExportRequest& request) {
   SimaiRows rows;
   if (!request.options.collective.empty()) {
     for (const Transfer& call : collective_test(request)) rows.add_state("micro_test", call);
-    return {.text = "MICRO\n" + rows.table()};
+    const Layout replicas{.dp = request.job.cluster.gpus};
+    return {.text = simai_header(replicas, 1, 0) + rows.table()};
   }
   const StageWorkload workload = stage_workload(request, "SimAI");
   const Layout& layout = request.plan.layout;
@@ -131,12 +142,8 @@ Launch export_simai(const ExportRequest& request) {
   for (int micro_batch = 0; micro_batch < workload.pipeline.micro_batches; ++micro_batch) {
     for (int chunk = 0; chunk < layout.vpp; ++chunk) add_simai_chunk(rows, workload, chunk);
   }
-  // Its `vpp` divides the pipeline's bubble.
-  const std::string header = fmt::format(
-      "HYBRID_TRANSFORMER_FWD_IN_BCKWD model_parallel_NPU_group: {} ep: {} pp: {} vpp: {} ga: {} "
-      "all_gpus: {} checkpoints: 0 checkpoint_initiates: 0 pp_comm: {:.0f}\n",
-      layout.tp, layout.ep, layout.pp, layout.vpp, workload.pipeline.micro_batches,
-      request.job.cluster.gpus, layout.pp > 1 ? workload.handover.sent_bytes : 0);
+  const std::string header = simai_header(layout, workload.pipeline.micro_batches,
+                                          layout.pp > 1 ? workload.handover.sent_bytes : 0);
   return {.text = header + rows.table(), .notes = simai_notes(workload, layout)};
 }
 

@@ -135,7 +135,10 @@ def test_a_collective_test_doubles_its_size_on_all_gpus():
     assert [(row["comm_type"], row["comm_group_size"], int(row["msg_size"])) for row in rows] == [
         ("CommType.all_gather", "16", 2**power) for power in (20, 21, 22)
     ]
-    assert exported(f"simai {options}", DENSE).startswith("MICRO\n3\n")
+    header, count, *_ = exported(f"simai {options}", DENSE).splitlines()
+    # SimAI takes the group's size from the header, as all_gpus / (tp * pp).
+    assert "model_parallel_NPU_group: 1 ep: 1 pp: 1 vpp: 1 ga: 1 all_gpus: 16 " in header
+    assert count == "3"
 
 
 @pytest.mark.parametrize(
