@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <nlohmann/json.hpp>
 #include <sstream>
 
@@ -7,6 +8,43 @@
 
 namespace autotune {
 namespace {
+
+// Of the string or comment that the text starts with; otherwise 1.
+std::size_t json_span(std::string_view text) {
+  if (text.starts_with("//")) return std::min(text.find('\n'), text.size());
+  if (text.starts_with("/*")) return std::min(text.find("*/", 2), text.size()) + 2;
+  if (!text.starts_with('"')) return 1;
+  std::size_t at = 1;
+  while (at < text.size() && text[at] != '"') at += text[at] == '\\' ? 2 : 1;
+  return at + 1;
+}
+
+// Python's json writes these three numbers bare. A document holds every scalar as text anyway.
+std::string with_non_finite_quoted(std::string_view text) {
+  std::string strict;
+  while (!text.empty()) {
+    std::string_view piece = text.substr(0, json_span(text));
+    std::string_view quote;
+    for (const std::string_view number : {"NaN", "Infinity", "-Infinity"}) {
+      if (!text.starts_with(number)) continue;
+      piece = number;
+      quote = "\"";
+    }
+    strict.append(quote).append(piece).append(quote);
+    text.remove_prefix(piece.size());
+  }
+  return strict;
+}
+
+// transformers writes them as {"__float__": "Infinity"}.
+void unwrap_floats(DocNode& node) {
+  for (DocNode& child : node.children) unwrap_floats(child);
+  const DocNode* number = node.find("__float__");
+  if (number == nullptr || !number->is_scalar() || node.children.size() != 1) return;
+  node.text = number->text;
+  node.kind = DocNode::Kind::scalar;
+  node.children.clear();
+}
 
 class JsonEvents : public nlohmann::json::json_sax_t {
  public:
@@ -42,6 +80,7 @@ class JsonEvents : public nlohmann::json::json_sax_t {
       const std::size_t found = reason.find(end);
       if (found != std::string_view::npos) reason.remove_prefix(found + end.size());
     }
+    reason = reason.substr(0, reason.find("; last read:"));  // which may be a password
     throw error_at(place(), "", "not valid JSON in UTF-8: " + shown(reason));
   }
 
@@ -80,7 +119,10 @@ class JsonEvents : public nlohmann::json::json_sax_t {
 }  // namespace
 
 DocNode parse_json(std::string_view text, std::string_view source) {
-  return JsonEvents(text, source).parse();
+  const std::string strict = with_non_finite_quoted(text);
+  DocNode document = JsonEvents(strict, source).parse();
+  unwrap_floats(document);
+  return document;
 }
 
 bool is_utf8(std::string_view text) {

@@ -161,8 +161,10 @@ DocNode parse_yaml(std::string_view text, std::string_view source) {
     while (parser.HandleNextDocument(events)) {
     }
   } catch (const YAML::Exception& error) {
+    // After a colon the library quotes the file, where a password may stand.
+    const std::string reason = error.msg.substr(0, error.msg.find(": "));
     throw error_at(place_of_mark(source, error.mark), "",
-                   "not valid YAML (" + shown(error.msg) + "); " +
+                   "not valid YAML (" + shown(reason) + "); " +
                        syntax_advice(stream.str(), error.mark.line + 1));
   }
   return events.take();

@@ -172,7 +172,10 @@ TEST_CASE("what cannot be modelled is refused by name") {
 TEST_CASE("a broken config is refused with its line") {
   CHECK(contains(refusal(tiny("llama", R"("vocab_size": 5)")), ":4: the key vocab_size is given"));
   CHECK(contains(refusal(tiny("llama", R"("head_dim": -1)")), ":4: head_dim = -1 is out of range"));
-  CHECK(contains(refusal(tiny("llama", R"("head_dim": NaN)")), ":4: not valid JSON"));
+  CHECK(contains(refusal(tiny("llama", R"("head_dim": NaN)")), ":4: head_dim = NaN is not"));
+  CHECK(contains(refusal(tiny("llama", R"("head_dim": {"__float__": "Infinity"})")),
+                 ":4: head_dim = Infinity is not"));
+  CHECK(contains(refusal(tiny("llama", R"("head_dim": Infinite)")), ":4: not valid JSON"));
   CHECK(contains(refusal(R"({"model_type": "llama"})"), "num_hidden_layers is missing"));
   CHECK(contains(refusal(std::string(100'000, '[')), "nested more than 32"));
   CHECK(contains(refusal("[]"), "must be an object"));
