@@ -17,5 +17,6 @@ autotune_folder(
   shell_arithmetic.cpp
   shell_conditions.cpp
   shell_syntax.cpp
-  shell_words.cpp)
+  shell_words.cpp
+  trainer_adapters.cpp)
 target_link_libraries(autotune_import PRIVATE autotune_api autotune_input autotune_model)

@@ -61,11 +61,24 @@ DocNode node_of(const Argument& argument) {
   return {.kind = DocNode::Kind::scalar, .text = argument.text, .place = argument.place};
 }
 
+// A stray word after a switch could be anything, so it is not repeated.
 bool truth_of(const Argument& argument) {
-  return argument.text.empty() || Value(node_of(argument), argument.spelling).boolean();
+  try {
+    return argument.text.empty() || Value(node_of(argument), argument.spelling).boolean();
+  } catch (const Error&) {
+    throw error_at(
+        argument.place, argument.spelling,
+        shown(argument.spelling) + " = ... must be true or false; check the words that follow it");
+  }
 }
 
 }  // namespace
+
+bool is_figures(std::string_view text) {
+  const std::string lower = lower_case(text);
+  return lower == "true" || lower == "false" ||
+         lower.find_first_not_of("0123456789.,:+-*()[] ") == std::string::npos;
+}
 
 std::string Argument::cited() const {
   return fmt::format("{}{}{}{}{}", place, place.empty() ? "" : ": ", shown(spelling),

@@ -25,6 +25,9 @@ struct Argument {
   [[nodiscard]] std::string cited() const;
 };
 
+// Whether a value holds only numbers or a truth, and so is no path, address or password.
+bool is_figures(std::string_view text);
+
 // Reading a setting marks it as read, and throws if it is in doubt or malformed.
 class Arguments {
  public:

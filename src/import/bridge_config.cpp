@@ -176,6 +176,39 @@ bool is_bridge_config(const DocNode& document) {
   return is_section("model") || is_section("train") || is_section("ddp");
 }
 
+void apply_bridge_overrides(const std::vector<Argument>& overrides, DocNode& config, Draft& draft) {
+  for (const Argument& each : overrides) {
+    const std::vector<std::string_view> keys = split_at(each.spelling, '.');
+    const bool read = std::ranges::count(kBridgeSections, keys.front()) > 0 ||
+                      keys.front() == "dataset" || keys.front() == "peft";
+    if (!read || keys.size() != 2) {
+      draft.leave_unread(each.place, each.spelling);
+      continue;
+    }
+    DocNode* node = &config;
+    for (const std::string_view key : keys) {
+      // A recipe's name stands for a whole section, and stays beside the keys that change it.
+      if (node->is_scalar()) {
+        const DocNode recipe{
+            .kind = node->kind, .text = node->text, .place = node->place, .key = "recipe"};
+        node->children = {recipe};
+      }
+      node->kind = DocNode::Kind::map;
+      DocNode* entry = node->find(key);
+      node =
+          entry != nullptr
+              ? entry
+              : &node->children.emplace_back(DocNode{.place = each.place, .key = std::string(key)});
+    }
+    DocNode value{.kind = DocNode::Kind::scalar, .text = each.text};
+    if (each.text.starts_with('[')) value = parse_yaml(each.text, each.place);
+    if (each.text == "null") value = {};
+    value.place = each.place;
+    value.key = node->key;
+    *node = std::move(value);
+  }
+}
+
 void read_bridge_config(const DocNode& config, Arguments& args, Draft& draft) {
   if (const DocNode* peft = config.find("peft"); peft != nullptr && !peft->is_null()) {
     throw error_at(peft->place, "",
@@ -188,7 +221,10 @@ void read_bridge_config(const DocNode& config, Arguments& args, Draft& draft) {
     if (section->is_scalar() && name == "mixed_precision") {
       read_precision_recipe(*section, args);
     } else if (!section->is_map()) {
-      Value(*section, std::string(name)).refuse("must be a map of key: value");
+      throw error_at(section->place, name, fmt::format("{} must be a map of key: value", name));
+    } else if (const DocNode* recipe = section->find("recipe");
+               recipe && name == "mixed_precision") {
+      read_precision_recipe(*recipe, args);
     }
     read_bridge_section(*section, name, args);
   }

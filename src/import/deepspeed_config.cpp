@@ -7,6 +7,7 @@
 #include "src/import/shell_words.h"
 #include "src/input/catalog.h"
 #include "src/input/hub_cache.h"
+#include "src/input/origins.h"
 #include "src/input/text.h"
 
 namespace autotune {
@@ -50,7 +51,8 @@ constexpr auto kCostlyKeys = std::to_array<CostlyKey>({
 std::optional<Value> stated(const DocNode& config, std::string_view path) {
   const DocNode* node = &config;
   for (const std::string_view part : split_at(path, '.')) {
-    if (!node->is_map() && !node->is_null()) Value(*node, node->key).refuse("must be a map");
+    if (!node->is_map() && !node->is_null())
+      throw error_at(node->place, node->key, shown(node->key) + " must be a map");
     node = node->find(part);
     if (node == nullptr) return std::nullopt;
   }
@@ -226,6 +228,7 @@ void import_trainer(const DocNode& config, Arguments& args, Draft& draft) {
   const std::int64_t dp = std::max<std::int64_t>(1, settle_cluster(args, draft, replica) / replica);
   import_batches(config, args, dp, draft);
   import_trainer_precision(config, args, draft);
+  import_adapters(args, draft);
 
   // The Trainer has had both names.
   const char* flag =

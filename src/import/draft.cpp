@@ -52,8 +52,14 @@ Draft::Draft(std::string source, std::vector<std::string> overrides)
 
 void Draft::put(std::string_view key, std::string text, const std::string& place) {
   const std::vector<std::string_view> parts = split_at(key, '.');
-  DocNode* node = node_at(imported_, key);
-  if (node == nullptr) node = &imported_.find(parts.front())->children.emplace_back();
+  DocNode* node = &imported_;
+  for (const std::string_view part : parts) {
+    DocNode* entry = node->find(part);
+    node = entry != nullptr
+               ? entry
+               : &node->children.emplace_back(DocNode{
+                     .kind = DocNode::Kind::map, .place = source_, .key = std::string(part)});
+  }
   *node = {.kind = DocNode::Kind::scalar,
            .text = std::move(text),
            .place = place.empty() ? source_ : place,
@@ -131,8 +137,13 @@ void Draft::leave_out(const Arguments& args, std::string_view name, std::string_
     return leave_out(fmt::format("--{} is absent", flag), instead);
   }
   Argument cited = *found;
-  if (cited.spelling.starts_with("--no-")) cited.text.clear();
+  if (cited.spelling.starts_with("--no-") || !(args.was_read(name) || is_figures(cited.text)))
+    cited.text.clear();
   leave_out(cited.cited(), instead);
+}
+
+void Draft::leave_unread(std::string_view place, std::string_view spelling) {
+  leave_out(fmt::format("{}: {}", place, shown(spelling)), "it is not read, and may matter");
 }
 
 int settle_cluster(Arguments& args, Draft& draft, std::int64_t least) {

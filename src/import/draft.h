@@ -21,7 +21,7 @@ class Draft {
   // `source` is the place of whatever has no line. The overrides win over all that is set.
   Draft(std::string source, std::vector<std::string> overrides);
 
-  // A key is "section.name", or "model" for a preset.
+  // A key is "section.name", "section.map.name", or "model" for a preset.
   template <class Item>
   void set(std::string_view key, const Item& value, const std::string& place = "") {
     put(key, fmt::format("{}", value), place);
@@ -44,6 +44,8 @@ class Draft {
   // `setting` is cited, and `instead` says what the plan takes in its place.
   void leave_out(std::string_view setting, std::string_view instead);
   void leave_out(const Arguments& args, std::string_view name, std::string_view instead);
+  // Only by its name: job files get shared, and an unknown setting's value may be a password.
+  void leave_unread(std::string_view place, std::string_view spelling);
 
   std::vector<std::string> notes;
   std::vector<std::string> unmodelled;

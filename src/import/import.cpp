@@ -113,9 +113,11 @@ void import_sources(Sources sources, const ImportOptions& options, Draft& draft)
   if (sources.bridge) {
     if (script.program != Program::none)
       throw refusal("the script's flags and the Megatron-Bridge config are two jobs; import one");
+    apply_bridge_overrides(script.overrides, *sources.bridge, draft);
     read_bridge_config(*sources.bridge, script.args, draft);
     return import_megatron(script.args, draft);
   }
+  for (const Argument& each : script.overrides) draft.leave_unread(each.place, each.spelling);
   if (script.program == Program::megatron) {
     import_megatron_script(sources, script.args, draft);
   } else if (sources.deepspeed) {
@@ -128,9 +130,7 @@ void import_sources(Sources sources, const ImportOptions& options, Draft& draft)
               "another file hides them, add --env NAME=VALUE or name that file too");
   }
   if (sources.deepspeed) import_zero(*sources.deepspeed, draft);
-  // A model that --set names leaves its own flags unread, and a note says so.
-  if (script.program != Program::megatron || !draft.model_is_named())
-    list_unread(script.args, draft);
+  list_unread(script.args, draft);
 }
 
 // A search is still of use, so a layout that the rules refuse is no error.

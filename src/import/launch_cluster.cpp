@@ -32,21 +32,68 @@ std::int64_t positive(const std::optional<std::string>& text) {
   return number > 0 && number <= INT32_MAX ? number : 0;
 }
 
-// Slurm writes gpu:a100:8, a100:8 or 8.
+// Of "gpu:a100:8,tmp:100G", a100:8.
+std::string gpu_resource(const Words& slurm) {
+  for (const std::string& item : words_of(option_value(slurm, {"--gres"}).value_or(""), ",\"'")) {
+    if (item.starts_with("gpu:")) return item.substr(item.find(':') + 1);
+  }
+  return {};
+}
+
+// Slurm writes a100:8 or 8.
 std::int64_t gpus_of_a_node(const Words& slurm) {
-  const std::string gres = option_value(slurm, {"--gres"}).value_or("");
-  const std::string gpus =
-      option_value(slurm, {"--gpus-per-node"}).value_or(gres.starts_with("gpu") ? gres : "");
+  const std::string gpus = option_value(slurm, {"--gpus-per-node"}).value_or(gpu_resource(slurm));
   return positive(gpus.substr(gpus.rfind(':') + 1));
 }
 
-std::string named_gpu(const Words& slurm) {
-  for (const char* option : {"--gres", "--gpus-per-node", "--gpus", "--constraint", "-C"}) {
-    for (const std::string& part : words_of(option_value(slurm, {option}).value_or(""), ":,&\"'")) {
-      if (builtin_device(part)) return part;
+// A node's features and a partition's name may be anything, so only the usual forms count.
+bool looks_like_gpu(const std::string& word) {
+  static const Words forms = words_of(
+      "[abhklpv][1-9]0 [abhklpv][1-9]0[!0-9]* [abhklpv][1-9][0-9]0* [lt]4 g[bh][0-9]0* [gr]tx* "
+      "mi[0-9][0-9]* gaudi*");
+  return std::ranges::any_of(
+      forms, [&word](const std::string& form) { return matches_pattern(lower_case(word), form); });
+}
+
+// The longest run of a name's parts that is a built-in GPU, as in gpu-a100-40gb-long; or else a
+// part that looks like a GPU.
+std::string gpu_within(const std::string& name) {
+  constexpr std::ptrdiff_t kMostParts = 8;
+  const Words parts = words_of(name, "-_");
+  const std::ptrdiff_t count = std::min(std::ssize(parts), kMostParts);
+  for (std::ptrdiff_t length = count; length > 0; --length) {
+    for (auto first = parts.begin(); first + length <= parts.begin() + count; ++first) {
+      std::string run = joined({first, first + length}, "-");
+      if (builtin_device(run)) return run;
     }
   }
-  return {};
+  const auto part = std::ranges::find_if(parts, looks_like_gpu);
+  return part == parts.end() ? "" : *part;
+}
+
+// The first that is built in, or else the first at all. A partition counts only if nothing else
+// names one.
+std::string named_gpu(const Words& slurm) {
+  Words requests{gpu_resource(slurm)};
+  for (const char* option : {"--gpus-per-node", "--gpus-per-task", "--gpus", "-G"})
+    requests.push_back(option_value(slurm, {option}).value_or(""));
+  Words named;
+  for (const std::string& request : requests) {
+    const Words parts = words_of(request, ":,\"'");
+    const bool typed = !parts.empty() && (parts.size() > 1 || !has_gap(parts.front()));
+    if (typed && !whole_number(parts.front())) named.push_back(parts.front());
+  }
+  const auto add_from = [&](std::initializer_list<std::string_view> options) {
+    for (const std::string& name : words_of(option_value(slurm, options).value_or(""), ":,&\"'")) {
+      if (std::string gpu = gpu_within(name); !gpu.empty()) named.push_back(std::move(gpu));
+    }
+  };
+  add_from({"--constraint", "-C"});
+  if (named.empty()) add_from({"--partition", "-p"});
+  for (const std::string& name : named) {
+    if (builtin_device(name)) return name;
+  }
+  return named.empty() ? "" : named.front();
 }
 
 bool launches_with(const Words& launcher, std::string_view name) {
@@ -117,7 +164,16 @@ void read_launcher(const Words& launcher, const Words& batch, const std::string&
   if (gpus > 0) give("world_size", std::to_string(gpus));
   // A job on one node may use only a part of it.
   if (per_node > 0 && nodes != 1) give("gpus_per_node", std::to_string(per_node));
-  if (const std::string gpu = named_gpu(slurm); !gpu.empty()) give("gpu", gpu);
+  const std::string gpu = named_gpu(slurm);
+  if (gpu.empty()) return;
+  Argument argument{.text = without_gaps(gpu, "..."), .place = place, .spelling = "the GPU"};
+  if (!builtin_device(gpu)) {
+    argument.doubt = fmt::format(
+        "is not built in; add --set gpu=NAME if it is {}, or else describe it, as in --set "
+        "'gpu={{base: a100, memory: 24GiB}}'",
+        one_of(device_names()));
+  }
+  args.set("gpu", std::move(argument));
 }
 
 }  // namespace autotune

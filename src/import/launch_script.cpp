@@ -16,8 +16,38 @@ bool is_flag(std::string_view word) {
   return word.starts_with("--") && name_length(word.substr(2)) > 0;
 }
 
+// A value may share its word.
+std::size_t end_of_name(std::string_view word) { return word.find_first_of("=: \t\n"); }
+
 std::string flag_name(std::string_view word) {
-  return plain_key(without_gaps(word.substr(2, word.find('=') - 2)));
+  return plain_key(without_gaps(word.substr(2, end_of_name(word) - 2)));
+}
+
+// The name in "-k", "-kVALUE" or "key=value"; empty for a word that is a value.
+std::string other_option(const std::string& word) {
+  if (matches_pattern(word, "-[A-Za-z]*")) return word.substr(0, 2);
+  const std::size_t length =
+      word.find_first_not_of("abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.+-");
+  return length != std::string::npos && word[length] == '=' ? word.substr(0, length) : "";
+}
+
+// Words after a flag's first value may belong to something else, and an error would repeat them.
+void keep_own_values(const std::string& flag, Words& values, const std::string& place,
+                     Draft& draft) {
+  static const Words lists =
+      words_of("recompute_modules cp_comm_type lora_target_modules lora_target target_modules");
+  const auto is_option = [](const std::string& word) { return !other_option(word).empty(); };
+  // A first value may look like an option, as a key that ends in = does.
+  const auto end = std::find_if(values.begin() + (values.empty() ? 0 : 1), values.end(), is_option);
+  if (end != values.end() && end->starts_with('-')) draft.leave_unread(place, other_option(*end));
+  if (end != values.end() && !end->starts_with('-'))
+    draft.leave_out(fmt::format("{}: what follows {}", place, shown(without_gaps(flag))),
+                    "it is not read, and may matter");
+  values.erase(end, values.end());
+  if (std::ranges::count(lists, flag_name(flag)) > 0) return;
+  for (std::size_t i = 1; i < values.size(); ++i) {
+    if (!has_gap(values[i]) && !is_figures(values[i])) values[i] = "...";
+  }
 }
 
 Program program_of(std::string_view word) {
@@ -93,14 +123,14 @@ Arguments flags_of(const ShellCommand& command, const ShellTrace& trace, Draft& 
   }
   while (flag != words.end()) {
     const auto next = std::find_if(flag + 1, words.end(), is_flag);
-    const std::size_t equals = flag->find('=');
+    const std::size_t equals = end_of_name(*flag);
     const std::string name = flag->substr(0, equals);
     Words values(flag + 1, next);
     if (equals != std::string::npos) values.insert(values.begin(), flag->substr(equals + 1));
-    const auto place = trace.flag_places.find(without_gaps(name));
-    args.set(flag_name(name),
-             argument_of(name, values,
-                         place == trace.flag_places.end() ? command.place : place->second, draft));
+    const auto line = trace.flag_places.find(without_gaps(name));
+    const std::string& place = line == trace.flag_places.end() ? command.place : line->second;
+    keep_own_values(name, values, place, draft);
+    args.set(flag_name(name), argument_of(name, values, place, draft));
     flag = next;
   }
   return args;
@@ -216,7 +246,7 @@ SourceFile written_config(const Words& words, const ShellTrace& trace) {
     };
     if (file.empty() || !trimmed(text).starts_with('{') || std::ranges::none_of(words, names))
       continue;
-    const std::string name = shown(without_gaps(file, "..."));
+    const std::string name = shown(file_label(file));
     if (has_gap(text)) throw error_at(name, "", "a value " + doubt_about(text));
     return {name, text};
   }
@@ -230,24 +260,27 @@ std::map<std::string, std::string> outside_of(const Words& batch, const Words& v
     const std::string name = variable.substr(0, equals);
     const bool named = !name.empty() && (name_length(name) == name.size() || whole_number(name));
     if (equals == std::string::npos || !named || has_gap(variable))
-      throw error_at("--env", "", shown(variable) + " is not NAME=VALUE, as in NNODES=4 or 1=8B");
+      throw error_at("--env", "", shown(name) + " is not NAME=VALUE, as in NNODES=4 or 1=8B");
     outside[name] = variable.substr(equals + 1);
   }
   return outside;
 }
 
-// Beside a config, a script may tell only the cluster.
+// Beside a config, a script may tell only the cluster, and override the config's keys.
 void read_bare_launcher(const std::vector<ShellCommand>& commands, const Words& batch,
-                        Arguments& args, Draft& draft) {
-  read_launcher({}, batch, draft.source(), args);
+                        LaunchScript& found, Draft& draft) {
+  read_launcher({}, batch, draft.source(), found.args);
   for (const ShellCommand& command : commands) {
     const auto end = after_program(command.words);
     if (end == command.words.begin()) continue;
-    read_launcher({command.words.begin(), end}, batch, command.place, args);
+    read_launcher({command.words.begin(), end}, batch, command.place, found.args);
     for (auto word = end; word != command.words.end(); ++word) {
-      if (!matches_pattern(*word, "[a-z]*.*=*")) continue;
-      draft.leave_out(fmt::format("{}: {}", command.place, shown(without_gaps(*word, "..."))),
-                      "it is not read; put it in the config");
+      const std::string key = other_option(*word);
+      if (!matches_pattern(key, "*[a-z]*.*") || key.starts_with('-')) continue;
+      // A config writes a value that comes from elsewhere as ${...}.
+      found.overrides.push_back({.text = without_gaps(word->substr(key.size() + 1), "${...}"),
+                                 .place = command.place,
+                                 .spelling = key.substr(key.find_first_not_of('+'))});
     }
   }
 }
@@ -263,7 +296,7 @@ LaunchScript read_launch_scripts(const std::vector<SourceFile>& scripts,
   list_environment(trace.variables, draft);
   LaunchScript found;
   if (commands.empty()) {
-    read_bare_launcher(trace.commands, batch, found.args, draft);
+    read_bare_launcher(trace.commands, batch, found, draft);
     return found;
   }
 

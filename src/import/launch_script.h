@@ -17,7 +17,8 @@ enum class Program { none, megatron, trainer };
 struct LaunchScript {
   Program program = Program::none;
   Arguments args;  // with the launcher's world_size, gpus_per_node and gpu, where they are known
-  SourceFile deepspeed_config;  // if the script writes it as a here-document
+  SourceFile deepspeed_config;      // if the script writes it as a here-document
+  std::vector<Argument> overrides;  // of a config, as in model.seq_length=4096
 };
 
 // `variables` are "NAME=value".

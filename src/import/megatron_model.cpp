@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <filesystem>
 
@@ -275,26 +276,42 @@ void import_vocabulary(Arguments& args, Draft& draft) {
   }
 }
 
+constexpr std::array kModelParts{
+    import_sizes, import_mlp,       import_vocabulary, import_attention, import_attention_variant,
+    import_block, import_positions, import_experts};
+
+// Marks the settings that describe the model, by reading them into a draft that is thrown away.
+void pass_over_model(Arguments& args, const std::string& source) {
+  Arguments known;
+  for (const auto& [name, argument] : args.all())
+    known.set(name, argument.doubt.empty() ? argument : Argument{.text = "1"});
+  Draft scratch(source, {});
+  for (const auto import_part : kModelParts) {
+    try {
+      import_part(known, scratch);
+    } catch (const Error&) {
+      continue;  // which may be why --set names the model
+    }
+  }
+  for (const auto& [name, argument] : args.all()) {
+    if (known.was_read(name)) args.pass_over(name);
+  }
+}
+
 }  // namespace
 
 void import_model(Arguments& args, Draft& draft) {
-  if (draft.model_is_named()) {
-    for (const char* name : {"num_layers", "hidden_size", "num_experts", "vocab_size"}) {
-      if (!args.has(name) || args.on("overrides_recipe")) continue;
-      draft.note(args.peek(name)->cited() +
-                 " and the model's other settings are not read, as --set names the model.");
-      break;
-    }
+  if (!draft.model_is_named()) {
+    for (const auto import_part : kModelParts) import_part(args, draft);
     return;
   }
-  import_sizes(args, draft);
-  import_mlp(args, draft);
-  import_vocabulary(args, draft);
-  import_attention(args, draft);
-  import_attention_variant(args, draft);
-  import_block(args, draft);
-  import_positions(args, draft);
-  import_experts(args, draft);
+  for (const char* name : {"num_layers", "hidden_size", "num_experts", "vocab_size"}) {
+    if (!args.has(name) || args.on("overrides_recipe")) continue;
+    draft.note(args.peek(name)->cited() +
+               " and the model's other settings are not read, as --set names the model.");
+    break;
+  }
+  pass_over_model(args, draft.source());
 }
 
 }  // namespace autotune

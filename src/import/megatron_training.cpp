@@ -119,13 +119,8 @@ void import_expert_kernels(Arguments& args, Draft& draft) {
   } else if (args.find("moe_expert_capacity_factor") != nullptr) {
     draft.leave_out(args, "moe_expert_capacity_factor", "without padding, no token is dropped");
   }
-  const bool forced = args.on("moe_router_force_load_balancing");
-  if (!forced && draft.text("training.capacity_factor").empty() &&
-      !draft.overridden("training.expert_imbalance")) {
-    draft.note(
-        "The experts are taken to be evenly loaded; if you know the busiest rank's tokens over "
-        "the mean, add --set expert_imbalance=X.");
-  }
+  if (args.on("moe_router_force_load_balancing"))
+    draft.set("training.expert_imbalance", 1, args.place("moe_router_force_load_balancing"));
 }
 
 void import_cuda_graphs(Arguments& args, Draft& draft) {

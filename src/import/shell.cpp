@@ -425,8 +425,8 @@ class ShellTracer {
       follow(script);
       return true;
     }
-    doubt(
-        fmt::format("{} is not read; if it sets sizes or flags, name that file too", shown(file)));
+    doubt(fmt::format("{} is not read; if it sets sizes or flags, name that file too",
+                      shown(file_label(file))));
     return true;
   }
 

@@ -256,6 +256,12 @@ std::string without_gaps(std::string_view text, std::string_view filler) {
   return kept;
 }
 
+std::string file_label(std::string_view path) {
+  std::string name = without_gaps(path, "...");
+  name.resize(std::min(name.find('?'), name.size()));
+  return name.substr(name.find_last_of("/@") + 1);
+}
+
 Words words_of(std::string_view text, std::string_view separators) {
   Words words;
   for (std::size_t at = text.find_first_not_of(separators); at < text.size();) {

@@ -28,6 +28,9 @@ bool has_unknown(std::string_view text);
 std::string gap_name(std::string_view text);
 std::string without_gaps(std::string_view text, std::string_view filler = "");
 
+// A file's own name, without the folders, the password or the query that its path or URL may have.
+std::string file_label(std::string_view path);
+
 // The runs of characters between separators.
 Words words_of(std::string_view text, std::string_view separators = " \t\n");
 std::string joined(const Words& words, std::string_view separator = " ");

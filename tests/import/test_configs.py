@@ -130,8 +130,42 @@ def test_a_trainers_flags_fill_what_deepspeeds_config_leaves_auto(tmp_path):
     holds(result.job["model"], layers=36, hidden=4096)
     holds(result.job["training"], seq_len=2048, global_batch=2 * 8 * 4, precision="bf16")
     holds(result.job["current"], tp=2, zero_stage=2, recompute="full", dp_overlap=False)
-    assert len(result.unmodelled) == 1
-    assert mentions(result.unmodelled, "--lora_r 8")
+    holds(result.job["training"]["lora"], rank=8, base_precision="bf16")
+    assert result.unmodelled == []
+
+
+@pytest.mark.parametrize(
+    ("flags", "lora"),
+    [
+        ("--use_peft --load_in_4bit", {"rank": 16, "base_precision": "int4"}),
+        ("--load_in_8bit True --lora_r 64", {"rank": 64, "base_precision": "int8"}),
+        ("--finetuning_type lora --lora_rank 4 --quantization_bit 4", {"base_precision": "int4"}),
+        ("--lora_r 4 --lora_target_modules q_proj v_proj", {"targets": "q_proj,v_proj"}),
+        ("--use_peft False --lora_r 8", {}),
+        ("--load_in_4bit False", {}),
+    ],
+)
+def test_a_trainers_adapters_and_quantised_weights_are_read(flags, lora, tmp_path):
+    files = {
+        "ds.json": json.dumps({"train_batch_size": 8, "bf16": {"enabled": True}}),
+        "sft.sh": f"deepspeed sft.py --per_device_train_batch_size 1 {flags}",
+    }
+    training = imported(tmp_path, files, **LLAMA).job["training"]
+    assert ("lora" in training) == bool(lora)
+    holds(training.get("lora", {}), **lora)
+
+
+def test_bridges_command_line_wins_over_its_config(tmp_path):
+    words = (
+        "model.tensor_model_parallel_size=2 +model.moe_router_force_load_balancing=true "
+        "mixed_precision.grad_reduce_in_fp32=false logger.log_interval=1"
+    )
+    files = {"a.yaml": OVERRIDES + "mixed_precision: bf16_mixed", "a.sh": f"torchrun r.py {words}"}
+    result = imported(tmp_path, files, model="mixtral-8x7b", seq_len=512)
+    holds(result.job["current"], tp=2)
+    holds(result.job["training"], precision="bf16", grad_precision="bf16")
+    assert "expert_imbalance: 1\n" in result.text
+    assert mentions(result.unmodelled, "a.sh:1: logger.log_interval")
 
 
 def test_a_config_that_a_megatron_script_writes_is_read(tmp_path):

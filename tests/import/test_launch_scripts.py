@@ -246,3 +246,54 @@ def test_recomputation_is_read_under_its_old_flags(tmp_path):
     flags = "--activations-checkpoint-method block --activations-checkpoint-num-layers 3"
     job = imported(tmp_path, f"{COMMAND} {flags}").job
     holds(job["current"], recompute="full", recompute_layers=3)
+
+
+def test_naming_the_model_hides_only_the_models_own_flags(tmp_path):
+    flags = "--swiglu --normalization RMSNorm --num-layers $N --kv-channels 64 --my-forks-kernel"
+    script = f"{COMMAND.replace('--vocab-size 1024', '')} {flags}"
+    (listed,) = imported(tmp_path, script, model="llama3-8b").unmodelled
+    assert "--my-forks-kernel" in listed
+
+
+@pytest.mark.parametrize(
+    "flag",
+    ["--load_in_4bit", "--load-in-8bit", "--lora_lr 1", "--save_quantized", "--fp32-allreduce"],
+)
+def test_a_flag_that_only_resembles_a_harmless_one_is_listed(flag, tmp_path):
+    assert mentions(imported(tmp_path, f"{COMMAND} {flag}").unmodelled, flag.split()[0])
+
+
+@pytest.mark.parametrize(
+    ("directive", "gpu"),
+    [
+        ("--gres=gpu:p40:8", "p40"),
+        ("--gres=tmp:10G,gpu:rtx_4090:8", "rtx_4090"),
+        ("--gpus-per-node=a100_3g.20gb:8", "a100_3g.20gb"),
+        ("--constraint=ib&a40", "a40"),
+        ("--partition=gpu-t4", "t4"),
+    ],
+)
+def test_a_gpu_that_is_not_built_in_is_not_taken_for_another(directive, gpu, tmp_path):
+    script = f"#SBATCH {directive}\n{COMMAND}"
+    with pytest.raises(autotune.Error, match=f"{gpu} is not built in; add --set gpu="):
+        imported(tmp_path, script)
+    assert imported(tmp_path, script, gpu="l40s").job["cluster"]["gpu"]["name"] == "l40s-48gb"
+
+
+@pytest.mark.parametrize(
+    ("directive", "gpu"),
+    [
+        ("-p gpu-a100-40gb-long", "a100-sxm-40gb"),
+        ("-p v4-batch -C ib --gres=gpu:8", "h100-sxm-80gb"),
+    ],
+)
+def test_a_partition_may_name_the_gpu(directive, gpu, tmp_path):
+    job = imported(tmp_path, f"#SBATCH {directive}\n{COMMAND}").job
+    assert job["cluster"]["gpu"]["name"] == gpu
+
+
+def test_only_forced_balance_states_an_imbalance(tmp_path):
+    script = f"{COMMAND} --num-experts 8"
+    assert "expert_imbalance" not in imported(tmp_path, script).text
+    forced = imported(tmp_path, f"{script} --moe-router-force-load-balancing")
+    assert "expert_imbalance: 1\n" in forced.text
