@@ -11,6 +11,7 @@ autotune_folder(
   launch.cpp
   layer_fit.cpp
   layer_profile.cpp
+  link_fit.cpp
   modelled_baseline.cpp
   peers.cpp
   plan.cpp

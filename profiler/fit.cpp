@@ -3,22 +3,20 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <limits>
 #include <set>
+#include <utility>
 
 #include "model/least_squares.h"
+#include "profiler/link_fit.h"
 
 namespace autotune {
 namespace {
 
 constexpr double kLargestContextBytes = 2 * kGiB;  // more is another program's
 constexpr double kSumStiffness = 3e-3;             // a few sums say little about each constant
-constexpr double kSlowestLink = 0.125;             // GB/s or Gbit/s
-constexpr double kFastestLink = 1e4;
-constexpr double kRateStep = 1.02;
-constexpr int kRateSteps = 500;
-constexpr double kRateStiffness = 0.01;
-constexpr double kLargeShare = 0.05;  // of the largest message
+// A kernel shows a rate if the built-in curve gives that rate this share of its time.
+constexpr double kLeastShareOfTime = 0.25;
+constexpr auto kKernelCurves = words("gemm", "gemm_fp8", "flash2", "attention", "stream");
 
 std::vector<Measurement> timed_in(const Evidence& evidence) {
   std::vector<Measurement> all = evidence.collectives;
@@ -42,14 +40,32 @@ std::vector<Timing> timings_of(const std::vector<Measurement>& measurements, Pre
   return timings;
 }
 
-// Those whose time tells of the link's rate, and not of its latency.
-std::vector<Timing> largest_messages(std::vector<Timing> timings, std::string_view curve) {
-  std::erase_if(timings, [curve](const Timing& each) { return curve_of(each.call) != curve; });
-  const auto bytes = [](const Timing& each) { return std::get<CollectiveCall>(each.call).bytes; };
-  double largest = 0;
-  for (const Timing& timing : timings) largest = std::max(largest, bytes(timing));
-  std::erase_if(timings, [&](const Timing& each) { return bytes(each) < kLargeShare * largest; });
-  return timings;
+bool is_kernel_rate(const Constant& constant) {
+  return std::ranges::any_of(words(".efficiency", ".forward", ".backward", ".bandwidth"),
+                             [&](std::string_view end) { return constant.name.ends_with(end); });
+}
+
+// The largest share of any measurement's time that is inversely proportional to the constant.
+double share_of_time(const Constant& constant, const Residuals& residuals) {
+  constexpr double kNudge = 0.01;
+  std::vector<Residual> before;
+  std::vector<Residual> after;
+  residuals(before);
+  const double value = std::exchange(*constant.value, *constant.value * std::exp(kNudge));
+  residuals(after);
+  *constant.value = value;
+  double share = 0;
+  for (std::size_t i = 0; i < before.size(); ++i)
+    share = std::max(share, (before[i].error - after[i].error) / kNudge);
+  return share;
+}
+
+// Without the rates that no measurement is large enough to show.
+std::vector<Constant> shown_by(const Residuals& residuals, std::vector<Constant> constants) {
+  std::erase_if(constants, [&residuals](const Constant& each) {
+    return is_kernel_rate(each) && share_of_time(each, residuals) < kLeastShareOfTime;
+  });
+  return constants;
 }
 
 class Fitter {
@@ -64,14 +80,18 @@ class Fitter {
     if (evidence_.node) {
       cluster_.gpu.scale_up_gb_s = scale_up_gb_s(*evidence_.node, cluster_.gpu.architecture);
     }
+    drop_small_kernels();
     if (std::any_of(timings_.begin(), timings_.end(), is_arithmetic_timing)) {
       short_run_share_ = calibration_.run.sustained_clock;
       fold_in_sustained_clock(calibration_);
       profile.constants["run.sustained_clock"] = 1;
     }
-    fit_rate("scale_up", cluster_.gpu.scale_up_gb_s, 1);
-    fit_rate("network", cluster_.node_network_gbit, cluster_.gpus_per_node);
-    fit_curves(timings_, calibration_);
+    for (const std::string_view curve : kKernelCurves)
+      fit_least_squares(unknowns_of(curve), residuals_of(curve));
+    for (const char* curve : {"scale_up", "network"}) {
+      if (const auto bounds = fit_link(curve, timings_, cluster_, calibration_))
+        profile.rate_bounds[curve] = *bounds;
+    }
     fit_stream_rates(profile);
     fit_sums();
 
@@ -96,23 +116,24 @@ class Fitter {
     return {std::log(call_time(timing.call, cluster_, calibration_) / timing.time_s)};
   }
 
-  // The link's own rate moves first, so that collectives that were not timed follow those that
-  // were. It is scanned, since the error has no slope while the other kind of link is the limit.
-  void fit_rate(std::string_view curve, double& rate, double links) {
-    const std::vector<Timing> large = largest_messages(timings_, curve);
-    if (large.empty()) return;
-    const double stated = rate;
-    std::pair best{std::numeric_limits<double>::infinity(), stated};
-    for (int step = -kRateSteps; step <= kRateSteps; ++step) {
-      rate = std::clamp(stated * std::pow(kRateStep, step), links * kSlowestLink,
-                        links * kFastestLink);
-      double error = kRateStiffness * std::abs(std::log(rate / stated));
-      for (const Timing& timing : large) {
-        error += std::abs(residual(timing).error) / static_cast<double>(large.size());
+  [[nodiscard]] Residuals residuals_of(std::string_view curve) const {
+    return [this, curve](std::vector<Residual>& residuals) {
+      for (const Timing& timing : timings_) {
+        if (curve_of(timing.call) == curve) residuals.push_back(residual(timing));
       }
-      best = std::min(best, {error, rate});
+    };
+  }
+
+  [[nodiscard]] std::vector<Constant> unknowns_of(std::string_view curve) {
+    return shown_by(residuals_of(curve), constants_of(calibration_, curve));
+  }
+
+  // Kernels that are all too small to show a rate would pass the built-in one off as measured.
+  void drop_small_kernels() {
+    for (const std::string_view curve : kKernelCurves) {
+      if (std::ranges::any_of(unknowns_of(curve), is_kernel_rate)) continue;
+      std::erase_if(timings_, [curve](const Timing& each) { return curve_of(each.call) == curve; });
     }
-    rate = best.second;
   }
 
   // The curve's bandwidth stays that of a typical kernel, and prices those that are never timed.
@@ -154,7 +175,7 @@ class Fitter {
         if (curves.contains(curve_of(timing.call))) residuals.push_back(residual(timing));
       }
     };
-    fit_least_squares(unknowns, all, kSumStiffness);
+    fit_least_squares(shown_by(all, unknowns), all, kSumStiffness);
   }
 
   // A sum counts once, with its whole error, for each curve that has a part in it.

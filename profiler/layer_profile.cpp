@@ -8,9 +8,7 @@
 #include "profiler/modelled_baseline.h"
 
 namespace autotune {
-namespace {
 
-// Depth, names and the count of experts may differ.
 bool same_layers(const Model& a, const Model& b) {
   const auto shape = [](const Model& m) {
     return std::tuple(m.hidden, m.ffn_hidden, m.heads, m.kv_heads, m.head_dim, m.vocab, m.gated_mlp,
@@ -25,6 +23,8 @@ bool same_layers(const Model& a, const Model& b) {
   };
   return shape(a) == shape(b);
 }
+
+namespace {
 
 // The first setting in which the jobs' layers run differently; empty if there is none.
 std::string difference(const Training& measured, const Training& wanted) {

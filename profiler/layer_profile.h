@@ -69,6 +69,9 @@ struct LayerProfile {
   std::vector<LayerFit> fits;
 };
 
+// Depth, names and the count of experts may differ.
+bool same_layers(const Model& a, const Model& b);
+
 // Whether their samples belong in one fit.
 bool same_subject(const LayerSubject& a, const LayerSubject& b);
 

@@ -24,6 +24,17 @@ bool has_curve(const Profile& profile, std::string_view curve) {
                      [curve](const CurveFit& fit) { return fit.curve == curve; });
 }
 
+bool shows_rate(const Profile& profile, const std::string& curve) {
+  return has_curve(profile, curve) && !profile.rate_bounds.contains(curve);
+}
+
+// A job's rate, as far as the profile's timings allow it. `links` is how many GPUs share it.
+double bounded_rate(const Profile& profile, const std::string& curve, double rate, int links) {
+  const auto found = profile.rate_bounds.find(curve);
+  if (found == profile.rate_bounds.end()) return rate;
+  return std::clamp(rate, links * found->second.least, links * found->second.most);
+}
+
 // fp16 and bf16 run at one rate; TF32 reaches another share of its peak.
 Profile part_for(Profile profile, Precision precision) {
   if ((profile.precision == Precision::fp32) == (precision == Precision::fp32)) return profile;
@@ -75,8 +86,14 @@ std::string what_is_measured(const Profile& profile, const LayerUse& use, const 
   list("the node's topology", true, profile.node && profile.node->gpus == cluster.gpus_per_node);
   list("NCCL's buffers", profile.constants.contains("outside.communicator_bytes"),
        cluster.gpus > 1);
-  list("links in a node", has_curve(profile, "scale_up"), cluster.gpus > 1);
-  list("the network", has_curve(profile, "network"), cluster.gpus > cluster.nvlink_domain);
+  const bool crosses = cluster.gpus > cluster.nvlink_domain;
+  const bool near_open = profile.rate_bounds.contains("scale_up");
+  const bool far_open = profile.rate_bounds.contains("network");
+  list(near_open ? "the latency in a node" : "links in a node", has_curve(profile, "scale_up"),
+       cluster.gpus > 1);
+  list(far_open ? "the network's latency" : "the network", has_curve(profile, "network"), crosses);
+  list("the rate in a node", false, near_open && cluster.gpus > 1);
+  list("the network's rate", false, far_open && crosses);
   list("weights, gradients and optimizer state", false, use.activations);
   list("the framework's overheads", false, !use.times);
   if (measured.empty()) measured.emplace_back("nothing that this job uses");
@@ -159,13 +176,17 @@ void apply_profile(const Profile& whole, bool job_states_network, Problem& probl
   }
   if (profile.capacity_bytes > 0) cluster.gpu.memory = profile.capacity_bytes;
 
-  const bool network = has_curve(profile, "network");
+  const double stated_gbit = cluster.node_network_gbit;
+  const bool network = shows_rate(profile, "network");
   if (network) cluster.node_network_gbit = profile.gpu.nic_gbit * cluster.gpus_per_node;
-  if (has_curve(profile, "scale_up") || profile.node) {
+  if (shows_rate(profile, "scale_up") || profile.node) {
     cluster.gpu.scale_up_gb_s = profile.gpu.scale_up_gb_s;
   }
   const std::string of_node =
       profile.node ? apply_node(*profile.node, network || job_states_network, cluster) : "";
+  cluster.gpu.scale_up_gb_s = bounded_rate(profile, "scale_up", cluster.gpu.scale_up_gb_s, 1);
+  cluster.node_network_gbit =
+      bounded_rate(profile, "network", cluster.node_network_gbit, cluster.gpus_per_node);
 
   const LayerUse use = profile.layers ? apply_layers(*profile.layers, problem) : LayerUse{};
   if (profile.layers && !use.any() && profile.curves.empty() && !profile.node &&
@@ -181,7 +202,7 @@ void apply_profile(const Profile& whole, bool job_states_network, Problem& probl
     caveats.push_back(what_is_measured(profile, use, problem));
   if (!profile.factors.empty()) caveats.push_back(what_is_calibrated(profile));
   if (!use.caveat.empty()) caveats.push_back(use.caveat);
-  if (network && job_states_network) {
+  if (job_states_network && cluster.node_network_gbit != stated_gbit) {
     caveats.emplace_back("The measured network takes the place of cluster.node_network_gbit.");
   }
   if (!of_node.empty()) caveats.push_back(of_node);

@@ -42,12 +42,22 @@ struct Warmup {
   std::vector<Peak> peaks;
 };
 
+inline constexpr double kNoBound = 1e9;
+
+// Of a link's rate for each GPU, in the unit of the device's own figure.
+struct RateBounds {
+  double least = 0;
+  double most = kNoBound;
+};
+
 struct Profile {
   Device gpu;  // the curves are shares of its rates; its links' rates are fitted with their curves
   Precision precision = Precision::bf16;  // of the GEMMs behind the curve "gemm"
   Bytes capacity_bytes = 0;               // 0: not measured
   std::optional<NodeLinks> node;
   std::vector<CurveFit> curves;
+  // By curve, where the timings only bound a link's rate. Within those, a job's own rate holds.
+  std::map<std::string, RateBounds> rate_bounds;
   std::map<std::string, double> constants;  // by the names of constants_of()
   std::map<std::string, double> host;       // for the reader; the model has no use for them
   std::vector<std::string> findings;

@@ -14,7 +14,7 @@ namespace {
 
 // Work on a core's other hardware thread can halve its rate, for longer than a task is sampled.
 constexpr Pace kPace{
-    .warm_up_s = 0.2, .task_s = 0.01, .rounds = 5, .rounds_s = 40, .largest_message = 1 << 18};
+    .warm_up_s = 0.2, .task_s = 0.01, .rounds = 5, .rounds_s = 40, .largest_message = 1 << 21};
 constexpr double kCacheBytes = 8 * kMiB;  // one core's usual share
 constexpr std::size_t kNoiseValues = 65521;
 

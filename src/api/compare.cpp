@@ -1,5 +1,6 @@
 #include "autotune/autotune.h"
 #include "model/layout_keys.h"
+#include "src/api/sweep_profile.h"
 
 namespace autotune {
 
@@ -7,6 +8,7 @@ Comparison compare(const Job& job, const Job& other) {
   if (job.serving.has_value() != other.serving.has_value())
     throw Error("serving", "serving cannot be compared with training; give two jobs of one kind");
   Comparison result{complete(job), estimate(job), complete(other)};
+  check_profile_spares(job, other);
   LayoutChoices base = changed(job.current, job.layout);
   LayoutChoices changes = other.layout;
   const auto keep_changes = [](std::string_view /*key*/, auto& change, auto& start,

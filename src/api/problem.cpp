@@ -72,10 +72,10 @@ Calibration read_calibration(const Device& device, const std::string& gpu) {
 }
 
 bool same_warmup(const Job& measured, const ServingProblem& problem) {
-  Model model = measured.model;
-  model.name = problem.model.name;
+  const Model& model = measured.model;
   const Serving& serving = measured.serving.value();
-  return model == problem.model &&
+  return same_layers(model, problem.model) && model.layers == problem.model.layers &&
+         model.experts == problem.model.experts &&
          serving.max_prefill_tokens == problem.serving.max_prefill_tokens &&
          serving.max_batch == problem.serving.max_batch;
 }

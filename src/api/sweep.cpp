@@ -5,6 +5,7 @@
 #include "autotune/autotune.h"
 #include "model/units.h"
 #include "src/api/sweep_axis.h"
+#include "src/api/sweep_profile.h"
 #include "src/input/origins.h"
 #include "src/input/text.h"
 
@@ -75,6 +76,7 @@ class Sweeper {
     try {
       point.job = job_(overrides);
       point.job.current = {};
+      check_profile_spares(point.job, result_.keys);
       if (result_.days > 0 && point.job.training.tokens == 0) {
         throw located(point.job, {"training.tokens",
                                   "training.tokens is missing, and --days needs it; add it, as in "

@@ -44,6 +44,25 @@ std::map<std::string, double> read_constants(const Value& root) {
   return constants;
 }
 
+std::string bounds_text(const std::map<std::string, RateBounds>& all) {
+  std::string text = all.empty() ? "" : "rate_bounds:\n";
+  for (const auto& [curve, bounds] : all)
+    text +=
+        fmt::format("  {}: {{least: {:.6g}, most: {:.6g}}}\n", curve, bounds.least, bounds.most);
+  return text;
+}
+
+std::map<std::string, RateBounds> read_bounds(const Value& root) {
+  std::map<std::string, RateBounds> all;
+  if (root.node().find("rate_bounds") == nullptr) return all;
+  for (const Value& entry : entries_at(root, "rate_bounds")) {
+    const double least = required(entry, "least").number({0, kNoBound});
+    all[entry.node().key] = {least,
+                             required(entry, "most").number({std::max(least, 1e-6), kNoBound})};
+  }
+  return all;
+}
+
 Factors read_factors(const Value& root) {
   Factors factors;
   for (const Value& entry : entries_at(root, "factors")) {
@@ -83,8 +102,8 @@ std::string profile_text(const Profile& profile) {
   if (profile.warmup) body += warmup_text(*profile.warmup);
   if (profile.layers) body += layers_text(*profile.layers);
   body += yaml_list("sources", sources) + yaml_list("curves", curves) +
-          numbers("constants", profile.constants) + numbers("host", profile.host) +
-          yaml_list("findings", findings);
+          bounds_text(profile.rate_bounds) + numbers("constants", profile.constants) +
+          numbers("host", profile.host) + yaml_list("findings", findings);
   if (!profile.factors.empty()) {
     body += fmt::format("calibrated_runs: {}\n", profile.calibrated_runs) +
             numbers("factors", {profile.factors.begin(), profile.factors.end()});
@@ -98,6 +117,7 @@ Profile parse_profile(std::string_view text, const std::string& file) {
   Profile profile{.gpu = device_at(root, "gpu"),
                   .precision = required(root, "precision").choice<Precision>(),
                   .capacity_bytes = bytes_at(root, "capacity_bytes"),
+                  .rate_bounds = read_bounds(root),
                   .constants = read_constants(root)};
   if (document.find("node") != nullptr) profile.node = read_node(required(root, "node"));
   if (document.find("warmup") != nullptr) profile.warmup = read_warmup(required(root, "warmup"));

@@ -150,6 +150,70 @@ TEST_CASE("a measured link is the same whatever the job claims, and slows untime
   CHECK(bus_gb_s(Collective::all_gather, 1) == Approx(20).epsilon(0.5));
 }
 
+double bus_rate(const Job& job, Collective collective) {
+  const Problem problem = problem_of(job);
+  const double factor = (collective == Collective::all_reduce ? 2.0 : 1.0) * 15 / 16;
+  return factor /
+         call_time(CollectiveCall{collective, 1e9, {16, 8}}, problem.cluster, problem.calibration);
+}
+
+TEST_CASE("small messages give the latency, and leave the network's rate as each job states it") {
+  const Folder folder;
+  save(folder.path / "nccl.txt", all_reduce_log(2, 8, 12, 1 << 21));
+  for (const char* network : {"node_network_gbit=200", "node_network_gbit=1600"}) {
+    const Job job = folder.fitted_job({network});
+    for (const Collective each : {Collective::all_reduce, Collective::all_gather})
+      CHECK(bus_rate(job, each) == Approx(bus_rate(parse_job(kJob, {network}), each)).epsilon(0.1));
+    CHECK(any_has(estimate(job).notes, "the network's latency. Defaults"));
+  }
+  const Problem fitted = problem_of(folder.fitted_job({"node_network_gbit=100"}));
+  CHECK(call_time(CollectiveCall{Collective::all_reduce, 1 << 16, {16, 8}}, fitted.cluster,
+                  fitted.calibration) == Approx(30e-6 + 65536 * 1.875 / 12e9).epsilon(0.25));
+  // The largest reached 10 GB/s, so the network cannot be slower than that.
+  CHECK(bus_rate(folder.fitted_job({"node_network_gbit=10"}), Collective::all_reduce) ==
+        Approx(10).epsilon(0.15));
+}
+
+TEST_CASE("one GPU of each node does not show that the other seven have NICs as fast") {
+  const Folder folder;
+  save(folder.path / "nccl.txt", all_reduce_log(2, 1, 7.5));
+  const auto gbit = [&folder](const char* stated) {
+    return problem_of(folder.fitted_job({stated})).cluster.node_network_gbit;
+  };
+  CHECK(gbit("node_network_gbit=200") == 200);
+  CHECK(gbit("node_network_gbit=3200") < 1000);
+  CHECK(gbit("node_network_gbit=10") >= 7.5 * 8);
+}
+
+TEST_CASE("GEMMs that are all launch time say nothing of large ones") {
+  HardwareRun run = simple_run();
+  run.measurements.clear();
+  for (const double side : {16, 32, 64})
+    run.measurements.push_back({GemmTask{{side, side, side}}, Outcome::timed, {side * 1e-6}});
+  const Profile profile =
+      fit_profile({.runs = {run}}, run.gpu, Precision::bf16, built_in_calibration(run.gpu));
+  CHECK(profile.curves.empty());
+  CHECK_FALSE(profile.constants.contains("gemm.efficiency"));
+}
+
+TEST_CASE("a figure that the profile replaces is neither swept nor compared") {
+  const Folder folder;
+  save(folder.path / "nccl.txt", all_reduce_log(2, 8, 20));
+  save(folder.path / "hardware.yaml", hardware_text(simple_run()));
+  const std::string profile = "profile=" + folder.fitted_job().cluster.profile;
+  const JobVariants job = [&profile](std::vector<std::string> changes) {
+    changes.insert(changes.end(), {profile, "tp=8", "pp=1", "cp=1", "micro_batch=1"});
+    return parse_job(kJob, changes);
+  };
+  for (const char* axis : {"node_network_gbit=100,3200", "cluster.gpu.nic_gbit=100,400",
+                           "cluster.gpu.memory=40GiB,80GiB"})
+    CHECK(contains(error_of([&] { sweep(job, {.over = {axis}}); }), "cannot be varied"));
+  CHECK(contains(error_of([&] { compare(job({}), job({"node_network_gbit=100"})); }),
+                 "cannot be varied"));
+  const SweepResult free = sweep(job, {.over = {"cluster.gpu.scale_up_gb_s=100,450"}});
+  CHECK(free.points.at(0).best.value().step_s > free.points.at(1).best.value().step_s);
+}
+
 TEST_CASE("a topology sets the node's links, and its NICs unless the job states a network") {
   const auto cluster = [](bool stated) {
     Problem problem = problem_of(parse_job(kJob));

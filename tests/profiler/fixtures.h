@@ -7,7 +7,8 @@
 namespace autotune {
 
 // What all_reduce_perf prints for links with a latency of 30 us and so much bus bandwidth.
-inline std::string all_reduce_log(int hosts, int per_host, double bus_gb_s) {
+inline std::string all_reduce_log(int hosts, int per_host, double bus_gb_s,
+                                  long largest = 1L << 32) {
   const int ranks = hosts * per_host;
   std::string text = "# nThread 1 nGpus 1\n#\n# Using devices\n";
   for (int rank = 0; rank < ranks; ++rank) {
@@ -17,7 +18,7 @@ inline std::string all_reduce_log(int hosts, int per_host, double bus_gb_s) {
   }
   text += "# size count type redop root time algbw busbw #wrong time algbw busbw #wrong\n";
   const double factor = 2.0 * (ranks - 1) / ranks;
-  for (long bytes = 1 << 16; bytes <= 1L << 32; bytes *= 4) {
+  for (long bytes = 1 << 16; bytes <= largest; bytes *= 4) {
     const double size = static_cast<double>(bytes);
     const double us = 30 + size * factor / bus_gb_s / 1e3;
     text += fmt::format(
