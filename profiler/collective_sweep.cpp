@@ -124,10 +124,11 @@ bool Team::verify(Communicator& communicator, Collective collective,
   return true;
 }
 
-void sweep_collectives(const Team& team, const Peers& peers, const std::vector<Groups>& partitions,
+bool sweep_collectives(const Team& team, const Peers& peers, const std::vector<Groups>& partitions,
                        const Progress& progress, HardwareRun& run) {
   const auto count = static_cast<double>(partitions.size() * kCollectives.size());
   double done = 0;
+  Bytes communicator_bytes = 0;
   for (const Groups& groups : partitions) {
     Placement worst = peers.place(groups.front());
     for (const std::vector<int>& group : groups) worst = std::min(worst, peers.place(group));
@@ -136,6 +137,7 @@ void sweep_collectives(const Team& team, const Peers& peers, const std::vector<G
     const Bytes before = team.backend.report().used_bytes;
     const auto communicator = team.connect(mine);
     for (const Collective collective : kCollectives) {
+      if (largest(team.world.gather(team.interrupted() ? 1.0 : 0.0)) > 0) return false;
       if (!team.verify(*communicator, collective, mine)) {
         throw Error("",
                     fmt::format("{} gave rank {} a wrong result; test its links with nccl-tests",
@@ -151,12 +153,14 @@ void sweep_collectives(const Team& team, const Peers& peers, const std::vector<G
       // NCCL connects on first use, and training uses few groups for all six.
       if (collective == Collective::reduce_scatter) {
         const Bytes taken = std::max<Bytes>(team.backend.report().used_bytes - before, 0);
-        run.communicator_bytes += taken / std::ssize(partitions);
+        communicator_bytes += taken / std::ssize(partitions);
       }
       progress(run.measurements.back(), "", ++done / count);
     }
     team.world.gather(std::string());  // no rank closes its end while another still uses it
   }
+  run.communicator_bytes = communicator_bytes;
+  return true;
 }
 
 }  // namespace autotune

@@ -19,6 +19,7 @@ struct Team {
   Rendezvous& world;
   // Called from another thread if a collective outlasts the world's timeout. It must not return.
   std::function<void(const std::string& message)> give_up;
+  Interrupted interrupted = never_interrupted;
 
   [[nodiscard]] std::unique_ptr<Communicator> connect(const std::vector<int>& group) const;
 
@@ -27,8 +28,9 @@ struct Team {
                             const std::vector<int>& group) const;
 };
 
-// Adds the times of the slowest rank, NCCL's memory and any slow link to the run.
-void sweep_collectives(const Team& team, const Peers& peers, const std::vector<Groups>& partitions,
+// Adds the times of the slowest rank, NCCL's memory and any slow link to the run. If any rank is
+// interrupted, all stop at the next collective and return false.
+bool sweep_collectives(const Team& team, const Peers& peers, const std::vector<Groups>& partitions,
                        const Progress& progress, HardwareRun& run);
 
 }  // namespace autotune

@@ -36,7 +36,7 @@ Seconds warm_up(Backend& backend, const Problem& problem) {
 
 std::vector<Measurement> sweep_kernels(Backend& backend, const Problem& problem,
                                        std::span<const Task> tasks, Seconds limit_s,
-                                       const Progress& progress) {
+                                       const Progress& progress, const Interrupted& interrupted) {
   const auto start = std::chrono::steady_clock::now();
   const Pace pace = backend.pace();
   auto turns = static_cast<double>(tasks.size()) * pace.rounds;
@@ -61,6 +61,7 @@ std::vector<Measurement> sweep_kernels(Backend& backend, const Problem& problem,
   std::vector<Measurement> measurements;
   double turn = 0;
   for (const Task& task : tasks) {
+    if (interrupted()) return measurements;
     std::string why;
     measurements.push_back(measure(task, why));
     progress(measurements.back(), why, ++turn / turns);
@@ -69,6 +70,7 @@ std::vector<Measurement> sweep_kernels(Backend& backend, const Problem& problem,
   turns = turn * rounds;
   for (int round = 1; round < rounds; ++round) {
     for (Measurement& best : measurements) {
+      if (interrupted()) return measurements;
       if (best.outcome == Outcome::timed) {
         std::string why;
         const Measurement again = measure(best.task, why);

@@ -15,9 +15,15 @@ namespace {
 constexpr char kGood = '+';
 constexpr char kBad = '-';
 
-constexpr std::string_view kGreeting = "autotune-1";
+constexpr std::string_view kGreeting = "autotune-2";
 constexpr double kGreetingS = 2;  // for a connection to show that it is a rank's
+constexpr std::uint32_t kLongestGreeting = 256;
 constexpr std::size_t kRanksNamed = 16;
+constexpr std::string_view kOtherJob =
+    "if two jobs share the port, set AUTOTUNE_PORT for one; if they are one, give all ranks the "
+    "same job, options and AUTOTUNE_RUN_ID";
+
+std::size_t mark_of(const RankPlace& place) { return std::hash<std::string>{}(place.run); }
 
 std::string named(std::vector<int> ranks) {
   const std::size_t count = ranks.size();
@@ -58,16 +64,26 @@ Rendezvous::Rendezvous(const RankPlace& place, double timeout_s)
 }
 
 void Rendezvous::admit_ranks(const RankPlace& place) {
-  const Socket listener = Socket::listen(place.address, place.port);
+  const Socket listener = Socket::listen(place.address, place.port, place.several_hosts);
   const Deadline deadline = deadline_after(timeout_s_);
+  bool turned_away = false;
   for (int waiting = ranks_ - 1; waiting > 0;) {
     Socket peer = listener.accept(deadline);
     if (!peer) break;
-    std::istringstream hello(peer.receive(deadline_after(kGreetingS)).value_or(""));
+    std::istringstream hello(
+        peer.receive(deadline_after(kGreetingS), kLongestGreeting).value_or(""));
     std::string greeting;
+    std::size_t mark = 0;
     int rank = 0;
     int ranks = 0;
-    if (!(hello >> greeting >> rank >> ranks) || greeting != kGreeting) continue;
+    if (!(hello >> greeting >> mark >> rank >> ranks) || greeting != kGreeting) continue;
+    if (mark != mark_of(place)) {
+      peer.send(fmt::format("{}the rank 0 at {}:{} belongs to another job; {}", kBad, place.address,
+                            place.port, kOtherJob),
+                deadline_after(kGreetingS));
+      turned_away = true;
+      continue;
+    }
     if (ranks != ranks_ || rank < 1 || rank >= ranks_ || peers_[rank]) {
       peers_.push_back(std::move(peer));
       fail_all(
@@ -86,14 +102,18 @@ void Rendezvous::admit_ranks(const RankPlace& place) {
   if (missing.empty()) return;
   fail_all(
       fmt::format("{} of {} did not reach {}:{} within {} s; check that every rank started and "
-                  "that the port is open, or raise --timeout",
-                  named(missing), ranks_, place.address, place.port, timeout_s_));
+                  "that the port is open, or raise --timeout{}{}",
+                  named(missing), ranks_, place.address, place.port, timeout_s_,
+                  turned_away ? ". A rank of another job was turned away: " : "",
+                  turned_away ? kOtherJob : ""));
 }
 
 void Rendezvous::join(const RankPlace& place) {
   const Deadline deadline = deadline_after(timeout_s_);
   peers_[0] = Socket::connect(place.address, place.port, deadline);
-  if (peers_[0] && peers_[0].send(fmt::format("{} {} {}", kGreeting, rank_, ranks_), deadline)) {
+  if (peers_[0] &&
+      peers_[0].send(fmt::format("{} {} {} {}", kGreeting, mark_of(place), rank_, ranks_),
+                     deadline)) {
     return;
   }
   throw Error("", fmt::format("rank 0 did not answer at {}:{} within {} s; check that it started "

@@ -1,7 +1,7 @@
 #pragma once
 
 // The ranks meet at rank 0, and exchange small messages through it. Whoever is missing, silent or
-// gone, every other rank ends with an Error that names it.
+// gone, every other rank ends with an Error that names it. A rank of another job is turned away.
 
 #include <string>
 #include <vector>

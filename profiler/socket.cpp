@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <memory>
 #include <system_error>
@@ -23,20 +24,30 @@ namespace {
 using Clock = std::chrono::steady_clock;
 
 constexpr auto kRetry = std::chrono::milliseconds(50);
-constexpr std::uint32_t kLongestMessage = 1U << 28U;
 
 using Addresses = std::unique_ptr<addrinfo, void (*)(addrinfo*)>;
 
-Addresses resolve(const char* host, int port, int family) {
-  const addrinfo hints{.ai_flags = host == nullptr ? AI_PASSIVE : 0,
-                       .ai_family = family,
-                       .ai_socktype = SOCK_STREAM};
+Addresses resolve(const std::string& host, int port) {
+  const addrinfo hints{.ai_family = AF_UNSPEC, .ai_socktype = SOCK_STREAM};
   addrinfo* found = nullptr;
-  if (const int status = getaddrinfo(host, std::to_string(port).c_str(), &hints, &found)) {
-    throw Error("", fmt::format("cannot find rank 0's host {:?}: {}; correct MASTER_ADDR",
-                                host == nullptr ? "" : host, gai_strerror(status)));
+  if (const int status = getaddrinfo(host.c_str(), std::to_string(port).c_str(), &hints, &found)) {
+    throw Error("", fmt::format("cannot find rank 0's host {:?}: {}; correct MASTER_ADDR", host,
+                                gai_strerror(status)));
   }
   return {found, freeaddrinfo};
+}
+
+bool is_loopback(std::string_view host) {
+  return host == "localhost" || host == "::1" || host.starts_with("127.");
+}
+
+// Other hosts reach neither loopback nor an address that holds on one link alone.
+bool is_reachable(const addrinfo& address) {
+  std::array<char, NI_MAXHOST> digits{};
+  getnameinfo(address.ai_addr, address.ai_addrlen, digits.data(), digits.size(), nullptr, 0,
+              NI_NUMERICHOST);
+  const std::string_view host = digits.data();
+  return !is_loopback(host) && !host.starts_with("fe80:");
 }
 
 // With one option turned on.
@@ -60,25 +71,31 @@ Socket::~Socket() {
   if (descriptor_ >= 0) close(descriptor_);
 }
 
-// A host's own name often resolves to loopback on that host alone, so the name is not bound.
-Socket Socket::listen(const std::string& address, int port) {
-  Addresses local = resolve(address.c_str(), port, AF_UNSPEC);
-  if (address != "localhost" && address != "::1" && !address.starts_with("127.")) {
-    local = resolve(nullptr, port, local->ai_family);
-  }
-  const int descriptor = socket(local->ai_family, SOCK_STREAM, 0);
-  Socket listener(unblocked(descriptor, SOL_SOCKET, SO_REUSEADDR));
-  if (bind(descriptor, local->ai_addr, local->ai_addrlen) != 0 ||
-      ::listen(descriptor, SOMAXCONN) != 0) {
+// A host's own name often resolves to loopback on that host alone.
+Socket Socket::listen(const std::string& address, int port, bool for_other_hosts) {
+  const Addresses local = resolve(address, port);
+  for (const addrinfo* each = local.get(); each != nullptr; each = each->ai_next) {
+    if (for_other_hosts && !is_loopback(address) && !is_reachable(*each)) continue;
+    const int descriptor = socket(each->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    if (descriptor < 0) continue;
+    Socket listener(unblocked(descriptor, SOL_SOCKET, SO_REUSEADDR));
+    if (bind(descriptor, each->ai_addr, each->ai_addrlen) == 0 &&
+        ::listen(descriptor, SOMAXCONN) == 0) {
+      return listener;
+    }
+    if (errno == EADDRNOTAVAIL) continue;
     throw Error("",
                 fmt::format("rank 0 cannot listen on port {}: {}; set AUTOTUNE_PORT to a free one",
                             port, std::generic_category().message(errno)));
   }
-  return listener;
+  throw Error("", fmt::format("on rank 0's host, {:?} is no interface that the other ranks can "
+                              "reach; set MASTER_ADDR to one of its IP addresses, which "
+                              "`hostname -I` lists",
+                              address));
 }
 
 Socket Socket::connect(const std::string& address, int port, Deadline deadline) {
-  const Addresses remote = resolve(address.c_str(), port, AF_UNSPEC);
+  const Addresses remote = resolve(address, port);
   while (Clock::now() < deadline) {
     for (const addrinfo* each = remote.get(); each != nullptr; each = each->ai_next) {
       const int descriptor = socket(each->ai_family, SOCK_STREAM, 0);
@@ -140,10 +157,10 @@ bool Socket::receive_exactly(char* bytes, std::size_t count, Deadline deadline) 
   return true;
 }
 
-std::optional<std::string> Socket::receive(Deadline deadline) const {
+std::optional<std::string> Socket::receive(Deadline deadline, std::uint32_t longest) const {
   std::uint32_t size = 0;
   if (!receive_exactly(reinterpret_cast<char*>(&size), sizeof size, deadline) ||
-      ntohl(size) > kLongestMessage) {
+      ntohl(size) > longest) {
     return std::nullopt;
   }
   std::string message(ntohl(size), '\0');

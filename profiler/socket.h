@@ -3,6 +3,7 @@
 // TCP connections that carry whole messages, and never wait past a deadline.
 
 #include <chrono>
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <utility>
@@ -15,6 +16,8 @@ Deadline deadline_after(double seconds);
 
 class Socket {
  public:
+  static constexpr std::uint32_t kLongestMessage = 1U << 28U;
+
   explicit Socket(int descriptor = -1) : descriptor_(descriptor) {}
   Socket(Socket&& other) noexcept : descriptor_(std::exchange(other.descriptor_, -1)) {}
   Socket& operator=(Socket&& other) noexcept {
@@ -23,8 +26,8 @@ class Socket {
   }
   ~Socket();
 
-  // On loopback alone if the address is that, and otherwise on every interface.
-  static Socket listen(const std::string& address, int port);
+  // On the one interface that has this address.
+  static Socket listen(const std::string& address, int port, bool for_other_hosts);
   // Tries again until someone listens.
   static Socket connect(const std::string& address, int port, Deadline deadline);
   [[nodiscard]] Socket accept(Deadline deadline) const;
@@ -34,7 +37,8 @@ class Socket {
 
   // Both fail if the other end has gone, or at the deadline.
   bool send(std::string_view message, Deadline deadline) const;
-  [[nodiscard]] std::optional<std::string> receive(Deadline deadline) const;
+  [[nodiscard]] std::optional<std::string> receive(Deadline deadline,
+                                                   std::uint32_t longest = kLongestMessage) const;
 
  private:
   [[nodiscard]] bool ready(short event, Deadline deadline) const;

@@ -47,6 +47,20 @@ TEST_CASE("under srun rank 0 is on the first node of the list") {
   CHECK(address("node-a,node-b") == "node-a");
 }
 
+TEST_CASE("ranks that share a host meet on loopback, whatever MASTER_ADDR says") {
+  std::map<std::string, std::string> torchrun{{"RANK", "1"},
+                                              {"WORLD_SIZE", "8"},
+                                              {"LOCAL_RANK", "1"},
+                                              {"LOCAL_WORLD_SIZE", "8"},
+                                              {"MASTER_ADDR", "head"}};
+  CHECK(place_with(torchrun).address == "127.0.0.1");
+  torchrun["LOCAL_WORLD_SIZE"] = "4";
+  CHECK(place_with(torchrun).address == "head");
+  CHECK(place_with(torchrun).several_hosts);
+  torchrun["MASTER_ADDR"] = "0.0.0.0";
+  CHECK(place_with(torchrun).address == "127.0.0.1");
+}
+
 TEST_CASE("a batch script is one rank, however many tasks it has reserved") {
   CHECK(place_with({{"SLURM_PROCID", "0"}, {"SLURM_NTASKS", "16"}}).ranks == 1);
 }
