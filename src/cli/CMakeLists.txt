@@ -7,6 +7,7 @@ autotune_folder(
   export.cpp
   fit.cpp
   import.cpp
+  interrupt.cpp
   layers_report.cpp
   price.cpp
   probe.cpp

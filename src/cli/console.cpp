@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <csignal>
 #include <cstdlib>
 #include <iostream>
 #include <system_error>
@@ -27,10 +28,19 @@ void tell(Tone tone, std::string_view label, std::string_view message) {
 
 Style result_style() { return style_of(STDOUT_FILENO); }
 
+void survive_failed_writes() {
+  std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);
+}
+
 void print_result(std::string_view text) {
-  if (!(std::cout << text << std::flush)) {
-    throw std::system_error(errno, std::generic_category(), "cannot write the result");
+  if (std::cout << text << std::flush) return;
+  const int cause = errno;
+  if (cause == EPIPE) {
+    std::signal(SIGPIPE, SIG_DFL);
+    std::raise(SIGPIPE);
   }
+  throw std::system_error(cause, std::generic_category(), "cannot write the result");
 }
 
 void print_note(std::string_view message) { tell(Tone::strong, "note:", message); }

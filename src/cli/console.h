@@ -11,7 +11,11 @@ namespace autotune {
 // Colour if stdout is a terminal and NO_COLOR does not forbid it.
 Style result_style();
 
-// Throws if the text cannot be written, as on a full disk.
+// From here on, a closed pipe or a limit on a file's size fails a write and does not end the work.
+void survive_failed_writes();
+
+// Throws if the text cannot be written, as on a full disk. If its reader has gone, the process ends
+// quietly, so a verb writes its files first.
 void print_result(std::string_view text);
 
 void print_note(std::string_view message);

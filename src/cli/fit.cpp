@@ -5,6 +5,7 @@
 #include "src/cli/bench.h"
 #include "src/cli/console.h"
 #include "src/cli/layers_report.h"
+#include "src/input/files.h"
 #include "src/input/origins.h"
 #include "src/output/table.h"
 #include "src/profile/evidence.h"
@@ -27,9 +28,11 @@ std::optional<Subject> subject_of(const JobRequest& request) {
   }
 }
 
-Gathered gather(const std::vector<std::string>& paths, const std::optional<Subject>& subject) {
+Gathered gather(const std::vector<std::string>& paths, const std::optional<Subject>& subject,
+                InputFiles& inputs) {
   Gathered gathered = gather_evidence({paths.begin(), paths.end()}, subject);
   for (const std::string& warning : gathered.warnings) print_warning(warning);
+  for (const std::filesystem::path& profile : gathered.profiles) inputs.forget(profile);
   return gathered;
 }
 
@@ -58,6 +61,17 @@ std::string report(const Profile& profile) {
                         gib(prefill), gib(sampling));
   }
   for (const std::string& finding : profile.findings) text += paragraph(finding);
+  for (const auto& [curve, bounds] : profile.rate_bounds) {
+    const bool network = curve == "network";
+    text += paragraph(fmt::format(
+        "{} stays as a job states it, {}. To measure it, time messages of 1 GiB{}.",
+        network ? "The network's rate" : "The rate within a node",
+        bounds.most < kNoBound ? fmt::format("between {:.3g} and {:.3g} Gbit/s for each GPU",
+                                             bounds.least, bounds.most)
+                               : fmt::format("from {:.3g} {} up", bounds.least,
+                                             network ? "Gbit/s for each GPU" : "GB/s"),
+        network ? " with a rank on every GPU of the nodes" : ""));
+  }
   if (!profile.curves.empty()) text += error_table("fitted", profile.curves);
   return profile.layers ? text + layers_report(*profile.layers) : text;
 }
@@ -83,8 +97,9 @@ std::string check(const Profile& profile, const Calibration& built_in, const Gat
 }  // namespace
 
 Status run_fit(const JobRequest& request, const FitOptions& options) {
+  InputFiles inputs;
   const std::optional<Subject> subject = subject_of(request);
-  const Gathered fitted = gather(options.paths, subject);
+  const Gathered fitted = gather(options.paths, subject, inputs);
   const Calibration built_in = built_in_calibration(fitted.gpu);
   Profile profile = fit_profile(fitted.evidence, fitted.gpu, fitted.precision, built_in);
   if (const auto& layers = fitted.evidence.layers) {
@@ -94,7 +109,8 @@ Status run_fit(const JobRequest& request, const FitOptions& options) {
   }
   profile.warmup = fitted.evidence.warmup;
   if (profile.curves.empty() && !profile.node && !profile.layers && !profile.warmup) {
-    throw Error("", "these files hold no time that a curve describes; measure again");
+    throw Error("",
+                "these files hold no time that shows a rate; measure again, with larger shapes");
   }
   for (const CurveFit& fit : profile.curves) {
     if (fit.median_error <= kPoorFit) continue;
@@ -106,7 +122,8 @@ Status run_fit(const JobRequest& request, const FitOptions& options) {
 
   std::string text = report(profile);
   if (!options.check.empty())
-    text += check(profile, built_in, fitted, gather(options.check, subject));
+    text += check(profile, built_in, fitted, gather(options.check, subject, inputs));
+  inputs.spare(options.out, "--out");
   save_and_tell(options.out, profile_text(profile));
   print_result(text + fmt::format("Wrote {0}. Use it with --set cluster.profile={0}\n",
                                   printable(options.out)));

@@ -356,6 +356,7 @@ Status run(int argc, char** argv) {
 }  // namespace autotune
 
 int main(int argc, char** argv) {
+  autotune::survive_failed_writes();
   try {
     return static_cast<int>(autotune::run(argc, argv));
   } catch (const std::exception& error) {

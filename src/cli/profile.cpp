@@ -16,7 +16,10 @@
 #include "src/api/problem.h"
 #include "src/cli/bench.h"
 #include "src/cli/console.h"
+#include "src/cli/interrupt.h"
 #include "src/input/catalog.h"
+#include "src/input/files.h"
+#include "src/input/job_file.h"
 #include "src/input/origins.h"
 #include "src/profile/hardware_file.h"
 #include "src/profile/save.h"
@@ -80,14 +83,31 @@ Progress progress_of(const std::string& phase) {
 }
 
 // Every rank loads its device at once, as in training; then they time the collectives.
-void measure_together(Backend& backend, const RankPlace& place, double timeout_s,
+// False if a rank was interrupted.
+bool measure_together(Backend& backend, const RankPlace& place, double timeout_s,
                       const Problem& problem, std::span<const Layout> plans, HardwareRun& run) {
   Rendezvous world(place, timeout_s);
   const Peers peers(world.gather(host_name()), problem.cluster);
   run.findings = peers.slow_gpus(world.gather(warm_up(backend, problem)));
   const Progress silent = [](const Measurement&, const std::string&, double) {};
-  sweep_collectives(team_of(backend, world), peers, peers.partitions(plans),
-                    place.rank == 0 ? progress_of("collectives") : silent, run);
+  catch_interrupts();
+  try {
+    return sweep_collectives(team_of(backend, world), peers, peers.partitions(plans),
+                             place.rank == 0 ? progress_of("collectives") : silent, run);
+  } catch (const Error&) {
+    if (was_interrupted()) return false;  // the signal has ended another rank outright
+    throw;
+  }
+}
+
+// An empty file would only push an earlier one aside.
+Status keep_interrupted(const HardwareRun& run, const std::filesystem::path& file) {
+  const auto timed = std::ranges::count(run.measurements, Outcome::timed, &Measurement::outcome);
+  if (timed > 0) save_and_tell(file, hardware_text(run));
+  print_warning(timed == 0 ? "interrupted before anything was timed"
+                           : fmt::format("interrupted; {} has the {} so far, and `fit` reads it",
+                                         file.string(), counted(timed, "timing")));
+  return Status::interrupted;
 }
 
 std::string summary(const HardwareRun& run, const std::filesystem::path& file) {
@@ -116,13 +136,26 @@ std::unique_ptr<Backend> open_cpu(const Job& job) {
   return cpu::open_backend(static_cast<double>(job.cluster.gpu.memory));
 }
 
+void prepare_outputs(const InputFiles& inputs, const std::filesystem::path& file,
+                     const std::filesystem::path& aiob) {
+  inputs.spare(file, "--out");
+  inputs.spare(aiob, "--aiob");
+  prepare_to_save(file);
+  if (aiob.empty()) return;
+  prepare_to_save(aiob);
+  if (weakly_canonical(absolute(aiob)) == weakly_canonical(absolute(file)))
+    throw error_at(aiob.string(), "", "the measurements go here; give another --aiob");
+}
+
 }  // namespace
 
 Status run_profile(const JobRequest& request, const ProfileOptions& options) {
-  const RankPlace place = place_of_process();
+  RankPlace place = place_of_process();
   // This may start the command again, so nothing may be read or written before it.
   auto backend = options.device == "cuda" ? open_cuda(place.local_rank, options.argv) : nullptr;
+  InputFiles inputs;
   Job job = request.load();
+  inputs.add(job.cluster.profile);
   if (job.serving)
     throw Error("serving",
                 "--hardware times the kernels of a training job; give it one of this model, and "
@@ -132,8 +165,8 @@ Status run_profile(const JobRequest& request, const ProfileOptions& options) {
   check_device(job, backend->report());
 
   const std::filesystem::path file = std::filesystem::path(options.out) / "hardware.yaml";
-  if (place.rank == 0) prepare_to_save(file);
-  if (place.rank == 0 && !options.aiob.empty()) prepare_to_save(options.aiob);
+  if (place.rank == 0) prepare_outputs(inputs, file, options.aiob);
+  place.run += job_line(job) + options.device;
 
   const Problem problem = problem_of(job);
   const std::vector<Estimate> best = best_plans(job);
@@ -142,10 +175,14 @@ Status run_profile(const JobRequest& request, const ProfileOptions& options) {
 
   HardwareRun run{.gpu = device_as_built(problem.cluster),
                   .precision = activation_precision(problem.training.precision)};
-  if (place.ranks > 1)
-    measure_together(*backend, place, options.timeout_s.value_or(kRankTimeoutS), problem, plans,
-                     run);
-  if (place.rank != 0) return Status::done;
+  const bool whole = place.ranks == 1 ||
+                     measure_together(*backend, place, options.timeout_s.value_or(kRankTimeoutS),
+                                      problem, plans, run);
+  if (place.rank != 0) return whole ? Status::done : Status::interrupted;
+  if (!whole) {
+    run.device = backend->report();
+    return keep_interrupted(run, file);
+  }
 
   std::vector<Task> tasks = plan_tasks(problem, plans);
   std::vector<AiobSection> sections;
@@ -159,14 +196,16 @@ Status run_profile(const JobRequest& request, const ProfileOptions& options) {
     }
   }
   warm_up(*backend, problem);
-  const std::vector<Measurement> kernels =
-      sweep_kernels(*backend, problem, tasks, options.seconds, progress_of("kernels"));
+  catch_interrupts();
+  const std::vector<Measurement> kernels = sweep_kernels(*backend, problem, tasks, options.seconds,
+                                                         progress_of("kernels"), was_interrupted);
   run.measurements.insert(run.measurements.begin(), kernels.begin(), kernels.end());
   run.device = backend->report();
+  if (was_interrupted()) return keep_interrupted(run, file);
 
   save_and_tell(file, hardware_text(run));
-  print_result(summary(run, file));
   if (!sections.empty()) save_and_tell(options.aiob, aiob_text(sections, kernels));
+  print_result(summary(run, file));
   return Status::done;
 }
 

@@ -7,12 +7,13 @@
 namespace autotune {
 
 Status run_sweep(const JobRequest& request, const SweepOptions& options, bool csv) {
+  Reporter reporter(request);
   const SweepResult result = sweep(open_job(request.file, request.overrides), options);
-  print_result(request.json ? to_json(result) + '\n'
-               : csv        ? to_csv(result)
-                            : report(result, result_style()));
+  reporter.deliver(request.json ? to_json(result) + '\n'
+                   : csv        ? to_csv(result)
+                                : report(result, result_style()),
+                   [&] { return to_html(result); });
   if (csv && result.days > 0) print_note(describe_deadline(result));
-  if (!request.report.empty()) save_report(request, to_html(result));
   const bool planned = std::ranges::any_of(
       result.points, [](const SweepPoint& point) { return point.best.has_value(); });
   return (result.days > 0 ? result.answer.has_value() : planned) ? Status::done

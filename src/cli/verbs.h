@@ -11,7 +11,7 @@
 
 namespace autotune {
 
-enum class Status { done = 0, does_not_fit = 1, bad_input = 2 };
+enum class Status { done = 0, does_not_fit = 1, bad_input = 2, interrupted = 130 };
 
 // What every verb that reads a job file takes.
 struct JobRequest {

@@ -1,15 +1,43 @@
 #include "src/input/files.h"
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <cstdlib>
 #include <fstream>
 #include <system_error>
+#include <utility>
 
 #include "src/input/origins.h"
 #include "src/input/text.h"
 
 namespace autotune {
+namespace {
+
+thread_local InputFiles* current_inputs = nullptr;
+
+}  // namespace
+
+InputFiles::InputFiles() : outer_(std::exchange(current_inputs, this)) {}
+InputFiles::~InputFiles() { current_inputs = outer_; }
+
+void InputFiles::add(const std::filesystem::path& file) {
+  if (std::ranges::count(files_, file) == 0) files_.push_back(file);
+}
+
+void InputFiles::forget(const std::filesystem::path& file) { std::erase(files_, file); }
+
+void InputFiles::spare(const std::filesystem::path& output, std::string_view option) const {
+  std::error_code ignored;
+  // Saving creates the folders on the way, after which "new/../job.yaml" exists too.
+  const std::filesystem::path target = std::filesystem::weakly_canonical(output, ignored);
+  for (const std::filesystem::path& file : files_) {
+    if (!std::filesystem::equivalent(file, target, ignored)) continue;
+    throw error_at(output.string(), "",
+                   "writing here would replace the input " + file.string() + "; give another " +
+                       std::string(option));
+  }
+}
 
 std::string read_text_file(const std::filesystem::path& file, std::size_t max_bytes) {
   const auto refusal = [&](const std::string& reason) {
@@ -22,6 +50,7 @@ std::string read_text_file(const std::filesystem::path& file, std::size_t max_by
 
   std::ifstream stream(file, std::ios::binary);
   if (!stream) throw refusal("cannot be opened: " + std::generic_category().message(errno));
+  if (current_inputs != nullptr) current_inputs->add(file);
 
   std::string text;
   std::array<char, 4096> block{};

@@ -64,7 +64,7 @@ class Gatherer {
     const std::string file = path.string();
     const std::string text = read_text_file(path, kMaxMeasurementBytes);
     const std::string kind = record_kind(text);
-    if (in_folder && kind == "profile") return;
+    if (in_folder && kind == "profile") return all_.profiles.push_back(path);
     const std::string why = kind == "hardware"    ? add_run(text, file)
                             : kind == "baselines" ? add_baselines(text, file)
                             : kind == "warmup"    ? add_warmup(text, file)

@@ -19,6 +19,7 @@ struct Gathered {
   Device gpu;  // the job's, or else the one that the files name
   Precision precision = Precision::bf16;
   std::vector<std::string> warnings;
+  std::vector<std::filesystem::path> profiles;  // earlier results in the folders; no input
 };
 
 // In a folder, files of no known kind are passed over with a warning; named ones are refused.
