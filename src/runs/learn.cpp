@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "src/api/problem.h"
 #include "src/input/files.h"
 #include "src/input/origins.h"
@@ -16,6 +18,9 @@ namespace autotune {
 namespace {
 
 constexpr std::size_t kLongestRunTable = std::size_t{4} << 20U;
+constexpr double kFarthestOff = 100;  // from its prediction; a wrong unit is a thousand times off
+// Of the prediction. A device of one's own may understate its peak, and its profile make up for it.
+constexpr double kFastestOfFaultless = 0.5;
 
 class RunCollector {
  public:
@@ -72,6 +77,25 @@ class RunCollector {
   GivenJob given_;
 };
 
+// No fault and no tuning explains such a time, and several of them would be learned from.
+void check_time(const KnownRun& run) {
+  const double step_s = run.record.measured.step_s;
+  if (run.record.outcome != RunEnding::ran || step_s == 0) return;
+  const double slowdown = step_s / run.predicted_s;
+  const bool beyond_peak = slowdown < std::min(run.predicted_mfu, kFastestOfFaultless);
+  if (!beyond_peak && slowdown < kFarthestOff && slowdown > 1 / kFarthestOff) return;
+  const std::string finding =
+      beyond_peak ? fmt::format("would take {} times the GPUs' peak rate",
+                                significant(run.predicted_mfu / slowdown))
+                  : fmt::format("is {} times {} than the predicted {} s",
+                                significant(std::max(slowdown, 1 / slowdown)),
+                                slowdown > 1 ? "longer" : "shorter", significant(run.predicted_s));
+  throw error_at(run.record.source, "step_s",
+                 fmt::format("step_s = {:g} {}; give the time of one whole step in seconds, and "
+                             "check that the job's model, batch and GPUs are this run's",
+                             step_s, finding));
+}
+
 Observed observed_in(const RunRecord& record) {
   if (record.outcome == RunEnding::out_of_memory) return {RunOutcome::out_of_memory};
   if (record.outcome != RunEnding::ran) return {RunOutcome::crashed};
@@ -113,17 +137,13 @@ CalibrateResult result_of(const Cluster& cluster, const std::vector<RunRecord>& 
 CalibrateResult calibrate(const std::vector<std::filesystem::path>& files,
                           const CalibrateOptions& options) {
   if (files.empty()) throw Error("", "there is no file to learn from; name a log or a CSV file");
+  InputFiles inputs;
   RunCollector found(options);
-  const auto spare = [&options](const std::filesystem::path& file) {
-    std::error_code ignored;
-    if (std::filesystem::equivalent(file, options.out, ignored))
-      throw error_at(file.string(), "", "the profile would replace this file; give another --out");
-  };
-  spare(options.job);
   for (const std::filesystem::path& file : files) {
-    spare(file);
+    inputs.add(file);
     found.read(file);
   }
+  inputs.spare(options.out, "--out");
   if (found.runs.empty()) {
     throw error_at(files.front().string(), "cluster.gpu",
                    "every run is on another GPU than --job or --set names; name theirs, or none");
@@ -135,6 +155,7 @@ CalibrateResult calibrate(const std::vector<std::filesystem::path>& files,
   std::vector<MeasuredRun> runs;
   std::vector<RunRecord> records;
   for (KnownRun& run : found.runs) {
+    check_time(run);
     runs.push_back({problem_of(run.job), run.record.layout, observed_in(run.record)});
     records.push_back(std::move(run.record));
   }

@@ -105,7 +105,7 @@ KnownRun GivenJob::join(const RunFacts& facts, RunRecord record) const {
     const Estimate plan = estimate(job);
     check_parameters(facts, plan);
     record.layout = plan.layout;
-    return {std::move(job), std::move(record)};
+    return {std::move(job), std::move(record), plan.step_s, plan.mfu};
   } catch (const Error& error) {
     throw of_run(error, record.source);
   }

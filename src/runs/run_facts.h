@@ -27,6 +27,8 @@ struct RunFacts {
 struct KnownRun {
   Job job;
   RunRecord record;
+  double predicted_s = 0;
+  double predicted_mfu = 0;
 };
 
 // --job and --set.

@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "model/units.h"
+#include "src/import/shell_words.h"
 #include "src/input/csv.h"
 #include "src/input/origins.h"
 #include "src/input/sections.h"
@@ -21,7 +22,28 @@ constexpr auto kMeasuredColumns =
 constexpr auto kLabelColumns = words("id", "source", "sweep", "year", "assumed", "notes");
 
 bool is_job_column(std::string_view column) {
-  return column == "model" || column == "gpu" || !section_of(column).empty();
+  return column == "model" || column == "gpu" || column == "settings" ||
+         !section_of(column).empty();
+}
+
+// Keys that have no column, as after --set.
+void add_settings(const DocNode& cell, RunFacts& facts) {
+  for (const std::string& setting : words_of(cell.text, " \t\r\n")) {
+    const std::size_t equals = setting.find('=');
+    if (equals == std::string::npos || equals == 0) {
+      throw error_at(cell.place, "settings",
+                     fmt::format("settings has {}, which is not section.key=value; write them as "
+                                 "after --set, with spaces between them and none within",
+                                 shown(setting)));
+    }
+    const std::string key = plain_key(setting.substr(0, equals));
+    if (key == "gpu" || key == "cluster.gpu") {
+      facts.gpu = setting.substr(equals + 1);
+      continue;
+    }
+    facts.stated.push_back(setting);
+    facts.has_layout |= key.starts_with("layout.") || section_of(key) == "layout";
+  }
 }
 
 RunFacts facts_of_row(const DocNode& row) {
@@ -40,6 +62,7 @@ RunFacts facts_of_row(const DocNode& row) {
       facts.has_layout |= section == "layout";
     }
   }
+  if (const DocNode* settings = row.find("settings")) add_settings(*settings, facts);
   return facts;
 }
 

@@ -92,6 +92,18 @@ void scan_switches(std::string_view line, TitanSettings& titan) {
   titan.compiled |= mentions(line, "Compiling each TransformerBlock");
 }
 
+// The printed config or model has a switch, as `name=True`, `'name': True` or `"name": true`, or
+// since release 0.4.0 a router of its own.
+bool forces_balance(std::string_view line) {
+  if (mentions(line, "RoundRobinTokenChoiceTopKRouter")) return true;
+  constexpr std::string_view kName = "force_load_balance";
+  for (line = text_after(line, kName); !line.empty(); line = text_after(line, kName)) {
+    const std::size_t start = std::min(line.find_first_not_of("\"':= "), line.size());
+    if (lower_case(line.substr(start, 4)) == "true") return true;
+  }
+  return false;
+}
+
 void scan_settings(std::string_view line, TitanSettings& titan) {
   if (const auto mesh = text_after(line, "device mesh with "); !mesh.empty())
     scan_mesh(mesh, titan);
@@ -156,7 +168,10 @@ bool starts_titan(std::string_view line) {
 }
 
 void scan_titan(std::string_view line, RunLog& log) {
-  if (line.size() > kLongestTitanLine || log.has_arguments) return;
+  if (log.has_arguments) return;
+  if (log.times.steps() == 0 && forces_balance(line))
+    state_once(log.titan.facts, "training.expert_imbalance", "1");
+  if (line.size() > kLongestTitanLine) return;
   if (mentions(line, "validate step:") || mentions(line, "Saving the checkpoint") ||
       mentions(line, "Dumping profiler traces") || mentions(line, "Dumping memory snapshot"))
     return log.times.disturb();

@@ -209,6 +209,38 @@ def test_what_is_passed_over_or_replaced_is_said(tmp_path):
     assert "--set tp=4 takes the place of the file's layout.tp=2" in text
 
 
+def test_a_rows_settings_are_read_as_after_set(tmp_path):
+    settings = [
+        "training.optimizer=adam-bf16",
+        "micro_batch=2",
+        "layout.pipeline_layout=Et*20|t*12L",
+    ]
+    (run,) = runs_of(tmp_path, table=[f"{TABLE[0]},settings", f"{TABLE[1]},{' '.join(settings)}"])
+    same = ask("estimate", SAME_JOB | {"current": {"tp": 2, "pp": 2}}, *settings)
+    assert (run["layout"]["micro_batch"], run["layout"]["first_stage_layers"]) == (2, 20)
+    assert run["predicted"]["peak_allocated_bytes"] == same["stages"][1]["peak_allocated_bytes"]
+
+
+def test_a_megatron_log_of_forced_balance_wins_over_the_jobs_imbalance(tmp_path):
+    job = SAME_JOB | {"training": SAME_JOB["training"] | {"expert_imbalance": 2}}
+    (tmp_path / "job.yaml").write_text(json.dumps(job))
+
+    def predicted(forced, *options):
+        log = megatron(
+            9, num_experts=4, expert_model_parallel_size=2, moe_router_force_load_balancing=forced
+        )
+        return runs_of(tmp_path, "--job", "job.yaml", *options, log=log)[0]["predicted"]["step_s"]
+
+    assert predicted(True) == predicted(False, "--set", "expert_imbalance=1") < predicted(False)
+
+
+@pytest.mark.parametrize("forced", [True, False])
+def test_a_torchtitan_log_may_show_forced_balance(tmp_path, forced):
+    log = [str({"debug": {"moe_force_load_balance": forced}}), *TITAN_2025, *TITAN_STEPS]
+    (run,) = runs_of(tmp_path, "--set", "expert_imbalance=1.5", log=log)
+    assert any("file's training.expert_imbalance=1." in note for note in run["notes"]) == forced
+
+
 LLAMA_KEYS = ("model=llama2-7b", "gpu=h100", "gpus=8", "seq_len=4096", "global_batch=64")
 
 
@@ -228,6 +260,10 @@ LLAMA_KEYS = ("model=llama2-7b", "gpu=h100", "gpus=8", "seq_len=4096", "global_b
         ([TABLE[0], TABLE[1].replace("ok", "maybe")], (), ["file:2: ", "oom"]),
         ([TABLE[0], TABLE[1].replace("2,2", "3,2")], (), ["file:2: ", "tp"]),
         ([TABLE[0], TABLE[1].replace("3.5", '"3,500"')], (), ["file:2: ", "comma"]),
+        ([TABLE[0], *[TABLE[1].replace("3.5", "3500")] * 3], (), ["file:2: ", "times longer"]),
+        ([TABLE[0], *[TABLE[1].replace("3.5", "0.0035")] * 3], (), ["file:2: ", "peak rate"]),
+        (megatron(seconds=0.5), ("gpu=h100",), ["file: ", "in seconds"]),
+        ([f"{TABLE[0]},settings", f"{TABLE[1]},tp 2"], (), ["file:2: ", "key=value"]),
         (TABLE[:1], (), ["file: ", "no rows"]),
         ("", (), ["file: ", "holds no run"]),
         (bytes(range(256)) * 999, (), ["file: ", "holds no run"]),
