@@ -201,6 +201,14 @@ void define_runs(nb::module_& module) {
       },
       unlocked);
   module.def("job_json", [](const SharedJob& s) { return to_json(*s.job); });
+  module.def("check_trial_command", [](const nb::bytes& command) {
+    check_trial_command({command.c_str(), command.size()});
+  });
+  module.def("stated_keys", [](const SharedJob& s) {
+    Texts keys;
+    for (const auto& [key, place] : s.job->origins) keys.push_back(key);
+    return keys;
+  });
 }
 
 // Keywords reach the library as overrides of an empty job, neither of which the caller wrote.

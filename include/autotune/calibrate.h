@@ -79,6 +79,10 @@ struct TuneResult {
 AUTOTUNE_API TuneResult plan_trials(const Job& job, const std::vector<RunRecord>& trials,
                                     int count = 1, const SearchOptions& options = {});
 
+// Throws if the command, or a script or config that it names, would save a checkpoint anywhere but
+// under the placeholder {scratch}: a few steps could replace or remove those of a real run.
+AUTOTUNE_API void check_trial_command(std::string_view command);
+
 // What a trial's log shows so far. Without a steady step or an out-of-memory error, it crashed.
 AUTOTUNE_API RunRecord read_trial(const Job& job, const Layout& layout,
                                   const std::filesystem::path& log);

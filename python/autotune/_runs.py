@@ -122,8 +122,13 @@ def tune(
     Raises:
         Error: The job or the command is bad, or the folder holds another's journal.
     """
-    from autotune._tune.tuner import Settings, Tuner  # it would slow `import autotune`
+    # These would slow `import autotune`.
+    from autotune._probe.files import spare
+    from autotune._tune.tuner import Settings, Tuner
 
     settings = Settings(trials, steps, timeout, dry_run, retry, threads)
-    json, text = Tuner(read_job(job, keys), run, Path(out).expanduser(), settings).tune()
+    whole, folder = read_job(job, keys), Path(out).expanduser()
+    if isinstance(job, str | os.PathLike):
+        spare(os.path.expanduser(job), folder / "profile.yaml")
+    json, text = Tuner(whole, _core.stated_keys(whole), run, folder, settings).tune()
     return TuneResult(Saved(json, text, "", [], "", ""))

@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
+#include "autotune/calibrate.h"
 #include "model/blocks.h"
 #include "model/names.h"
 #include "profiler/baselines.h"
@@ -14,6 +15,7 @@
 #include "src/cli/console.h"
 #include "src/cli/measure_verbs.h"
 #include "src/cli/python.h"
+#include "src/input/files.h"
 #include "src/input/job_file.h"
 #include "src/input/value.h"
 #include "src/profile/measured_job.h"
@@ -118,7 +120,12 @@ void warn_of_other_framework(const Job& job, const ProfileOptions& options) {
 }  // namespace
 
 Status run_probe(const JobRequest& request, const ProfileOptions& options) {
+  InputFiles inputs;
   Job job = request.load();
+  inputs.add(job.cluster.profile);
+  for (const char* name : {"baselines.yaml", "warmup.yaml", "sharded.csv", "sharded.png"})
+    inputs.spare(std::filesystem::path(options.out) / name, "--out");
+  check_trial_command(options.run);
   if (!options.sharded) job.cluster.profile.clear();
   const int gpus = std::min(job.cluster.gpus, job.cluster.gpus_per_node);
   const std::string json =

@@ -8,6 +8,7 @@ autotune_folder(
   run_table.cpp
   runs_json.cpp
   runs_report.cpp
-  titan_log.cpp)
+  titan_log.cpp
+  trial_command.cpp)
 target_link_libraries(autotune_runs PRIVATE autotune_api autotune_import autotune_output
                                             autotune_profile autotune_tuning)

@@ -12,7 +12,7 @@ each_page = pytest.mark.parametrize("page", PAGES, ids=name_of)
 
 # These pages also name the flags of trainers, launchers and servers.
 OTHERS_FLAGS = {"docs/export.md", "docs/import.md"}
-TRAINERS_FLAGS = {"--save", "--load", "--log-interval"}
+TRAINERS_FLAGS = {"--save", "--load", "--log-interval", "--output_dir", "--push_to_hub"}
 
 
 def options_of(verb):

@@ -156,6 +156,14 @@ def test_the_grid_skips_what_does_not_fit_resumes_and_is_read_by_fit(tmp_path, m
     assert ",256," not in table.read_text()
 
 
+def test_a_critics_grid_has_its_blocks_and_its_head(tmp_path, monkeypatch):
+    monkeypatch.setattr(grid_timing, "SECONDS_TO_TIME", 0)
+    asked = request(tmp_path, job=job_of(head=1), batch=[2], seq=[16])
+    assert in_this_process(asked, monkeypatch) == 0
+    rows = csv.DictReader((tmp_path / "layer_times_rank0.csv").read_text().splitlines())
+    assert {"block_0", "critic_head"} <= {row["layer_name"] for row in rows}
+
+
 def test_the_decode_step_reads_the_prefills_cache(monkeypatch):
     monkeypatch.setattr(grid_timing, "SECONDS_TO_TIME", 0)
     attend, lengths = torch.nn.functional.scaled_dot_product_attention, set()

@@ -6,9 +6,11 @@ import signal
 import socket
 import subprocess
 import sys
+import time
+from pathlib import Path
 
 import pytest
-from command import BINARY, ROOT, ask, autotune
+from command import BINARY, BUILD, ROOT, ask, autotune, call
 
 TINY = ROOT / "examples/tiny.yaml"
 LAUNCHERS = {
@@ -34,11 +36,11 @@ def start(tmp_path):
     meeting = {"MASTER_ADDR": "127.0.0.1", "AUTOTUNE_PORT": free_port()}
     started = []
 
-    def start_rank(rank, ranks, launcher="torchrun", timeout=60):
+    def start_rank(rank, ranks, launcher="torchrun", timeout=60, options=(), **variables):
         place = dict(zip(LAUNCHERS[launcher], map(str, (ranks, rank, rank)), strict=True))
         process = subprocess.Popen(
-            command(tmp_path, timeout),
-            env=os.environ | meeting | place,
+            [*command(tmp_path, timeout), *options],
+            env=os.environ | meeting | place | variables,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.PIPE,
             text=True,
@@ -69,7 +71,7 @@ def test_four_ranks_time_every_collective_within_and_across_nodes(start, tmp_pat
 
     assert autotune("fit", tmp_path, "--out", tmp_path / "profile.yaml").returncode == 0
     notes = ask("estimate", TINY, f"cluster.profile={tmp_path / 'profile.yaml'}")["notes"]
-    assert any("links in a node, the network. Defaults" in note for note in notes)
+    assert any(re.search(r"in a node, the network('s latency)?\. Defaults", n) for n in notes)
 
 
 def test_it_starts_under_the_real_torchrun(tmp_path):
@@ -102,6 +104,67 @@ def test_a_rank_gives_up_on_an_absent_rank_0(start):
 def test_ranks_of_two_jobs_do_not_mix(start):
     for process in [start(0, 2), start(1, 4)]:
         assert "unexpected rank 1 of 4" in ending(process)[1]
+
+
+@pytest.mark.parametrize(
+    "stranger",
+    [{"SLURM_JOB_ID": "8"}, {"AUTOTUNE_RUN_ID": "theirs"}, {"options": ["--set", "layers=2"]}],
+    ids=["allocation", "run", "job file"],
+)
+def test_a_rank_of_another_job_is_turned_away_and_harms_nothing(start, stranger):
+    first = start(0, 2, "srun", SLURM_JOB_ID="7")
+    status, errors = ending(start(1, 2, "srun", **{"SLURM_JOB_ID": "7"} | stranger))
+    assert status == 2
+    assert "belongs to another job" in errors
+    start(1, 2, "srun", SLURM_JOB_ID="7")
+    assert first.stderr.readline().startswith("collectives")
+
+
+def listening_on(port):
+    """The addresses, as the kernel lists them."""
+    tables = [path for path in map(Path, ("/proc/net/tcp", "/proc/net/tcp6")) if path.exists()]
+    rows = [line.split() for table in tables for line in table.read_text().splitlines()]
+    return [row[1][:-5] for row in rows if row[3] == "0A" and row[1].endswith(f":{port:04X}")]
+
+
+def test_rank_0_listens_on_the_one_address_of_its_hosts_name(start):
+    port = free_port()
+    first = start(0, 2, MASTER_ADDR=socket.gethostname(), AUTOTUNE_PORT=port)
+    while not (addresses := listening_on(int(port))):
+        assert first.poll() is None, ending(first)
+        time.sleep(0.02)
+    assert len(addresses) == 1
+    assert int(addresses[0], 16) != 0
+
+
+def test_pytorchs_store_and_gloo_listen_on_loopback_alone():
+    pytest.importorskip("torch")
+    pytest.importorskip("psutil")
+    code = (
+        "import os, psutil, torch.distributed as dist\n"
+        "from autotune._probe.meeting import meeting\n"
+        "dist.init_process_group('gloo', **meeting())\n"
+        "sockets = psutil.Process().net_connections()\n"
+        "print({each.laddr.ip for each in sockets if each.status == 'LISTEN'})"
+    )
+    variables = dict.fromkeys(("WORLD_SIZE", "LOCAL_WORLD_SIZE"), "1") | {
+        "RANK": "0",
+        "MASTER_ADDR": "localhost",
+        "MASTER_PORT": free_port(),
+        "PYTHONPATH": str(BUILD / "python"),
+    }
+    assert call(sys.executable, "-c", code, env=os.environ | variables) == "{'127.0.0.1'}\n"
+
+
+@pytest.mark.parametrize(("ranks", "kept"), [(1, "gemm"), (2, "all-reduce")])
+def test_an_interrupt_keeps_what_was_timed(start, tmp_path, ranks, kept):
+    processes = [start(rank, ranks, options=["--set", "layers=2"]) for rank in range(ranks)]
+    next(line for line in processes[0].stderr if "s left" in line)
+    processes[0].send_signal(signal.SIGINT)
+    assert [ending(process)[0] for process in processes] == [130] * ranks
+    assert re.search(rf"{kept}.*median_s", (tmp_path / "hardware.yaml").read_text())
+    done = autotune("fit", tmp_path, "--out", tmp_path / "profile.yaml")
+    assert done.returncode == 0, done.stderr
 
 
 @pytest.mark.parametrize("fate", [signal.SIGKILL, signal.SIGSTOP])

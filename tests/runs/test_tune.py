@@ -242,6 +242,70 @@ def test_a_command_that_cannot_work_is_refused(bench, run, says):
     assert says in bench.stderr
 
 
+SAVING = {
+    "train --save ckpt {flags}": "--run has --save,",
+    "train --save={scratch}/../../ckpt {flags}": "--run has --save,",
+    "bash -c 'train --non-persistent-local-ckpt-dir /c {flags}'": "-local-ckpt-dir,",
+    "train checkpoint.save=/ckpt {flags}": "checkpoint.save,",
+    "train --output_dir out {flags}": "--output_dir,",
+    "train --output_dir {scratch} --push_to_hub {flags}": "--push_to_hub,",
+    "train --checkpoint.enable {flags}": "--checkpoint.enable,",
+    "bash train.sh {flags}": "train.sh:3 has --save,",
+    "bash train.sh --tensorboard-dir {scratch} {flags}": "train.sh:3 has --save,",
+    "train --config=bridge.yaml {flags}": "bridge.yaml:3 has save,",
+    "train titan.toml {flags}": "titan.toml:4 has checkpoint.enable,",
+}
+HARMLESS = [
+    "train --load ckpt --save-interval 10 --no-save-optim {flags}",
+    "train --save {scratch}/ckpt {flags}",
+    "bash train.sh {flags} --save {scratch}",
+    "env CKPT={scratch} bash train.sh {flags}",
+    "train --config=bridge.yaml checkpoint.save=null {flags}",
+    "train titan.toml --job.dump_folder {scratch} {flags}",
+]
+
+
+@pytest.mark.parametrize("run", [*SAVING, *HARMLESS])
+def test_no_trial_may_save_outside_its_own_folder(run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("train.sh").write_text('# --save old\ntrain \\\n  --save "${CKPT:-/real}" "$@"\n')
+    Path("bridge.yaml").write_text("checkpoint:\n  save_interval: 10\n  save: /real\n")
+    Path("titan.toml").write_text('[job]\ndump_folder = "out"\n[checkpoint]\nenable = true\n')
+    if run in SAVING:
+        with pytest.raises(autotune.Error, match=SAVING[run]):
+            autotune.tune(JOB, run=run)
+        assert not Path("tuned").exists()
+    else:
+        pins = {"tp": 2, "pp": 2, "cp": 1, "micro_batch": 1}
+        words = autotune.tune(JOB, run=run, trials=1, dry_run=True, **pins).next[0].command
+        assert (f"{tmp_path}/tuned/trial-1/scratch" in " ".join(words)) == ("{scratch}" in run)
+
+
+@pytest.mark.parametrize("verb", ["tune", "profile"])
+def test_the_command_refuses_to_save_before_it_needs_python(verb, tmp_path):
+    words = [BINARY, verb, ROOT / "examples/tiny.yaml", "--out", tmp_path / "out"]
+    done = subprocess.run(
+        [*words, "--run", "train --save ckpt {flags}"],
+        env=os.environ | {"AUTOTUNE_PYTHON": "absent"},
+        capture_output=True,
+        text=True,
+    )
+    assert (done.returncode, "--run has --save," in done.stderr) == (2, True)
+
+
+def test_only_its_owner_can_read_the_command_and_its_output(bench):
+    bench.acts(3.0)
+    bench.run += " --save {scratch}"
+    bench.tune("--trials", "1")
+    out = bench.folder / "tuned"
+    private = [out / "journal.json", out / "trial-1", *(out / "trial-1").iterdir()]
+    assert {path.name for path in private} >= {"output.log", "flags.sh", "scratch"}
+    assert {path.stat().st_mode & 0o077 for path in private} == {0}
+    (out / "journal.json").chmod(0o644)
+    bench.tune("--trials", "1")
+    assert (out / "journal.json").stat().st_mode & 0o077 == 0
+
+
 def test_a_batch_job_may_queue_beyond_the_limit_and_is_cancelled_at_the_end(bench):
     slurm = MockSlurm(bench.folder / "slurm", pending_for=7)  # at four calls to a time limit
     slurm.start()

@@ -4,7 +4,8 @@ import json
 from pathlib import Path
 from typing import Any
 
-from .files import set_aside, write_atomically
+from .files import mode_of, set_aside, write_atomically
+from .job_keys import measures_alike
 from .progress import say
 from .request import Baseline, Request
 
@@ -47,6 +48,7 @@ class BaselinesFile:
 
     def __init__(self, request: Request) -> None:
         self.path: Path = request.out / "baselines.yaml"
+        self._mode = mode_of(self.path)
         self._baselines = request.baselines
         self.header: dict[str, Any] = {
             "format": 1,
@@ -69,6 +71,8 @@ class BaselinesFile:
         except (ValueError, TypeError, KeyError):
             self._set_aside("is cut, edited or not ours")
             return
+        if measures_alike(found["job"], self.header["job"]):
+            found["job"] = self.header["job"]
         if device_type != self.header["device"]["type"]:
             self._set_aside("is of another device")
         elif self._agrees({key: found[key] for key in _IDENTITY if key not in _PLATFORM}):
@@ -116,4 +120,4 @@ class BaselinesFile:
             *(_ITEM + _line(each) for each in self.results),
             f"complete: {_line(self.complete)}",
         ]
-        write_atomically(self.path, "".join(f"{line}\n" for line in lines).encode())
+        write_atomically(self.path, "".join(f"{line}\n" for line in lines).encode(), self._mode)

@@ -12,8 +12,9 @@ import torch
 from autotune._error import Error
 
 from .built_in import release_memory
-from .files import set_aside, write_atomically
+from .files import mode_of, set_aside, write_atomically
 from .grid_timing import Timer
+from .job_keys import measures_alike
 from .out_of_memory import is_out_of_memory
 from .platform_in_use import platform_in_use
 from .progress import Progress, say
@@ -28,8 +29,8 @@ LAYER_NAMES = {
 
 
 def _last_layer_alone(job: dict[str, Any], seq_len: int) -> dict[str, Any]:
-    """`fit` takes a block to be the model's last."""
-    model = job["model"]
+    """`fit` takes a block to be the model's last. Both heads are timed, whichever the job has."""
+    model = {key: value for key, value in job["model"].items() if key != "head"}
     every = model["full_attention_every"]
     changes = {"layers": 1, "dense_layers": 0, "mtp_layers": 0, "full_attention_every": 0}
     if every and model["layers"] % every == 0:
@@ -40,17 +41,27 @@ def _last_layer_alone(job: dict[str, Any], seq_len: int) -> dict[str, Any]:
     return job | {"model": model | changes, "training": training}
 
 
+def _is_of(note: Path, subject: dict[str, Any]) -> bool:
+    try:
+        found = dict(json.loads(note.read_bytes()))
+    except (OSError, ValueError, TypeError):
+        return False
+    job = subject["job"]
+    return measures_alike(found.get("job"), job) and found | {"job": job} == subject
+
+
 class _Table:
     """A CSV file has no place for what it is true of, so a hidden file beside it says that."""
 
     def __init__(self, path: Path, subject: dict[str, Any]) -> None:
         self.path = path
+        self._mode = mode_of(path)
         self._rows: list[str] = []
         note, wanted = path.with_name(f".{path.stem}.json"), json.dumps(subject).encode()
         if path.exists():
             text = path.read_text(errors="replace")
             whole = text.startswith(f"{HEADER}\n") and text.endswith("\n")
-            if whole and note.exists() and note.read_bytes() == wanted:
+            if whole and _is_of(note, subject):
                 self._rows = text.splitlines()[1:]
             else:
                 kept = set_aside(path).name
@@ -62,7 +73,8 @@ class _Table:
 
     def add(self, rows: list[str]) -> None:
         self._rows += rows
-        write_atomically(self.path, "".join(f"{row}\n" for row in (HEADER, *self._rows)).encode())
+        text = "".join(f"{row}\n" for row in (HEADER, *self._rows))
+        write_atomically(self.path, text.encode(), self._mode)
 
 
 def _rows(job: dict[str, Any], device: str, batch: int, seq_len: int) -> list[str]:

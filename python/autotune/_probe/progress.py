@@ -1,11 +1,13 @@
 """Tells the user, on stderr, how far a run has come."""
 
+import contextlib
 import sys
 import time
 
 
 def say(text: str) -> None:
-    print(text, file=sys.stderr, flush=True)
+    with contextlib.suppress(BrokenPipeError):  # the work is worth more than its commentary
+        print(text, file=sys.stderr, flush=True)
 
 
 class Progress:

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from autotune._error import Error
 
+from .files import PRIVATE, write_atomically
 from .out_of_memory import says_out_of_memory
 from .processes import Family
 
@@ -92,7 +93,7 @@ def run(
     family = family or Family()
     process = None
     try:
-        log.write_bytes(b"")
+        write_atomically(log, b"", PRIVATE)
         with log.open("ab") as output:
             try:
                 process = subprocess.Popen(

@@ -15,7 +15,8 @@ from .runner import Ending, Outcome, run
 from .steps import steps_needed
 from .template import Template
 
-PLACEHOLDERS = ("flags", "tp", "gpus", "seq_len", "micro_batch", "global_batch", "steps", "config")
+SIZES = ("tp", "gpus", "seq_len", "micro_batch", "global_batch", "steps")
+PLACEHOLDERS = ("flags", *SIZES, "config", "scratch")
 STEPS = steps_needed() + 1  # the probe finds the model in the first
 STARTUP = Path(__file__).resolve().parent / "startup"
 MOST_PASSES_BEFORE_A_STEP = 1000  # fp16 skips its first steps, until the loss scale is low enough
@@ -68,6 +69,7 @@ class Script:
             settings = config_of(baseline.job)
             settings.dtype = dtype_of(baseline.job)
             settings.save_pretrained(config)
+        (folder / "scratch").mkdir()
         return self._template.expand(
             {
                 "flags": baseline.arguments,
@@ -78,6 +80,7 @@ class Script:
                 "global_batch": str(baseline.job["training"]["global_batch"]),
                 "steps": str(STEPS),
                 "config": str(config),
+                "scratch": str(folder / "scratch"),
             }
         )
 

@@ -16,7 +16,8 @@ from torch.distributed.device_mesh import init_device_mesh
 
 from autotune import Error, Estimate, estimate
 from autotune._probe.agreement import check_agreement
-from autotune._probe.files import write_atomically
+from autotune._probe.files import save
+from autotune._probe.meeting import meeting
 from autotune._probe.meters import meter_for
 from autotune._probe.models import build_model, dtype_of, labels_for
 from autotune._probe.requirements import require_packages
@@ -56,7 +57,7 @@ def _launched(device: str) -> Iterator[Any]:
         if own >= present:
             raise Error(f"local rank {own} has no GPU; start at most {present} ranks on this node")
         torch.cuda.set_device(own)
-    dist.init_process_group("nccl" if device == "cuda" else "gloo")
+    dist.init_process_group("nccl" if device == "cuda" else "gloo", **meeting())
     try:
         yield init_device_mesh(device, (dist.get_world_size(),))
     finally:
@@ -192,12 +193,12 @@ def _compare(
         return
     profile = job["cluster"]["profile"]
     source = f"the profile {profile}" if profile else "no profile"
-    _say(f"\n{table_of(whole, sharded)}\n")
-    _say(f"Predicted for {job['cluster']['gpu']['name']}, with {source}.")
     name = torch.cuda.get_device_name() if device == "cuda" else "CPU"
     title = f"{model['name']}, {layers} layers, micro-batch {micro_batch}, on {name}"
-    write_atomically(out / "sharded.csv", csv_of(whole + sharded))
-    write_atomically(out / "sharded.png", plot_of(whole, sharded, title))
+    save(out / "sharded.csv", csv_of(whole + sharded))
+    save(out / "sharded.png", plot_of(whole, sharded, title))
+    _say(f"\n{table_of(whole, sharded)}\n")
+    _say(f"Predicted for {job['cluster']['gpu']['name']}, with {source}.")
     _say(f"Wrote {out / 'sharded.csv'} and {out / 'sharded.png'}.")
 
 

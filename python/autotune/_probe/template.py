@@ -1,9 +1,11 @@
 """A user's command with placeholders, such as `torchrun pretrain_gpt.py {flags}`."""
 
+import os
 import re
 import shlex
 from collections.abc import Mapping, Sequence
 
+from autotune import _core
 from autotune._error import Error
 
 # Not ${NAME}, which is for a shell that the command may start.
@@ -20,8 +22,9 @@ class Template:
         choices = " ".join(f"{{{name}}}" for name in known)
         if unknown := sorted(self.names.difference(known)):
             raise Error(f"--run has the unknown placeholder {{{unknown[0]}}}; use {choices}")
-        if not self.names:
+        if not self.names - {"scratch"}:
             raise Error(f"--run has no placeholder, so every run would be the same; use {choices}")
+        _core.check_trial_command(os.fsencode(command))
 
     def expand(self, values: Mapping[str, str | list[str]]) -> list[str]:
         """A list gives separate arguments; inside a word, as for `bash -c`, it is quoted."""

@@ -9,7 +9,7 @@ import torch
 from autotune._error import Error
 
 from .built_in import release_memory
-from .files import set_aside, write_atomically
+from .files import save
 from .meters import meter_for
 from .models import build_model, fake_mesh
 from .out_of_memory import is_out_of_memory
@@ -82,7 +82,6 @@ def measure_warmup(request: Request) -> None:
     )
     data = f"format: 1\nkind: autotune-warmup\n{body}complete: true\n".encode()
     file = request.out / "warmup.yaml"
-    if file.exists() and file.read_bytes() != data:
-        say(f"The earlier {file.name} is kept as {set_aside(file).name}.")
-    write_atomically(file, data)
+    if backup := save(file, data):
+        say(f"The earlier {file.name} is kept as {backup.name}.")
     print(f"Wrote {file}. Next: autotune fit {shlex.quote(str(request.out))} --out profile.yaml")

@@ -12,6 +12,7 @@ from typing import Any
 from autotune import _core
 from autotune._error import Error
 from autotune._job import overrides_of
+from autotune._probe.files import PRIVATE, PRIVATE_FOLDER, write_atomically
 from autotune._probe.requirements import require_packages
 from autotune._probe.template import Template
 from autotune._records import Layout
@@ -21,7 +22,7 @@ from . import slurm
 WARM_UP_STEPS = 2
 LAYOUT_KEYS = [field.name for field in dataclasses.fields(Layout)]
 SIZES = ("gpus", "nodes", "gpus_per_node", "seq_len", "global_batch", "steps")
-PLACEHOLDERS = ("flags", "plan", "config", *SIZES, *LAYOUT_KEYS)
+PLACEHOLDERS = ("flags", "plan", "config", "scratch", *SIZES, *LAYOUT_KEYS)
 
 # For each framework, its export and the name of that file.
 EXPORTS = {
@@ -96,7 +97,7 @@ class Command:
         values: dict[str, str | list[str]] = {
             key: _word(value) for key, value in (layout | numbers).items()
         }
-        values["config"] = str(folder.absolute() / "config")
+        values |= {name: str(folder.absolute() / name) for name in ("config", "scratch")}
         if not self._exports:
             return Launch(self._template.expand(values), {}, "")
 
@@ -111,7 +112,9 @@ class Command:
 
     def write_files(self, launch: Launch, folder: Path) -> None:
         if launch.plan:
-            (folder / self._file).write_text(launch.plan, encoding="utf-8")
+            write_atomically(folder / self._file, launch.plan.encode(), PRIVATE)
+        if "scratch" in self._template.names:
+            (folder / "scratch").mkdir(PRIVATE_FOLDER)
         if "config" in self._template.names:
             require_packages("torch", "transformers")
             from autotune._probe.models import config_of, dtype_of

@@ -3,16 +3,18 @@
 import contextlib
 import errno
 import fcntl
+import itertools
 import json
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from autotune._error import Error
-from autotune._probe.files import write_atomically
+from autotune._probe.files import PRIVATE, write_atomically
+
+from .job_change import change_of
 
 FORMAT = 1
-NO_EFFECT = ("current", "price_per_gpu_hour", "tokens")  # on a trial
 
 
 @contextlib.contextmanager
@@ -29,12 +31,17 @@ def locked(folder: Path) -> Iterator[None]:
         yield
 
 
-def _difference(old: Any, new: Any, name: str) -> str:
-    if not (isinstance(old, dict) and isinstance(new, dict)):
-        return "" if old == new else f"{name} was {json.dumps(old)}, and is {json.dumps(new)}"
-    keys = (key for key in old | new if key not in NO_EFFECT)
-    found = (_difference(old.get(key), new.get(key), f"{name}.{key}".lstrip(".")) for key in keys)
-    return next(filter(None, found), "")
+def _change_of_command(old: object, new: list[str]) -> str:
+    """It names no word, which could be a token."""
+    if old == new:
+        return ""
+    pairs = zip(old if isinstance(old, list) else [], new, strict=False)
+    same = sum(1 for _ in itertools.takewhile(lambda pair: pair[0] == pair[1], pairs))
+    return f"--run was another command, from its word {same + 1} on"
+
+
+def _is_keys(value: Any) -> bool:
+    return isinstance(value, list) and all(isinstance(key, str) for key in value)
 
 
 def _is_running_trial(value: Any) -> bool:
@@ -47,9 +54,11 @@ def _is_running_trial(value: Any) -> bool:
 
 
 class Journal:
-    def __init__(self, folder: Path, job: dict[str, Any], run: list[str]) -> None:
+    def __init__(
+        self, folder: Path, job: dict[str, Any], stated: list[str], run: list[str]
+    ) -> None:
         self.path = folder / "journal.json"
-        self._subject = {"job": job, "run": run}
+        self._subject: dict[str, Any] = {"job": job, "stated": stated, "run": run}
         self.trials: list[dict[str, Any]] = []
         self.running: dict[str, Any] | None = None  # its layout, folder and mark
         if self.path.exists():
@@ -63,11 +72,12 @@ class Journal:
             raise Error(f"{self.path} is damaged ({error}); {way_out}") from None
         if not isinstance(saved, dict) or saved.get("format") != FORMAT:
             raise Error(f"{self.path} is no journal of format {FORMAT}; {way_out}")
-        difference = _difference(saved.get("job"), self._subject["job"], "") or _difference(
-            saved.get("run"), self._subject["run"], "--run"
-        )
-        if difference:
-            raise Error(f"{self.path} is of another tune: {difference.strip()}; {way_out}")
+        job, stated, now = saved.get("job"), saved.get("stated"), self._subject
+        if not (isinstance(job, dict) and (stated is None or _is_keys(stated))):
+            raise Error(f"{self.path} is damaged (its job cannot be read); {way_out}")
+        change = change_of(job, stated, now["job"], set(now["stated"]))
+        if change := change or _change_of_command(saved.get("run"), now["run"]):
+            raise Error(f"{self.path} is of another tune: {change}; {way_out}")
         trials, self.running = saved.get("trials"), saved.get("running")
         if not (
             isinstance(trials, list)
@@ -83,10 +93,10 @@ class Journal:
 
     def begin(self, layout: dict[str, Any], folder: Path, mark: str) -> None:
         self.running = {"layout": layout, "folder": folder.name, "mark": mark}
-        write_atomically(self.path, self.text().encode())
+        write_atomically(self.path, self.text().encode(), PRIVATE)
 
     def end(self, record: dict[str, Any] | None) -> None:
         """Without a record, the trial came to nothing and may be chosen again."""
         self.trials += [record] if record else []
         self.running = None
-        write_atomically(self.path, self.text().encode())
+        write_atomically(self.path, self.text().encode(), PRIVATE)

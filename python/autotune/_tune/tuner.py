@@ -1,5 +1,6 @@
 """The loop: ask the library for a trial, run it, and write it down."""
 
+import contextlib
 import itertools
 import json
 import shlex
@@ -10,7 +11,7 @@ from typing import Any
 
 from autotune import _core
 from autotune._error import Error
-from autotune._probe.files import set_aside, write_atomically
+from autotune._probe.files import PRIVATE, PRIVATE_FOLDER, save, spare
 from autotune._probe.processes import Family
 from autotune._probe.progress import say
 from autotune._probe.requirements import require_writable
@@ -45,13 +46,21 @@ def _in_short(layout: dict[str, Any]) -> str:
 
 class Tuner:
     def __init__(
-        self, job: _core.Job, run: str | Sequence[str], out: Path, settings: Settings
+        self,
+        job: _core.Job,
+        stated: list[str],
+        run: str | Sequence[str],
+        out: Path,
+        settings: Settings,
     ) -> None:
+        """`stated` has the keys that the user wrote, where the job has every default too."""
         self._job = job
+        self._stated = stated
         self._document = json.loads(_core.job_json(job))
         if "serving" in self._document:
             raise Error("`tune` runs trials of training; for a serving job, use `search`")
         self._command = Command(run, self._document, settings.steps)
+        spare(self._document["cluster"].get("profile", ""), out / "profile.yaml")
         self._out = out
         self._settings = settings
 
@@ -63,6 +72,7 @@ class Tuner:
         require_writable(self._out)
         with locked(self._out):
             journal = self._open()
+            self._keep_private(journal)
             if journal.trials:
                 say(f"Resuming from {journal.path}, after trial {len(journal.trials)}.")
             self._take_over(journal)
@@ -73,10 +83,17 @@ class Tuner:
             return result, text + self._save_profile(json.loads(result)["profile"])
 
     def _open(self) -> Journal:
-        journal = Journal(self._out, self._document, self._command.words)
+        journal = Journal(self._out, self._document, self._stated, self._command.words)
         if self._settings.retry:
             journal.trials = [each for each in journal.trials if each["outcome"] not in FAILED]
         return journal
+
+    def _keep_private(self, journal: Journal) -> None:
+        """The journal has the command, and a trial's log may repeat it."""
+        modes = dict.fromkeys(self._out.glob("trial-[0-9]*/"), PRIVATE_FOLDER)
+        for path, mode in (modes | {journal.path: PRIVATE}).items():
+            with contextlib.suppress(OSError):
+                path.chmod(mode)
 
     def _plan(self, journal: Journal, count: int) -> tuple[dict[str, Any], str]:
         result, text = _core.plan_trials(
@@ -131,7 +148,7 @@ class Tuner:
             folder = next(self._free_folders())
             launch = self._command.launch(layout, folder)
             say(f"[{len(outcomes) + 1}/{self._settings.trials}] {_in_short(layout)}, in {folder}")
-            folder.mkdir()
+            folder.mkdir(PRIVATE_FOLDER)
             self._command.write_files(launch, folder)
             family = Family()
             journal.begin(layout, folder, family.mark)
@@ -150,7 +167,5 @@ class Tuner:
         if not profile:
             return ""
         path = self._out / "profile.yaml"
-        if path.exists() and path.read_bytes() != profile.encode():
-            set_aside(path)
-        write_atomically(path, profile.encode())
+        save(path, profile.encode())
         return f"Wrote {path}. Use it with --set cluster.profile={path}\n"
