@@ -53,7 +53,7 @@ class LinkFitter {
   std::optional<RateBounds> fit() {
     if (all_.empty()) return std::nullopt;
     if (large_.empty()) return fit_latency_alone();
-    scan_rate(large_);
+    scan_rate();
     fit_constants(shown_constants());
     const double share = share_in_use(large_);
     if (share == 1) return std::nullopt;
@@ -105,7 +105,7 @@ class LinkFitter {
   RateBounds fit_latency_alone() {
     const double stated = rate_;
     const double least = std::min(least_rate(), links_ * kFastestLink);
-    scan_rate(all_);
+    rate_ = least / share_in_use(all_);  // from above, the other kind of link would hide it
     std::vector<Constant> unknowns = shown_constants();
     unknowns.push_back({"rate", &rate_, links_ * kSlowestLink, links_ * kFastestLink});
     fit_constants(unknowns);
@@ -115,9 +115,10 @@ class LinkFitter {
 
   // The link's own rate moves first, so that collectives that were not timed follow those that
   // were. It is scanned, since the error has no slope while the other kind of link is the limit.
-  void scan_rate(std::vector<Timing> top) {
+  void scan_rate() {
     double largest = 0;
-    for (const Timing& timing : top) largest = std::max(largest, message_of(timing).bytes);
+    for (const Timing& timing : large_) largest = std::max(largest, message_of(timing).bytes);
+    std::vector<Timing> top = large_;
     std::erase_if(
         top, [&](const Timing& each) { return message_of(each).bytes < kLargeShare * largest; });
     const double stated = rate_;
