@@ -11,6 +11,7 @@
 #include "autotune/error.h"
 #include "model/factors.h"
 #include "model/names.h"
+#include "model/offload.h"
 
 namespace autotune {
 namespace {
@@ -60,6 +61,17 @@ std::string apply_node(const NodeLinks& node, bool keep_network, Cluster& cluste
       "The profile's node has NICs for {} of its {} GPUs, taken as {:g} Gbit/s in "
       "all; cluster.node_network_gbit overrides that.",
       node.nics, node.gpus, cluster.node_network_gbit);
+}
+
+// One GPU copied alone, and a node's GPUs may share the way, so that can only lower the rate.
+void apply_host_copies(const Profile& profile, Cluster& cluster) {
+  constexpr double kBytes = 1e9;
+  for (const char* direction : {"to_device_gb_s", "to_host_gb_s"}) {
+    const auto measured = profile.host.find(direction);
+    if (measured == profile.host.end() || measured->second == 0 || cluster.gpu.host_gb_s == 0)
+      continue;
+    cluster.gpu.host_gb_s *= std::min(1.0, measured->second * host_link_time(kBytes, cluster));
+  }
 }
 
 // Of the figures that this job depends on.
@@ -175,6 +187,7 @@ void apply_profile(const Profile& whole, bool job_states_network, Problem& probl
     calibration.untried = false;
   }
   if (profile.capacity_bytes > 0) cluster.gpu.memory = profile.capacity_bytes;
+  apply_host_copies(profile, cluster);
 
   const double stated_gbit = cluster.node_network_gbit;
   const bool network = shows_rate(profile, "network");

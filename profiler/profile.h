@@ -59,7 +59,7 @@ struct Profile {
   // By curve, where the timings only bound a link's rate. Within those, a job's own rate holds.
   std::map<std::string, RateBounds> rate_bounds;
   std::map<std::string, double> constants;  // by the names of constants_of()
-  std::map<std::string, double> host;       // for the reader; the model has no use for them
+  std::map<std::string, double> host;       // the launch's time, and the copies' rates
   std::vector<std::string> findings;
   std::vector<Source> sources;
   std::optional<LayerProfile> layers;

@@ -23,6 +23,7 @@ constexpr auto kMeasurableKeys = std::to_array<MeasurableKey>({
     {"cluster.gpu.nic_gbit", "Gbit/s",
      [](const Cluster& c) { return c.node_network_gbit / c.gpus_per_node; }},
     {"cluster.gpu.scale_up_gb_s", "GB/s", [](const Cluster& c) { return c.gpu.scale_up_gb_s; }},
+    {"cluster.gpu.host_gb_s", "GB/s", [](const Cluster& c) { return c.gpu.host_gb_s; }},
     {"cluster.gpu.memory", "GiB",
      [](const Cluster& c) { return static_cast<double>(c.gpu.memory) / kGiB; }},
     {"cluster.nvlink_domain", "GPUs", [](const Cluster& c) { return 1.0 * c.nvlink_domain; }},

@@ -218,13 +218,11 @@ void read_bridge_config(const DocNode& config, Arguments& args, Draft& draft) {
   for (const std::string_view name : kBridgeSections) {
     const DocNode* section = config.find(name);
     if (section == nullptr || section->is_null()) continue;
-    if (section->is_scalar() && name == "mixed_precision") {
-      read_precision_recipe(*section, args);
+    const DocNode* recipe = section->is_scalar() ? section : section->find("recipe");
+    if (recipe != nullptr && name == "mixed_precision") {
+      read_precision_recipe(*recipe, args);
     } else if (!section->is_map()) {
       throw error_at(section->place, name, fmt::format("{} must be a map of key: value", name));
-    } else if (const DocNode* recipe = section->find("recipe");
-               recipe && name == "mixed_precision") {
-      read_precision_recipe(*recipe, args);
     }
     read_bridge_section(*section, name, args);
   }

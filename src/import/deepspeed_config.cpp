@@ -114,6 +114,28 @@ void import_trainer_precision(const DocNode& config, Arguments& args, Draft& dra
                          draft.text("training.precision")));
 }
 
+// Other values of these flags stay unread, and are listed.
+void import_trainer_kernels(Arguments& args, Draft& draft) {
+  constexpr auto kChoices = std::to_array<std::array<const char*, 4>>({
+      {"attn_implementation", "eager", "training.attention", "unfused"},
+      {"attn_implementation", "flash_attention_2", "training.attention", "flash2"},
+      {"attn_implementation", "flash_attention_3", "training.attention", "flash3"},
+      {"optim", "*adamw*_8bit", "training.optimizer", "adam-8bit"},
+      {"optim", "adamw_torch", "training.optimizer", "adam"},
+      {"optim", "adamw_torch_fused", "training.optimizer", "adam"},
+  });
+  for (const auto& [name, typed, key, value] : kChoices) {
+    if (!args.has(name) || !matches_pattern(args.peek(name)->text, typed)) continue;
+    draft.set(key, value, args.place(name));
+    args.pass_over(name);
+  }
+  // Liger's loss takes the logits a piece at a time.
+  if (args.on("use_liger_kernel") || args.on("enable_liger_kernel")) {
+    draft.set("training.fused_kernels", true);
+    draft.set("training.loss", "chunked");
+  }
+}
+
 // Any two of the three give the third: global = micro * accumulation * dp.
 void import_batches(const DocNode& config, Arguments& args, std::int64_t dp, Draft& draft) {
   take_from(config, "train_micro_batch_size_per_gpu", args, "per_device_train_batch_size");
@@ -228,6 +250,7 @@ void import_trainer(const DocNode& config, Arguments& args, Draft& draft) {
   const std::int64_t dp = std::max<std::int64_t>(1, settle_cluster(args, draft, replica) / replica);
   import_batches(config, args, dp, draft);
   import_trainer_precision(config, args, draft);
+  import_trainer_kernels(args, draft);
   import_adapters(args, draft);
 
   // The Trainer has had both names.

@@ -28,7 +28,8 @@ Truth asks_for_lora(Arguments& args) {
   const auto kind = first_given(args, {"finetuning_type", "train_type", "tuner_type", "sft_type"});
   if (kind.empty()) return std::nullopt;
   const std::string& text = args.peek(kind)->text;
-  return text == "lora" || text == "full" ? args.text(kind) == "lora" : false;
+  if (text == "lora" || text == "full") args.pass_over(std::string(kind));
+  return text == "lora";
 }
 
 // 0 for weights that are not quantised.

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <fmt/format.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -44,7 +45,7 @@ class DraftFile {
  public:
   DraftFile(const fs::path& model, std::string_view tag)
       : path_(model.parent_path() /
-              fmt::format(".{}.{}.{}", model.filename().string(), gettid(), tag)),
+              fmt::format(".{}.{}.{}", model.filename().string(), syscall(SYS_gettid), tag)),
         has_model_(stat(model.c_str(), &model_) == 0) {
     unlink(path_.c_str());
     descriptor_ = open(path_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,

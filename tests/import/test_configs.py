@@ -155,6 +155,17 @@ def test_a_trainers_adapters_and_quantised_weights_are_read(flags, lora, tmp_pat
     holds(training.get("lora", {}), **lora)
 
 
+def test_a_trainers_optimizer_and_kernels_are_read(tmp_path):
+    flags = "--optim paged_adamw_8bit --attn_implementation eager --use_liger_kernel"
+    files = {
+        "ds.json": json.dumps({"train_batch_size": 8, "bf16": {"enabled": True}}),
+        "sft.sh": f"deepspeed sft.py --per_device_train_batch_size 1 {flags}",
+    }
+    result = imported(tmp_path, files, **LLAMA)
+    holds(result.job["training"], optimizer="adam-8bit", attention="unfused", loss="chunked")
+    assert result.unmodelled == []
+
+
 def test_bridges_command_line_wins_over_its_config(tmp_path):
     words = (
         "model.tensor_model_parallel_size=2 +model.moe_router_force_load_balancing=true "

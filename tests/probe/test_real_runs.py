@@ -148,7 +148,10 @@ def test_the_grid_skips_what_does_not_fit_resumes_and_is_read_by_fit(tmp_path, m
         for batch in "12"
     )
     assert all(int(row["time_ns"]) > 0 for row in rows)
-    done = autotune("fit", out, "--job", ROOT / "examples/tiny.yaml", "--out", tmp_path / "p.yaml")
+    peak = "--set=cluster.gpu.bf16_tflops=1"  # a core with matrix units outruns the example's
+    done = autotune(
+        "fit", out, "--job", ROOT / "examples/tiny.yaml", peak, "--out", tmp_path / "p.yaml"
+    )
     assert done.returncode == 0, done.stderr
 
     assert in_this_process(request(out, seq=[16]), monkeypatch) == 0

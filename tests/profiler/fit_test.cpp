@@ -7,6 +7,7 @@
 
 #include "autotune/autotune.h"
 #include "model/kernel_time.h"
+#include "model/offload.h"
 #include "profiler/fixtures.h"
 #include "profiler/plan.h"
 #include "profiler/tensors.h"
@@ -212,6 +213,16 @@ TEST_CASE("a figure that the profile replaces is neither swept nor compared") {
                  "cannot be varied"));
   const SweepResult free = sweep(job, {.over = {"cluster.gpu.scale_up_gb_s=100,450"}});
   CHECK(free.points.at(0).best.value().step_s > free.points.at(1).best.value().step_s);
+}
+
+TEST_CASE("a slow link to the host slows offload, and a fast one does not speed it up") {
+  const auto seconds_for_12_gb = [](std::map<std::string, double> measured) {
+    Problem problem = problem_of(parse_job(kJob));
+    apply_profile({.gpu = problem.cluster.gpu, .host = std::move(measured)}, false, problem);
+    return host_link_time(12e9, problem.cluster);
+  };
+  CHECK(seconds_for_12_gb({{"to_device_gb_s", 12}, {"to_host_gb_s", 6}}) == Approx(2));
+  CHECK(seconds_for_12_gb({{"to_device_gb_s", 500}}) == seconds_for_12_gb({}));
 }
 
 TEST_CASE("a topology sets the node's links, and its NICs unless the job states a network") {
