@@ -3,27 +3,27 @@
     megatron_rank.py PRETRAIN_GPT_PY FLAG...
 
 Transformer Engine is not needed. Megatron's own layers, schedule, loss, buffers and optimizer run,
-and PyTorch's kernels stand in for the fused ones, keeping the same tensors.
+and PyTorch's kernels stand in for the fused ones, keeping the same tensors. With
+STEP_METER=print it prints each step, as `autotune tune` reads it, and goes on.
 """
 
 from __future__ import annotations
 
 import functools
-import json
 import os
 import runpy
-import statistics
 import sys
-import time
 import types
 from pathlib import Path
 from typing import Any
 
 import torch
+from step_meter import StepMeter
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-WARMUP_STEPS = 2
-TIMED_STEPS = 4
+WITHOUT_TRANSFORMER_ENGINE = (
+    "--transformer-impl local --no-rope-fusion --no-persist-layer-norm --no-masked-softmax-fusion"
+)
 
 
 def accumulate(inputs: torch.Tensor, gradient: torch.Tensor, total: torch.Tensor) -> None:
@@ -33,7 +33,7 @@ def accumulate(inputs: torch.Tensor, gradient: torch.Tensor, total: torch.Tensor
 
 def attend(_: Any, q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, *__: Any, **___: Any) -> Any:
     q, k, v = (tensor.contiguous().permute(1, 2, 0, 3) for tensor in (q, k, v))
-    with sdpa_kernel(SDPBackend.CUDNN_ATTENTION):
+    with sdpa_kernel(SDPBackend.CUDNN_ATTENTION if q.is_cuda else SDPBackend.FLASH_ATTENTION):
         out = torch.nn.functional.scaled_dot_product_attention(
             q, k, v, is_causal=True, enable_gqa=True
         )
@@ -67,47 +67,13 @@ def stand_in_for_fused_kernels() -> None:
     layers.get_dummy_wgrad = lambda shape, dtype, **_: dummy_gradient(tuple(shape), dtype).detach()
 
 
-def finish(**result: object) -> None:
-    print("\nRESULT", json.dumps(result), flush=True)
-    os._exit(0)
-
-
-def measure_steps() -> None:
-    from megatron.training import training
-
-    train_step = training.train_step
-    times: list[float] = []
-
-    def timed(*args: Any, **kwargs: Any) -> Any:
-        if len(times) == WARMUP_STEPS:
-            torch.cuda.reset_peak_memory_stats()
-        torch.cuda.synchronize()
-        start = time.perf_counter()
-        result = train_step(*args, **kwargs)
-        torch.cuda.synchronize()
-        times.append(time.perf_counter() - start)
-        if len(times) == WARMUP_STEPS + TIMED_STEPS:
-            free, total = torch.cuda.mem_get_info()
-            finish(
-                step_s=statistics.median(times[WARMUP_STEPS:]),
-                allocated=torch.cuda.max_memory_allocated(),
-                reserved=torch.cuda.max_memory_reserved(),
-                outside=total - free - torch.cuda.memory_reserved(),
-            )
-        return result
-
-    training.train_step = timed
-
-
 def main() -> None:
     sys.argv.pop(0)
     sys.path.append(str(Path(sys.argv[0]).parent))
     stand_in_for_fused_kernels()
-    measure_steps()
-    try:
-        runpy.run_path(sys.argv[0], run_name="__main__")
-    except torch.OutOfMemoryError:
-        finish(failure="ran out of memory")
+    sys.argv += WITHOUT_TRANSFORMER_ENGINE.split()
+    StepMeter(ends=os.environ.get("STEP_METER") != "print")
+    runpy.run_path(sys.argv[0], run_name="__main__")
 
 
 if __name__ == "__main__":

@@ -100,6 +100,14 @@ std::vector<Seconds> sweep_sizes(const Team& team, Communicator& communicator, C
   return by_rank;
 }
 
+// NCCL's first communicator also loads its kernels, which then stay as a part of the context.
+void load_library(const Team& team, const std::vector<int>& group) {
+  const auto first = team.connect(group);
+  for (const Collective collective : kCollectives)
+    static_cast<void>(team.verify(*first, collective, group));
+  team.world.gather(std::string());
+}
+
 }  // namespace
 
 std::unique_ptr<Communicator> Team::connect(const std::vector<int>& group) const {
@@ -129,6 +137,7 @@ bool sweep_collectives(const Team& team, const Peers& peers, const std::vector<G
   const auto count = static_cast<double>(partitions.size() * kCollectives.size());
   double done = 0;
   Bytes communicator_bytes = 0;
+  if (!partitions.empty()) load_library(team, group_of(partitions.front(), team.world.rank()));
   for (const Groups& groups : partitions) {
     Placement worst = peers.place(groups.front());
     for (const std::vector<int>& group : groups) worst = std::min(worst, peers.place(group));

@@ -26,6 +26,12 @@ constexpr double kLeastNoise = 0.01;
 constexpr double kGpuDoubt = 0.7;
 constexpr double kCpuDoubt = 2;
 
+// The probe keeps a GPU busy until it has queued a layer, so only one that waits for its router
+// shows the host's pace.
+bool times_host(const LayerSubject& subject, const Baseline& baseline) {
+  return !subject.on_cpu && baseline.moe && subject.job.training.capacity_factor == 0;
+}
+
 class KindFitter {
  public:
   KindFitter(const LayerSubject& subject, std::vector<LayerSample> samples,
@@ -132,8 +138,8 @@ class KindFitter {
   void fit_time(std::size_t phase) {
     // A CPU is its own host: no launch hides behind a kernel, so all their time is gaps.
     const bool on_cpu = subject_.on_cpu;
-    Slowdown own =
-        on_cpu ? Slowdown{.host = kLeastSlowdown, .gaps = 1} : Slowdown{.gaps = kUsualGaps};
+    const bool with_host = phase < 2 && times_host(subject_, fit_.baselines.front());
+    Slowdown own{.host = with_host ? 1 : kLeastSlowdown, .gaps = on_cpu ? 1 : kUsualGaps};
     const auto slowdown_at = [&](double shared) {
       return Slowdown{shared * own.gemm,
                       shared * own.attention,
@@ -146,7 +152,7 @@ class KindFitter {
     // A baseline that waits for the host only bounds the kernels' time.
     const Seconds first_s = samples_.front().seconds.at(phase);
     const double overall = first_s / modelled_.front().seconds(phase, slowdown_at(1));
-    if (!on_cpu) own.host = overall;
+    if (with_host) own.host = overall;
     double shared = std::min(std::max(1.0, overall),
                              first_s / (listed.gemm + listed.attention + listed.elementwise));
     const auto ratio = [&](std::size_t i) {
@@ -155,7 +161,7 @@ class KindFitter {
 
     std::vector<Constant> constants{{"shared", &shared, 1e-6, 1e6, kLooseStiffness}};
     for (const auto& [name, cause] : kSlowdownCauses) {
-      if (on_cpu && cause == &Slowdown::host) continue;
+      if (!with_host && cause == &Slowdown::host) continue;
       constants.push_back(
           {std::string(name), &(own.*cause), kLeastSlowdown, 1 / kLeastSlowdown,
            cause == &Slowdown::gaps || cause == &Slowdown::host ? kLooseStiffness : 1});
@@ -172,6 +178,7 @@ class KindFitter {
     const Slowdown slowdown = slowdown_at(shared);
     for (const auto& [name, cause] : kSlowdownCauses)
       fit_.seconds.at(phase).*cause = slowdown.*cause * listed.*cause;
+    if (!with_host && !on_cpu) fit_.seconds.at(phase).host = 0;  // it stays the built-in one
     // The embedding and the head run once, beside many layers.
     const double limit = phase < 2 ? kTimeOutlier : HUGE_VAL;
     fit_.seconds_errors.at(phase) =
@@ -228,10 +235,13 @@ std::vector<LayerError> judge_layers(const LayerProfile& profile, const LayerSam
     PassSlowdowns slowdowns = baseline.moe ? layers.moe : layers.mlp;
     if (!other.subject.collectives)
       slowdowns.forward.tp_communication = slowdowns.backward.tp_communication = 0;
+    if (!times_host(other.subject, baseline))
+      slowdowns.forward.host = slowdowns.backward.host = kLeastSlowdown;
     const Seconds seconds =
         modelled.seconds(0, slowdowns.forward) + modelled.seconds(1, slowdowns.backward);
+    const Seconds measured_s = sample.seconds[0] + sample.seconds[1];
     errors.push_back({baseline, modelled.bytes(layers).front() / sample.bytes.front() - 1,
-                      seconds / (sample.seconds[0] + sample.seconds[1]) - 1});
+                      seconds / measured_s - 1, sample.bytes.front(), measured_s});
   }
   return errors;
 }

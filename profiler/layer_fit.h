@@ -18,6 +18,8 @@ struct LayerError {
   Baseline baseline;
   double bytes = 0;
   double seconds = 0;
+  double measured_bytes = 0;
+  Seconds measured_s = 0;
 };
 
 // On the samples whose baselines the profile was not fitted to.

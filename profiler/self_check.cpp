@@ -60,7 +60,19 @@ Agreement compare(Backend& backend, const Task& task) {
   return result;
 }
 
+// Ampere has no fp8, and cuDNN has windows and unequal heads only in some releases.
+bool may_be_absent(const Task& task) {
+  if (const auto* gemm = std::get_if<GemmTask>(&task)) return gemm->fp8();
+  const auto* attention = std::get_if<AttentionTask>(&task);
+  return attention != nullptr &&
+         (attention->shape.window > 0 || attention->shape.qk_dim != attention->shape.v_dim);
+}
+
 }  // namespace
+
+bool Agreement::fails() const {
+  return skipped.empty() ? !(error <= tolerance) : !may_be_absent(task);
+}
 
 std::vector<Agreement> self_check(Backend& backend) {
   std::vector<Agreement> results;

@@ -12,7 +12,8 @@ struct Agreement {
   double tolerance = 0;
   std::string skipped;  // why, if it could not run
 
-  [[nodiscard]] bool fails() const { return !(error <= tolerance); }  // as a NaN does
+  // A NaN differs. A kernel that every supported GPU has may not be skipped.
+  [[nodiscard]] bool fails() const;
 };
 
 std::vector<Agreement> self_check(Backend& backend);

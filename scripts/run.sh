@@ -20,6 +20,7 @@ if ((${#targets[@]} > 1)) && [[ ! -e $root/build/autotune-cuda ]]; then
   cmake "$root/build" --log-level=WARNING -DAUTOTUNE_CUDA=ON >&2
 fi
 if [[ ${1:-} =~ ^(profile|tune)$ && ! " $* " =~ \ (--hardware|--self-check|--help|-h)\  && -z ${AUTOTUNE_PYTHON:-} ]]; then
+  if [[ ! " $* " =~ \ --device[\ =]cpu\  ]] && has_gpu; then use_cuda_python; fi
   need_python
   cmake "$root/build" --log-level=WARNING "${with_python[@]}" >&2
   targets+=(_core)

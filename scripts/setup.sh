@@ -96,7 +96,7 @@ need_toolchain() {
   fi
 }
 
-# Without a conda tool: the Python 3.12 on PATH, or one that uv fetches.
+# From PyPI alone: the Python 3.12 on PATH, or one that uv fetches.
 create_venv() {
   say "creating $python_prefix; PyTorch comes from PyPI, with several GB of CUDA libraries"
   rm -rf "$python_prefix"
@@ -117,7 +117,11 @@ create_venv() {
 need_python() {
   local lists=("$root/tests/environment.yml" "$root/tests/requirements.txt")
   cat "${lists[@]}" | cmp -s - "$python_prefix/installed" && return
-  if conda_tool >/dev/null; then conda_create "$python_prefix" "${lists[0]}"; else create_venv; fi
+  if [[ $python_prefix != *-cuda ]] && conda_tool >/dev/null; then
+    conda_create "$python_prefix" "${lists[0]}"
+  else
+    create_venv
+  fi
   say "installing with pip: $(grep -v '^#' "${lists[1]}" | xargs)"
   "$python_prefix/bin/python" -m pip install --quiet --root-user-action ignore \
     --requirement "${lists[1]}" >&2
@@ -170,6 +174,14 @@ need_cuda() {
 # The options with which CMake also builds the Python package, into build/python.
 # shellcheck disable=SC2034
 with_python=(-DAUTOTUNE_PYTHON=ON "-DPython_EXECUTABLE=$python_prefix/bin/python")
+
+has_gpu() { [[ -e /dev/nvidiactl ]]; }
+
+# From here on, need_python installs PyPI's PyTorch, since the tests' own has no CUDA.
+use_cuda_python() {
+  python_prefix=$root/.cache/python-cuda
+  with_python[1]=-DPython_EXECUTABLE=$python_prefix/bin/python
+}
 
 # build_and_test PRESET [CMAKE_OPTION...]: every target, then the C++ tests.
 build_and_test() (

@@ -57,14 +57,15 @@ std::string held_out_report(const std::vector<LayerError>& errors, bool timed) {
   const auto signed_percent = [](double error) { return fmt::format("{:+.1f}%", 100 * error); };
   std::vector<Row> rows;
   rows.reserve(errors.size());
-  for (const auto& [baseline, bytes, seconds] : errors) {
+  for (const auto& [baseline, bytes, seconds, measured_bytes, measured_s] : errors) {
     rows.push_back({{baseline.moe ? "moe" : "dense", std::to_string(baseline.tp),
-                     std::to_string(baseline.seq_len), signed_percent(bytes),
+                     std::to_string(baseline.seq_len), fmt::format("{:.2f}", measured_bytes / kMiB),
+                     signed_percent(bytes), timed ? fmt::format("{:.3f}", 1e3 * measured_s) : "-",
                      timed ? signed_percent(seconds) : "-"}});
   }
   return table(
-      {{"held-out layer", Align::left}, {"tp"}, {"seq_len"}, {"error in bytes"}, {"in time"}}, rows,
-      result_style());
+      {{"held-out layer", Align::left}, {"tp"}, {"seq_len"}, {"MiB"}, {"error"}, {"ms"}, {"error"}},
+      rows, result_style());
 }
 
 }  // namespace autotune

@@ -28,7 +28,10 @@ Status run_self_check(const ProfileOptions& options) {
     if (each.skipped.empty()) {
       add(label(each.task), fmt::format("{:.1e}", each.error), each.fails());
     } else {
-      rows.push_back({{label(each.task), "", "skipped: " + each.skipped}, Tone::warning});
+      rows.push_back(
+          {{label(each.task), "", (each.fails() ? "MISSING: " : "skipped: ") + each.skipped},
+           each.fails() ? Tone::bad : Tone::warning});
+      failures += each.fails() ? 1 : 0;
     }
   }
 
@@ -47,9 +50,11 @@ Status run_self_check(const ProfileOptions& options) {
                        rows, result_style()));
   }
   if (failures == 0) return Status::done;
-  throw Error("", fmt::format("{} on rank {} differ from their twins; do not trust a profile from "
-                              "this GPU and these libraries",
-                              counted(failures, "operator"), place.rank));
+  throw Error(
+      "", fmt::format(
+              "{} on rank {} differ from their twins or cannot run; do not trust a profile from "
+              "this GPU and these libraries",
+              counted(failures, "operator"), place.rank));
 }
 
 }  // namespace autotune

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <array>
 #include <cctype>
 #include <cmath>
 
@@ -61,18 +62,33 @@ void scan_iteration(std::string_view line, RunLog& log) {
   log.times.add(step, seconds ? *seconds : *ms / 1000);
 }
 
+// How Megatron-LM and Megatron-Bridge print their two peaks.
+struct MemoryLine {
+  std::string_view heading;
+  std::string_view allocated;
+  std::string_view reserved;
+  double unit;
+};
+
+constexpr std::array kMemoryLines{
+    MemoryLine{"iterations) memory (MB)", "max allocated:", "max reserved:", kMiB},
+    MemoryLine{"iterations) memory (GB)",
+               "mem-max-allocated-gigabytes:", "mem-max-reserved-gigabytes:", 1e9}};
+
 // The reports of several ranks may share a line.
 void scan_memory(std::string_view line, RunLog& log) {
   constexpr std::string_view kRank = "[Rank ";
   for (line = text_after(line, kRank); !line.empty(); line = text_after(line, kRank)) {
     const std::string_view report = line.substr(0, line.find(kRank));
-    const int steps = count_after(report, "(after", "iterations) memory (MB)");
-    const std::optional<double> allocated = number_after(report, "max allocated:", "|");
-    const double reserved = number_after(report, "max reserved:").value_or(0);
-    if (steps == 0 || !allocated || *allocated > 1e9 || reserved > 1e9) continue;
-    log.add_peak({std::llround(*allocated * kMiB),
-                  reserved < *allocated ? 0 : std::llround(reserved * kMiB),
-                  count_after(report, "", "]"), steps == 1});
+    for (const MemoryLine& form : kMemoryLines) {
+      const int steps = count_after(report, "(after", form.heading);
+      const std::optional<double> allocated = number_after(report, form.allocated, "|");
+      const double reserved = number_after(report, form.reserved).value_or(0);
+      if (steps == 0 || !allocated || *allocated > 1e9 || reserved > 1e9) continue;
+      log.add_peak({std::llround(*allocated * form.unit),
+                    reserved < *allocated ? 0 : std::llround(reserved * form.unit),
+                    count_after(report, "", "]"), steps == 1});
+    }
   }
 }
 

@@ -27,7 +27,8 @@ struct TitanSettings {
   int local_batch = 0;
   int micro_batches = 1;
   int stages = 0;
-  bool old_format = false;  // it counts sequences, where releases since count tokens
+  int chunk_recomputes = 0;  // layers, if it does not recompute them all
+  bool old_format = false;   // it counts sequences, where releases since count tokens
   bool compiled = false;
   bool selective = false;
 };

@@ -77,10 +77,24 @@ void scan_batch(std::string_view line, TitanSettings& titan) {
   }
 }
 
+// "Applied RecomputeFirstLayers to 5 transformer blocks. Save patterns: none, ...", for each chunk.
+// What a policy saves tells its kind, whatever its class is called.
+void scan_remat(std::string_view line, TitanSettings& titan) {
+  const std::string_view saved = text_after(line, "transformer blocks. Save patterns: ");
+  if (saved.empty() || saved.starts_with("['*']")) return;
+  if (!saved.starts_with("none")) {
+    titan.selective = true;
+    return;
+  }
+  state_once(titan.facts, "layout.recompute", "full");
+  if (mentions(line, "Applied FullActivation")) return;  // of every layer
+  titan.chunk_recomputes =
+      std::max(titan.chunk_recomputes, count_after(text_after(line, "Applied "), " to "));
+}
+
 void scan_switches(std::string_view line, TitanSettings& titan) {
   constexpr auto kSwitches = std::to_array<std::array<const char*, 3>>({
       {"Applied full activation checkpointing", "layout.recompute", "full"},
-      {"Applied FullActivation", "layout.recompute", "full"},
       {"Applied Async Tensor Parallelism", "layout.tp_overlap", "true"},
       {"Applied CPU Offloading", "layout.offload", "parameters"},
       {"Swapped to Float8Linear", "training.precision", "fp8"},
@@ -114,6 +128,7 @@ void scan_settings(std::string_view line, TitanSettings& titan) {
   if (const auto size = number_after(line, "size:", "total parameters"))
     titan.facts.parameters = *size;
   scan_batch(line, titan);
+  scan_remat(line, titan);
   scan_switches(line, titan);
 }
 
@@ -154,6 +169,8 @@ void add_mesh(const RunLog& log, RunFacts& facts) {
   facts.state("layout.zero_stage", shards > 1 ? 3 : 0);
   if (shards > 1 && copies > 1) facts.state("layout.shard_size", shards);
   if (titan.stages > pp) facts.state("layout.vpp", titan.stages / pp);
+  state_count(facts, "layout.recompute_layers",
+              1LL * titan.chunk_recomputes * std::max(1, titan.stages / pp));
   state_count(facts, "layout.ep",
               titan.mesh.contains("dp_shard_in_ep") ? axis_size(titan, "dp_shard_in_ep") * cp
                                                     : axis_size(titan, "ep"));

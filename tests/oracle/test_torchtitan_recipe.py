@@ -3,6 +3,7 @@
 import pytest
 import real_torchtitan
 from command import ask, run
+from runs.written_logs import runs_of, titan_step
 from torchtitan.distributed.parallelism_context import ParallelismContext
 from torchtitan.distributed.pipeline_parallel import _split_module, _unsupported_static_split
 
@@ -117,6 +118,22 @@ def test_each_chunk_holds_and_recomputes_the_plans_layers(recomputed, each_chunk
         config.activation_remat.apply(chunk)
         wrapped = ["forward" in vars(layer) for layer in chunk.layers.values()]
         assert wrapped == [index < each_chunk for index in range(len(wrapped))]
+
+
+@pytest.mark.parametrize("layers", [5, 32])
+def test_calibrate_reads_the_recomputation_that_the_recipe_logs(layers, tmp_path, caplog):
+    config = loaded(f"tp=1 pp=1 recompute=full recompute_layers={layers}", tmp_path)
+    with caplog.at_level("INFO"):
+        config.activation_remat.apply(real_torchtitan.build(config))
+    log = [
+        "Building device mesh with parallelism: pp=1, dp_replicate=1, dp_shard=8, cp=1, tp=1, ep=1",
+        *caplog.messages,
+        "Trainer is initialized with 8192 tokens per DP rank, 65536 tokens per train step, "
+        "maximum context length 8192, total steps 100",
+        *(titan_step(step, 6000) for step in (1, 10, 20)),
+    ]
+    (run,) = runs_of(tmp_path, "--set", "model=llama3-8b", "--set", "gpu=h100", log=log)
+    assert (run["layout"]["recompute"], run["layout"]["recompute_layers"]) == ("full", layers)
 
 
 def test_the_state_is_kept_as_planned(tmp_path):

@@ -154,6 +154,14 @@ TEST_CASE("on a CPU, the host's time adds to the kernels' at every size") {
   }
 }
 
+TEST_CASE("a GPU's baselines time its kernels, and leave the host's pace as it was") {
+  const Overrides short_layers{"tp=8", "seq_len=256"};
+  const Estimate plain = Case(kLayersJob, short_layers).estimate();
+  const Estimate measured = profiled(three_points(), short_layers).estimate();
+  REQUIRE(plain.time.host > 0.5 * plain.step_s);
+  CHECK(measured.step_s == Approx(plain.step_s).epsilon(0.1));
+}
+
 TEST_CASE("a fit names an outlier, and warns of extrapolation") {
   LayerSamples measured = samples_of(parse_job(kLayersJob, {"seq_len=128k"}), grid(), kKept);
   measured.samples[7].bytes[0] *= 1.5;

@@ -177,5 +177,16 @@ TEST_CASE("the self-check finds a transposed operand and an unwritten result") {
   CHECK(ran == 5);
 }
 
+TEST_CASE("the self-check fails without attention, but not without fp8") {
+  FaultyBackend backend;
+  int missing = 0;
+  for (const Agreement& each : self_check(backend)) {
+    const auto* gemm = std::get_if<GemmTask>(&each.task);
+    if (gemm != nullptr && gemm->fp8()) CHECK_FALSE(each.fails());
+    missing += std::holds_alternative<AttentionTask>(each.task) && each.fails() ? 1 : 0;
+  }
+  CHECK(missing == 4);  // two plain shapes, forward and backward
+}
+
 }  // namespace
 }  // namespace autotune

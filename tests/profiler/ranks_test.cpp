@@ -127,6 +127,29 @@ TEST_CASE("a collective that never ends raises the alarm") {
   CHECK(contains(alarm, "in all-gather"));
 }
 
+// Its library takes 500 bytes once, and each communicator 70.
+struct CountingBackend : Backend {
+  DeviceReport report() override { return {.used_bytes = used}; }
+  [[nodiscard]] Pace pace() const override { return {.largest_message = 1}; }
+  std::unique_ptr<Workload> prepare(const Task& task) override { return cpu->prepare(task); }
+  std::unique_ptr<Communicator> connect(Rendezvous& world, const std::vector<int>& group) override {
+    used += used == 0 ? 570 : 70;
+    return cpu->connect(world, group);
+  }
+  std::unique_ptr<Backend> cpu = cpu::open_backend(kGiB);
+  Bytes used = 0;
+};
+
+TEST_CASE("what the library takes once is no part of a communicator's memory") {
+  CountingBackend backend;
+  Rendezvous world({}, 3600);
+  HardwareRun run;
+  REQUIRE(sweep_collectives(
+      {backend, world, {}, [] { return false; }}, {{"a"}, {.gpus_per_node = 1, .nvlink_domain = 1}},
+      {{{0}}, {{0}}}, [](const auto&...) {}, run));
+  CHECK(run.communicator_bytes == 70);
+}
+
 TEST_CASE("a sum to which one rank has not added is found wrong") {
   const auto backend = cpu::open_backend(kGiB);
   Rendezvous world({}, 3600);

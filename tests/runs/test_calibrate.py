@@ -165,6 +165,22 @@ def test_a_torchtitan_log_gives_its_mesh_and_its_rate_as_a_step(tmp_path, form, 
     assert stated.items() <= run["layout"].items()
 
 
+def test_a_bridge_log_gives_its_peaks_in_gigabytes(tmp_path):
+    report = (
+        "[Rank 4] (after 2 iterations) memory (GB) | mem-allocated-gigabytes: 21.5 |"
+        " mem-reserved-gigabytes: 40.1 | mem-max-allocated-gigabytes: 33.125 |"
+        " mem-max-active-gigabytes: 34.0 | mem-max-reserved-gigabytes: 40.25 | mem-alloc-retires: 0"
+    )
+    (tmp_path / "job.json").write_text(json.dumps(SAME_JOB))
+    log = [report, *(iteration(step, 3.5) for step in range(1, 9))]
+    (run,) = runs_of(tmp_path, "--job", "job.json", log=log)
+    assert run["measured"] == {
+        "step_s": 3.5,
+        "peak_allocated_bytes": 33_125_000_000,
+        "peak_reserved_bytes": 40_250_000_000,
+    }
+
+
 def test_torchtitans_selective_checkpointing_is_a_guess_that_set_replaces(tmp_path):
     log = [line.replace("Applied full", "Applied selective") for line in TITAN_2025] + TITAN_STEPS
     (guessed,) = runs_of(tmp_path, log=log)

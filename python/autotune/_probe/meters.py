@@ -1,5 +1,6 @@
 """Memory and time on one device."""
 
+import math
 import statistics
 import time
 import weakref
@@ -14,6 +15,10 @@ from torch.utils._pytree import tree_leaves
 # gloo's own thread lets go of a collective's buffer only after the caller has gone on.
 GLOO_RELEASE_S = 0.02
 
+# Longer than Python takes to queue both passes of a layer.
+HEAD_START_S = 0.05
+BALLAST_SIDE = 4096
+
 
 class Meter(Protocol):
     def start_counting(self) -> None:
@@ -26,6 +31,9 @@ class Meter(Protocol):
     def take_peak(self) -> int:
         """The most that was allocated since the last call."""
 
+    def give_head_start(self) -> None:
+        """Keeps the device busy while the host queues what follows, so that it waits for none."""
+
     def now(self) -> Any:
         """The moment at which the work queued so far ends. It does not wait for that."""
 
@@ -34,10 +42,41 @@ class Meter(Protocol):
     def typical(self, seconds: list[float]) -> float: ...
 
 
+class Ballast:
+    """GEMMs that hold a device up at the clock of a long run, which an idle wait would raise."""
+
+    def __init__(self, device: str, side: int, meter: Meter) -> None:
+        generator = torch.Generator(device)  # the script's own random numbers stay as they are
+        self._matrix = torch.randn(side, side, device=device, generator=generator).half()
+        self._product = torch.empty_like(self._matrix)
+        self._signal = torch.zeros(1, device=device)
+        self._multiply(1)  # cuBLAS starts
+        start = meter.now()
+        self._multiply(8)
+        self._each_s = meter.seconds(start, meter.now()) / 8
+
+    def _multiply(self, times: int) -> None:
+        for _ in range(times):
+            torch.mm(self._matrix, self._matrix, out=self._product)
+
+    def queue(self, seconds: float) -> None:
+        self._multiply(math.ceil(seconds / self._each_s))
+        if torch.distributed.is_available() and torch.distributed.is_initialized():
+            torch.distributed.all_reduce(self._signal)  # the ranks go on together
+
+
 class CudaMeter:
     """Reads the caching allocator, and records events."""
 
+    def __init__(self) -> None:
+        self._ballast: Ballast | None = None
+
+    def give_head_start(self) -> None:
+        self._ballast = self._ballast or Ballast("cuda", BALLAST_SIDE, self)
+        self._ballast.queue(HEAD_START_S)
+
     def start_counting(self) -> None:
+        self._ballast = None
         torch.cuda.reset_peak_memory_stats()
 
     def stop_counting(self) -> None:
@@ -120,6 +159,9 @@ class CpuMeter(TorchDispatchMode):  # type: ignore[misc]
     def take_peak(self) -> int:
         peak, self._peak = self._peak, self._allocated
         return peak
+
+    def give_head_start(self) -> None:
+        """A CPU is its own host."""
 
     def now(self) -> Any:
         return time.perf_counter()

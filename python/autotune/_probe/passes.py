@@ -24,8 +24,9 @@ PHASES = (
 
 @dataclass(frozen=True)
 class Mark:
-    moment: Any
-    allocated: int
+    moment: Any  # at which the phase before ends
+    resumed: Any  # and the next one begins
+    allocated: int  # 0 in a timed pass
     peak: int  # since the mark before
 
 
@@ -69,6 +70,7 @@ class Marker:
         on_end: Callable[[Pass], None],
     ) -> None:
         self._meter, self._on_start, self._on_end = meter, on_start, on_end
+        self.timing = True  # or else counting bytes, which takes the host too long to do both
         self._pass: Pass | None = None
         self._last_input: Callable[[], object] = lambda: None
         first, last = parts.layers[0], parts.layers[-1]
@@ -89,12 +91,21 @@ class Marker:
         torch.autograd.backward = self._backward
         self._pass = None
 
-    def mark(self) -> Mark:
-        return Mark(self._meter.now(), self._meter.allocated(), self._meter.take_peak())
+    def mark(self, head_start: bool = False) -> Mark:
+        moment = self._meter.now()
+        if not self.timing:
+            return Mark(moment, moment, self._meter.allocated(), self._meter.take_peak())
+        if not head_start:
+            return Mark(moment, moment, 0, 0)
+        self._meter.give_head_start()
+        return Mark(moment, self._meter.now(), 0, 0)
 
-    def _end_phase(self, phase: str) -> None:
+    def _allocated(self) -> int:
+        return 0 if self.timing else self._meter.allocated()
+
+    def _end_phase(self, phase: str, head_start: bool = False) -> None:
         if self._pass is not None and phase not in self._pass.marks:
-            self._pass.marks[phase] = self.mark()
+            self._pass.marks[phase] = self.mark(head_start)
 
     def _in_forward(self) -> Pass | None:
         """None also while a layer is being recomputed."""
@@ -104,11 +115,12 @@ class Marker:
         self._pass = None
         if model.training and torch.is_grad_enabled():
             self._on_start()
-            self._pass = Pass({"start": self.mark()}, tokens_shape(args, kwargs))
+            self._pass = Pass({"start": self.mark(head_start=True)}, tokens_shape(args, kwargs))
 
     def _enter_first(self, _layer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         if current := self._in_forward():
-            self._end_phase("embedding_forward")
+            # A model may have waited for the device while it made its masks.
+            self._end_phase("embedding_forward", head_start=True)
             hidden = _first("hidden_states", args, kwargs)
             current.hidden_bytes = local(hidden).nbytes
             if hidden.requires_grad:
@@ -118,11 +130,11 @@ class Marker:
         if current := self._in_forward():
             hidden = local(_first("hidden_states", args, kwargs))
             self._last_input = weakref.ref(hidden.untyped_storage())
-            current.last_layer_bytes = -self._meter.allocated()
+            current.last_layer_bytes = -self._allocated()
 
     def _leave_last(self, _layer: Any, _args: object, output: object) -> None:
         if current := self._in_forward():
-            current.last_layer_bytes += self._meter.allocated()
+            current.last_layer_bytes += self._allocated()
             self._end_phase("layer_forward")
             hidden = _tensors(output)[0]
             if hidden.requires_grad:

@@ -91,7 +91,7 @@ class Recorder:
             if parameter.grad is None:
                 parameter.grad = torch.zeros_like(parameter)
         if self.step == self._counted_step and not self._counting:
-            self._counting = True
+            self._counting, self._marker.timing = True, False
             self._meter.start_counting()
 
     def _end_pass(self, finished: Pass) -> None:
@@ -111,7 +111,9 @@ class Recorder:
         for step in range(WARM_UP_STEPS, self._counted_step):
             for one in self._passes[step]:
                 for before, phase in pairwise(("start", *PHASES)):
-                    seconds = self._meter.seconds(one.marks[before].moment, one.marks[phase].moment)
+                    seconds = self._meter.seconds(
+                        one.marks[before].resumed, one.marks[phase].moment
+                    )
                     share = len(self._parts.layers) if phase.startswith("layer") else 1
                     timings[phase].append(seconds / share)
             start, end = self._passes[step][-1].marks[PHASES[-1]], self._updates[step][-1]
