@@ -41,10 +41,10 @@ struct Deployment {
     const Capacity capacity = capacity_of(replica);
     if (measured[0] > 0) return {std::fmax(1, capacity.blocks * serving.block_size * layout.dp)};
     const int room = std::max(1, capacity.requests);
-    const int requests = serving.concurrency > 0 ? ceil_div(serving.concurrency, layout.dp) : room;
-    const Served served = serve(replica, requests, room);
+    const int requests = serving.concurrency > 0 ? serving.concurrency : room * layout.dp;
+    const Served served = serve_all(replica, requests, room);
     return {0, 1e3 * served.first_token_s, 1e3 * total_time(served.token),
-            1.0 * requests * layout.dp * serving.output_tokens / served.request_s};
+            1.0 * requests * serving.output_tokens / served.request_s};
   }
 };
 
