@@ -33,6 +33,7 @@ autotune_folder(
   notes.cpp
   offload.cpp
   parameters.cpp
+  quantization.cpp
   recurrent_block.cpp
   reducer.cpp
   routing.cpp

@@ -52,7 +52,12 @@ constexpr auto names(Fp8Recipe /*tag*/) {
 constexpr auto names(BasePrecision /*tag*/) { return words("bf16", "int8", "int4"); }
 constexpr auto names(Engine /*tag*/) { return words("vllm", "sglang", "trtllm"); }
 constexpr auto names(WeightPrecision /*tag*/) {
-  return words("bf16", "fp16", "fp8", "int8", "int4");
+  return words("auto", "bf16", "fp16", "fp8", "int8", "int4", "mxfp4", "nvfp4");
+}
+constexpr auto names(Matrix /*tag*/) {
+  return words("expert_fc1", "expert_fc2", "fc1", "fc2", "shared_fc1", "shared_fc2", "qkv",
+               "q_down", "kv_down", "q_up", "kv_up", "indexer", "attention_output", "mixer_in",
+               "mixer_out", "head");
 }
 constexpr auto names(KvPrecision /*tag*/) {
   return words("auto", "bf16", "fp16", "fp8", "int8", "int4");

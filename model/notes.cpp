@@ -7,6 +7,7 @@
 #include <array>
 
 #include "model/blocks.h"
+#include "model/quantization.h"
 #include "model/routing.h"
 #include "model/rules.h"
 #include "model/uncertainty.h"
@@ -156,6 +157,8 @@ std::vector<std::string> notes_on(const Problem& problem, const Placements& plac
                     "attention, since no run or profile has timed it.",
                     layers));
   }
+  if (std::string start = starting_precision_note(problem.model, problem.training); !start.empty())
+    notes.push_back(std::move(start));
   if (problem.calibration.untried)
     notes.emplace_back("The range is wider: no training run on this GPU is on record.");
   if (!problem.calibration.borrowed_from.empty()) {

@@ -3,10 +3,12 @@ autotune_folder(
   cache.cpp
   constants.cpp
   estimate.cpp
+  group_rules.cpp
   load.cpp
   memory.cpp
   replica.cpp
   rules.cpp
   search.cpp
-  step_time.cpp)
+  step_time.cpp
+  weights.cpp)
 target_link_libraries(autotune_serving PUBLIC autotune_model)

@@ -7,6 +7,7 @@
 
 #include "model/kernel_time.h"
 #include "model/parameters.h"
+#include "model/quantization.h"
 #include "serving/cache.h"
 #include "serving/load.h"
 #include "serving/memory.h"
@@ -15,6 +16,8 @@ namespace autotune {
 namespace {
 
 constexpr double kMilliseconds = 1e3;
+constexpr int kLoadsPerDoubling = 8;
+constexpr double kSameThroughput = 0.99;  // a heavier load for less than this only adds waiting
 constexpr double kLeastHeadroom =
     1.5 * kGiB;  // for the CUDA context and graphs, outside the fraction
 
@@ -33,16 +36,49 @@ LoadPoint point_at(Replica& replica, int requests, int room) {
                   of_all_replicas(replica.layout, requests));
 }
 
-// Latency grows with the batch, so this bisects. It is 1 if even that misses a target.
-int largest_batch(Replica& replica, int room) {
-  int requests = 1;
-  for (int step = static_cast<int>(std::bit_floor(1U * room)); step > 0; step /= 2) {
-    const int more = std::min(room, requests + step);
-    if (more > requests &&
-        target_ratio(replica.problem.serving, point_at(replica, more, room)) <= 1)
-      requests = more;
+// Every count up to 16, and then eight to each doubling.
+int next_load(int requests) {
+  return requests +
+         std::max(1, static_cast<int>(std::bit_floor(1U * requests)) / kLoadsPerDoubling);
+}
+
+// The loads that meet the targets, lightest first. Latency grows with the load, so the last is
+// found by bisection.
+std::vector<LoadPoint> loads_within_targets(Replica& replica, int room) {
+  std::vector<LoadPoint> points;
+  int most = 0;
+  int too_many = room + 1;
+  const auto try_load = [&](int requests) {
+    const LoadPoint point = point_at(replica, requests, room);
+    const bool meets = target_ratio(replica.problem.serving, point) <= 1;
+    if (meets) points.push_back(point);
+    (meets ? most : too_many) = requests;
+  };
+  while (most < room && too_many > room) try_load(std::min(room, next_load(most)));
+  while (too_many - most > 1) try_load((most + too_many) / 2);
+  return points;
+}
+
+// Requests of one replica: the fewest that have the best throughput, or 1 if all miss a target.
+int best_load(Replica& replica, int room) {
+  const std::vector<LoadPoint> points = loads_within_targets(replica, room);
+  double best = 0;
+  for (const LoadPoint& point : points) best = std::max(best, point.output_tokens_per_s);
+  for (const LoadPoint& point : points) {
+    if (point.output_tokens_per_s >= kSameThroughput * best)
+      return point.concurrency / replica.layout.dp;
   }
-  return requests;
+  return 1;
+}
+
+// Of the linear layers. Only a token that is sampled goes through the head.
+double request_flops(const ServingProblem& problem, double active_parameters) {
+  const Model& model = problem.model;
+  const double table = 1.0 * model.vocab * model.hidden;
+  const double positions =
+      model.positions == Positions::learned ? 1.0 * model.max_positions * model.hidden : 0;
+  const double layers = active_parameters - positions - (model.tied_embeddings ? 1 : 2) * table;
+  return 2 * (layers * (problem.request_tokens() - 1) + table * problem.serving.output_tokens);
 }
 
 Stage served_stage(Replica& replica, const Capacity& capacity, std::size_t index) {
@@ -90,13 +126,12 @@ void add_load(Estimate& result, ServingFigures& figures, Replica& replica, int r
   const ServingProblem& problem = replica.problem;
   const Serving& serving = problem.serving;
   const Layout& layout = replica.layout;
-  const int requests = serving.concurrency > 0 ? ceil_div(serving.concurrency, layout.dp)
-                                               : largest_batch(replica, room);
-  const Served served = serve(replica, requests, room);
+  const int concurrency = serving.concurrency > 0
+                              ? serving.concurrency
+                              : of_all_replicas(layout, best_load(replica, room));
+  const Served served = serve_all(replica, concurrency, room);
   LoadPoint& point = figures;
-  point =
-      point_of(serving, served,
-               serving.concurrency > 0 ? serving.concurrency : of_all_replicas(layout, requests));
+  point = point_of(serving, served, concurrency);
   figures.meets_targets = target_ratio(serving, point) <= 1;
   figures.cost_per_million_tokens = 1e6 / point.output_tokens_per_s / 3600 * problem.cluster.gpus *
                                     problem.cluster.price_per_gpu_hour;
@@ -108,12 +143,10 @@ void add_load(Estimate& result, ServingFigures& figures, Replica& replica, int r
   result.step_s_range = {result.step_s * std::exp(-problem.constants.error),
                          result.step_s * std::exp(problem.constants.error)};
   result.tokens_per_s = point.output_tokens_per_s;
-  const Device& gpu = problem.cluster.gpu;
-  const bool fp8 = serving.weight_precision == WeightPrecision::fp8 && gpu.fp8_tflops > 0;
-  result.mfu = 2 * static_cast<double>(result.active_parameters) * point.concurrency *
-               (problem.request_tokens() - 1) /
+  result.mfu = request_flops(problem, static_cast<double>(result.active_parameters)) *
+               point.concurrency /
                (served.request_s * problem.cluster.gpus *
-                peak_flops(gpu, fp8 ? Precision::fp8 : Precision::bf16));
+                peak_flops(problem.cluster.gpu, fastest_arithmetic(problem)));
 }
 
 std::string overflow_note(const Serving& serving, const Capacity& capacity) {
@@ -125,8 +158,8 @@ std::string overflow_note(const Serving& serving, const Capacity& capacity) {
         fullest.weights / kGiB, (fullest.warmup_peak() - fullest.weights) / kGiB);
   }
   return fmt::format(
-      "A request of serving.max_model_len = {} tokens does not fit in the cache; the longest that "
-      "does has {:.0f}. Lower the limit to that, or give the cache more memory.",
+      "A request of {} tokens does not fit in the cache; the longest that does has {:.0f}. Keep "
+      "serving.max_model_len and the request within that, or give the cache more memory.",
       serving.max_model_len, capacity.longest_request);
 }
 
@@ -158,9 +191,16 @@ std::vector<std::string> serving_notes(const Replica& replica, const Capacity& c
       "MLA's time on this GPU is that of early 2025's kernels. Newer ones may be faster.");
   add(figures.concurrency > replica.layout.dp && !serving.static_batch,
       "The first token's time is for requests that arrive evenly. Bursts multiply it.");
-  add(serving.weight_precision >= WeightPrecision::int8,
-      "Integer weights are priced as read narrow and multiplied in 16 bits; no measured run checks "
-      "that time.");
+  const WeightPrecision stored = stored_precision(problem.model);
+  add(is_quantized(stored) && stored != serving.weight_precision,
+      fmt::format("The model's checkpoint is in {}. This plan is for another one, in {}.",
+                  name_of(stored), name_of(serving.weight_precision)));
+  add(is_quantized(serving.weight_precision) && !fastest_arithmetic(problem).casts,
+      fmt::format("The {} weights are read narrow and multiplied in 16 bits.",
+                  name_of(serving.weight_precision)));
+  add(serving.weight_precision > WeightPrecision::fp8,
+      fmt::format("No measured run checks the times of {} weights.",
+                  name_of(serving.weight_precision)));
   add(!untimed_layers(problem.model).empty(),
       fmt::format("The time of {} layers is an extrapolation.", untimed_layers(problem.model)));
   notes.insert(notes.end(), problem.calibration.caveats.begin(), problem.calibration.caveats.end());

@@ -8,6 +8,17 @@
 namespace autotune {
 namespace {
 
+// A bias stays in 16 bits.
+double operator_bytes(const ServedStage& stage, BlockKind kind, const Operator& op) {
+  double bytes = 2 * (op.parameters + op.padding);
+  const auto* matmul = std::get_if<Matmul>(&op.work);
+  if (matmul == nullptr) return bytes;
+  const double weights = matmul->forward.n * matmul->forward.k * matmul->forward.batch;
+  for (const auto& [format, share] : stage.formats.of(kind, op))
+    bytes += share * weights * (weight_bytes(format, op) - 2);
+  return bytes;
+}
+
 double weights_of(Replica& replica, const ServedStage& stage) {
   const Model& model = replica.problem.model;
   const bool shares_table = model.tied_embeddings && stage.count(BlockKind::embedding) > 0;
@@ -15,7 +26,7 @@ double weights_of(Replica& replica, const ServedStage& stage) {
   for (const BlockKind kind : kServedBlocks) {
     for (const Operator& op : replica.operators(kind, 1)) {
       if (op.name == "head" && shares_table) continue;
-      bytes += stage.count(kind) * (op.parameters + op.padding) * replica.weight_bytes(op);
+      bytes += stage.count(kind) * operator_bytes(stage, kind, op);
     }
   }
   return bytes;
@@ -118,10 +129,10 @@ Capacity capacity_of(Replica& replica) {
     capacity.blocks = std::fmax(0, std::floor(fewest));
   }
 
-  for (double step = std::exp2(std::floor(std::log2(serving.max_model_len))); step >= 1;
-       step /= 2) {
+  const double most = std::max(replica.problem.most_tokens, serving.max_model_len);
+  for (double step = std::exp2(std::floor(std::log2(most))); step >= 1; step /= 2) {
     const double longer = capacity.longest_request + step;
-    if (longer <= serving.max_model_len &&
+    if (longer <= most &&
         requests_that_fit(replica, capacity, longer, serving.max_prefill_tokens) >= 1)
       capacity.longest_request = longer;
   }

@@ -19,7 +19,7 @@ struct Capacity {
   std::vector<ServedMemory> stages;
   std::size_t fullest = 0;  // the stage that sets `blocks`
   double blocks = 0;
-  double longest_request = 0;  // up to max_model_len
+  double longest_request = 0;  // up to the problem's most_tokens
   int requests = 0;            // of the load, at once; at most max_batch
 };
 

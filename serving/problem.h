@@ -16,13 +16,14 @@ struct EngineTraits {
   Share share = Share::everything;
   bool mixes_phases = true;       // a step may hold both prefill and decoding
   bool widens_vocabulary = true;  // pads it further where tp does not divide it
+  bool refines_blocks = false;    // lets tp cut an expert's fp8 block, by repeating its scale
 };
 
 inline EngineTraits traits_of(Engine engine) {
   using Share = EngineTraits::Share;
   if (engine == Engine::sglang) return {.share = Share::weights_and_cache, .mixes_phases = false};
   if (engine == Engine::trtllm) return {.share = Share::what_is_free};
-  return {.widens_vocabulary = false};
+  return {.widens_vocabulary = false, .refines_blocks = true};
 }
 
 // What a warm-up holds beside the weights.
@@ -39,6 +40,9 @@ struct ServingProblem {
   Calibration calibration;
   ServingConstants constants;
   std::map<int, WarmupPeak> measured;  // from a profile, by tp
+  // The cache must hold serving.max_model_len. Where the job leaves that open it is the usual
+  // request, and longer ones are admitted up to this.
+  int most_tokens = 0;
 
   [[nodiscard]] int request_tokens() const { return serving.input_tokens + serving.output_tokens; }
 };

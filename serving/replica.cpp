@@ -5,12 +5,10 @@
 namespace autotune {
 namespace {
 
-constexpr double kInt4Bytes = 0.5 + 2.0 / 128;  // a 16-bit scale for each group of 128
-
-// Engines fuse what can be fused, drop the MTP layers, and give each tp rank a whole KV head.
+// Engines fuse what can be fused, drop the MTP layers, and give each tp rank a whole KV head. Any
+// arithmetic on narrow activations is described as fp8's, which has the casts.
 Problem forward_problem(const ServingProblem& problem, const Layout& layout) {
-  const bool fp8 = problem.serving.weight_precision == WeightPrecision::fp8 &&
-                   problem.cluster.gpu.fp8_tflops > 0;
+  const bool fp8 = fastest_arithmetic(problem).casts;
   Problem forward{problem.model,
                   problem.cluster,
                   {.framework = Framework::other,
@@ -51,10 +49,14 @@ Grid served_expert_grid(const Layout& layout) {
 }
 
 Replica::Replica(const ServingProblem& the_problem, const Layout& the_layout)
-    : problem(the_problem), layout(the_layout), as_trained_(forward_problem(problem, layout)) {
+    : problem(the_problem),
+      layout(the_layout),
+      as_trained_(forward_problem(problem, layout)),
+      formats_(problem, 0, problem.model.layers) {
   int layer = 0;
   for (const int layers : layers_by_stage(problem.model.layers, layout.pp)) {
-    ServedStage& stage = stages_.emplace_back(ServedStage{layers});
+    ServedStage& stage =
+        stages_.emplace_back(ServedStage{.layers = layers, .formats = {problem, layer, layers}});
     for (int i = 0; i < layers; ++i) {
       const LayerKind kind = layer_kind(problem.model, layer++);
       if (kind.has_mixer) ++stage.blocks[static_cast<std::size_t>(kind.mixer)];
@@ -93,20 +95,6 @@ const Block& Replica::operators(BlockKind kind, double tokens) {
         {"tp_reduce", Exchange{Group::tp, hidden_bytes(tokens), Collective::all_reduce}});
   }
   return block_;
-}
-
-double Replica::weight_bytes(const Operator& op) const {
-  const bool kept_wide = op.name == "head" || op.name == "score" || op.name == "router";
-  if (!std::holds_alternative<Matmul>(op.work) || kept_wide) return 2;
-  switch (problem.serving.weight_precision) {
-    case WeightPrecision::fp8:
-    case WeightPrecision::int8:
-      return 1;
-    case WeightPrecision::int4:
-      return kInt4Bytes;
-    default:
-      return 2;
-  }
 }
 
 }  // namespace autotune

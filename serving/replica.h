@@ -8,6 +8,7 @@
 #include "model/blocks.h"
 #include "model/topology.h"
 #include "serving/problem.h"
+#include "serving/weights.h"
 
 namespace autotune {
 
@@ -19,6 +20,7 @@ inline constexpr std::array kServedBlocks{
 struct ServedStage {
   int layers = 0;
   std::array<int, kBlockKinds> blocks{};
+  WeightFormats formats;
 
   [[nodiscard]] int count(BlockKind kind) const { return blocks[static_cast<std::size_t>(kind)]; }
 };
@@ -50,12 +52,12 @@ class Replica {
   // On so many tokens, on one rank. The result is valid until the next call.
   const Block& operators(BlockKind kind, double tokens);
 
-  // Of one weight of the operator, with its share of the scales.
-  [[nodiscard]] double weight_bytes(const Operator& op) const;
+  [[nodiscard]] const WeightFormats& formats() const { return formats_; }  // of all layers
 
  private:
   Problem as_trained_;
   std::vector<ServedStage> stages_;
+  WeightFormats formats_;
   Placements placements_;
   Block block_;
 };

@@ -4,6 +4,7 @@
 
 #include "model/blocks.h"
 #include "model/layout_keys.h"
+#include "serving/group_rules.h"
 
 namespace autotune {
 namespace {
@@ -102,7 +103,14 @@ std::optional<Error> serving_refusal(const ServingProblem& problem, const Layout
         "layout.pp", layout.pp,
         fmt::format("is more than the model's {} layers; lower it", problem.model.layers));
   if (std::optional<Error> refusal = tp_refusal(problem, layout)) return refusal;
-  return ep_refusal(problem.model, layout);
+  if (std::optional<Error> refusal = ep_refusal(problem.model, layout)) return refusal;
+  return cut_group_refusal(problem, layout);
+}
+
+// Both engines give each of a server's nodes the same number of its ranks.
+bool spreads_evenly(const Cluster& cluster, const Layout& layout) {
+  const int gpus = layout.tp * layout.pp * attention_ranks(layout);
+  return gpus % ceil_div(gpus, cluster.gpus_per_node) == 0;
 }
 
 Layout served_layout(const ServingProblem& problem, const LayoutChoices& choices) {
@@ -140,6 +148,9 @@ std::vector<Layout> served_layouts(const ServingProblem& problem, const LayoutCh
     }
   }
   if (layouts.empty()) throw Error(first.value().key(), first.value().what());
+  // Only a job that pins its sizes is left with layouts that cannot be launched.
+  const auto uneven = [&](const Layout& each) { return !spreads_evenly(problem.cluster, each); };
+  if (!std::ranges::all_of(layouts, uneven)) std::erase_if(layouts, uneven);
   return layouts;
 }
 

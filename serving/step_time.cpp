@@ -1,6 +1,7 @@
 #include "serving/step_time.h"
 
 #include <cmath>
+#include <utility>
 
 #include "model/collective_time.h"
 #include "model/kernel_time.h"
@@ -47,7 +48,16 @@ class StepPricer {
                                             : shared                ? load_.others_prefill
                                                                     : load_.prefill);
     TimeByCause time;
-    for (const Operator& op : replica_.operators(kind, tokens)) add(time, op, tokens);
+    const Operator* cast = nullptr;  // of the next linear layer's input
+    for (const Operator& op : replica_.operators(kind, tokens)) {
+      if (op.name == "quantize") {
+        cast = &op;
+      } else if (std::holds_alternative<Matmul>(op.work) && op.parameters > 0) {
+        add_linear(time, kind, op, std::exchange(cast, nullptr), tokens);
+      } else {
+        add(time, op);
+      }
+    }
     if (kind == BlockKind::attention) time.attention += attention(0);
     if (kind == BlockKind::windowed_attention)
       time.attention += attention(problem_.model.sliding_window);
@@ -64,12 +74,28 @@ class StepPricer {
   }
 
  private:
-  void add(TimeByCause& time, const Operator& op, double tokens) const {
+  // The mean over the layers, whose formats may differ.
+  void add_linear(TimeByCause& time, BlockKind kind, const Operator& op, const Operator* cast,
+                  double tokens) {
+    GemmShape shape = std::get<Matmul>(op.work).forward;
+    for (const auto& [format, share] : replica_.formats().of(kind, op)) {
+      const Arithmetic arithmetic = cast != nullptr ? arithmetic_of(format, device_) : Arithmetic{};
+      if (cast != nullptr && arithmetic.casts)
+        time.elementwise += share * stream(std::get<Elementwise>(cast->work).forward_bytes, 1);
+      shape.precision = arithmetic.precision;
+      GemmCurve& curve = shape.precision == Precision::fp8 ? curves_.gemm_fp8 : curves_.gemm;
+      const GemmCurve usual = curve;
+      curve.efficiency *= arithmetic.speed;
+      if (op.expert) slow_for_experts(curve, shape);
+      time.gemm += share * gemm_time(op.expert ? chosen_experts(shape, tokens) : shape, device_,
+                                     curves_, weight_bytes(format, op));
+      curve = usual;
+    }
+  }
+
+  void add(TimeByCause& time, const Operator& op) const {
     if (const auto* matmul = std::get_if<Matmul>(&op.work)) {
-      const double bytes = op.parameters > 0 ? replica_.weight_bytes(op) : 0;
-      (op.parameters > 0 ? time.gemm : time.attention) +=
-          op.expert ? experts(matmul->forward, bytes, tokens)
-                    : gemm_time(matmul->forward, device_, curves_, bytes);
+      time.attention += gemm_time(matmul->forward, device_, curves_, 0);
     } else if (const auto* pass = std::get_if<Elementwise>(&op.work)) {
       time.elementwise += stream(pass->forward_bytes, std::min(1, pass->kernels));
     } else if (const auto* exchange = std::get_if<Exchange>(&op.work)) {
@@ -80,7 +106,7 @@ class StepPricer {
 
   // A small batch reads only the experts that its tokens chose. Under ep, all wait for the rank
   // that got the most: about sqrt(2 ln ranks) standard deviations above the mean.
-  [[nodiscard]] Seconds experts(GemmShape shape, double weight_bytes, double tokens) const {
+  [[nodiscard]] GemmShape chosen_experts(GemmShape shape, double tokens) const {
     const Model& model = problem_.model;
     const double all_tokens = std::fmax(1, tokens) * attention_ranks(replica_.layout);
     const double chosen = 1 - std::pow(1 - 1.0 * model.top_k / model.experts, all_tokens);
@@ -89,15 +115,15 @@ class StepPricer {
     const double rows = shape.batch * shape.m;
     shape.batch = std::min(shape.batch, mean + luck * std::sqrt(mean * (1 - chosen)));
     shape.m = (rows + luck * std::sqrt(rows)) / shape.batch;
+    return shape;
+  }
 
-    // A narrow expert's tiles end before their loads fill the kernel's pipeline.
+  // A narrow expert's tiles end before their loads fill the kernel's pipeline.
+  void slow_for_experts(GemmCurve& curve, const GemmShape& shape) const {
     const double width = std::min(shape.n, shape.k);
     const ServingConstants& constants = problem_.constants;
-    Calibration curves = curves_;
-    GemmCurve& curve = shape.precision == Precision::fp8 ? curves.gemm_fp8 : curves.gemm;
     curve.efficiency *= constants.expert_rate;
     curve.bandwidth *= width / (width + constants.expert_ramp);
-    return gemm_time(shape, device_, curves, weight_bytes);
   }
 
   [[nodiscard]] Seconds communicate(const Exchange& exchange) const {

@@ -18,3 +18,4 @@ rotary_scaling: yarn
 rotary_scaling_factor: 40
 rotary_original_positions: 4096
 router_normalize: false
+context_length: 163840

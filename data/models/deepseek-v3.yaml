@@ -24,3 +24,7 @@ router_score: sigmoid
 router_scale: 2.5
 router_groups: 8
 router_group_top_k: 4
+context_length: 163840
+quantization:  # it is published in this form alone
+  method: fp8
+  weights: {precision: fp8, group: 128, group_outputs: 128, scale_bits: 32}

@@ -12,3 +12,4 @@ post_norms: true
 sliding_window: 4096
 full_attention_every: 2
 norm_epsilon: 1.0e-6
+context_length: 8192

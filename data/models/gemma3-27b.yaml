@@ -17,3 +17,4 @@ norm_epsilon: 1.0e-6
 rotary_base: 1000000
 rotary_scaling: linear
 rotary_scaling_factor: 8
+context_length: 131072

@@ -21,3 +21,4 @@ index_head_dim: 128
 rotary_base: 1000000
 router_score: sigmoid
 router_scale: 2.5
+context_length: 202752

@@ -19,3 +19,7 @@ rotary_base: 150000
 rotary_scaling: yarn
 rotary_scaling_factor: 32
 rotary_original_positions: 4096
+context_length: 131072
+quantization:  # it is published in this form alone
+  method: mxfp4
+  weights: {precision: mxfp4, matrices: [expert_fc1, expert_fc2]}

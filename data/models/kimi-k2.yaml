@@ -22,3 +22,7 @@ rotary_scaling_factor: 32
 rotary_original_positions: 4096
 router_score: sigmoid
 router_scale: 2.827
+context_length: 131072
+quantization:  # it is published in this form alone
+  method: fp8
+  weights: {precision: fp8, group: 128, group_outputs: 128, scale_bits: 32}

@@ -5,3 +5,4 @@ hidden: 4096
 ffn_hidden: 11008
 heads: 32
 vocab: 32000
+context_length: 4096

@@ -11,3 +11,4 @@ rotary_base: 500000
 rotary_scaling: llama3
 rotary_scaling_factor: 8
 rotary_original_positions: 8192
+context_length: 131072

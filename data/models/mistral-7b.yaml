@@ -7,3 +7,4 @@ heads: 32
 kv_heads: 8
 vocab: 32000
 sliding_window: 4096
+context_length: 32768

@@ -9,3 +9,4 @@ vocab: 32000
 experts: 8
 top_k: 2
 rotary_base: 1000000
+context_length: 65536

@@ -20,3 +20,4 @@ expert_ffn_hidden: 1856
 shared_expert_ffn_hidden: 3712
 router_score: sigmoid
 router_scale: 2.5
+context_length: 262144

@@ -7,3 +7,4 @@ kv_heads: 8
 vocab: 152064
 qkv_bias: true
 rotary_base: 1000000
+context_length: 131072

@@ -8,3 +8,4 @@ vocab: 152064
 qkv_bias: true
 norm_epsilon: 1.0e-6
 rotary_base: 1000000
+context_length: 131072

@@ -13,3 +13,4 @@ top_k: 8
 expert_ffn_hidden: 1536
 norm_epsilon: 1.0e-6
 rotary_base: 1000000
+context_length: 40960

@@ -9,3 +9,4 @@ vocab: 151936
 qk_norm: true
 norm_epsilon: 1.0e-6
 rotary_base: 1000000
+context_length: 40960

@@ -22,3 +22,4 @@ shared_expert_gate: true
 norm_epsilon: 1.0e-6
 rotary_base: 10000000
 rotary_fraction: 0.25
+context_length: 262144

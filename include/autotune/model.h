@@ -2,6 +2,8 @@
 
 #include <string>
 
+#include "autotune/quantization.h"
+
 namespace autotune {
 
 enum class Norm { rms, layer };
@@ -78,6 +80,10 @@ struct Model {
   int conv_kernel = 0;   // of Mamba's and DeltaNet's convolution; 0: 4
 
   int mtp_layers = 0;  // multi-token prediction
+
+  // Of the checkpoint, for serving.
+  int context_length = 0;  // tokens of the longest request that it takes; 0: unknown
+  Quantization quantization;
 
   // These change neither memory nor time. They reach the launch flags, so that the model that
   // trains is the one described.

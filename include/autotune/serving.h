@@ -4,17 +4,16 @@
 #include <vector>
 
 #include "autotune/cluster.h"
+#include "autotune/quantization.h"
 
 namespace autotune {
 
 enum class Engine { vllm, sglang, trtllm };
-enum class WeightPrecision { bf16, fp16, fp8, int8, int4 };  // the embedding and head stay 16-bit
-enum class KvPrecision { automatic, bf16, fp16, fp8, int8, int4 };  // automatic: 16-bit
 
 // A zero takes the engine's default, or follows from the other keys.
 struct Serving {
   Engine engine = Engine::vllm;
-  WeightPrecision weight_precision = WeightPrecision::bf16;
+  WeightPrecision weight_precision = WeightPrecision::automatic;
   KvPrecision kv_precision = KvPrecision::automatic;
   int block_size = 0;  // tokens
 
@@ -22,14 +21,14 @@ struct Serving {
   Bytes max_memory = 0;        // in its place: for the warm-up peak and the cache
   Bytes reserved_memory = 0;
 
-  int max_model_len = 0;       // tokens of the longest request
+  int max_model_len = 0;  // tokens of the longest request; 0: all that the model and cache hold
   int max_prefill_tokens = 0;  // in one step
   int max_batch = 0;           // requests that one replica runs at once
   bool chunked_prefill = true;
 
   int input_tokens = 0;
   int output_tokens = 0;
-  int concurrency = 0;  // of the whole deployment; 0: all that fit and meet the targets
+  int concurrency = 0;  // of the whole deployment; 0: the best load that meets the targets
   bool static_batch = false;
 
   double max_ttft_ms = 0;  // 0: no target
@@ -53,7 +52,7 @@ struct ServingFigures : LoadPoint {
   Bytes warmup_peak_bytes = 0;     // there: all that is not cache
   std::int64_t kv_blocks = 0;      // of one replica
   std::int64_t kv_tokens = 0;
-  std::int64_t longest_request = 0;  // tokens that fit, up to max_model_len
+  std::int64_t longest_request = 0;  // tokens that fit, up to max_model_len or the context
   int max_concurrency = 0;           // requests of the load that can run at once
   bool meets_targets = false;
   double cost_per_million_tokens = 0;  // of output, at cluster.price_per_gpu_hour

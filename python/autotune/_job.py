@@ -1,5 +1,6 @@
 """From a caller's arguments to a job. The library reads and checks every value."""
 
+import contextlib
 import dataclasses
 import json
 import os
@@ -24,7 +25,7 @@ _Read = TypeVar("_Read")
 _MERGED_SECTIONS = frozenset({"cluster", "training", "serving", "layout", "current"})
 _SERVING = "serving={}"  # says what kind of job it is; after other keys, it would clear them
 _PLAIN_WORD = re.compile(r"(?!null$)[\w./-]+", re.IGNORECASE)
-_UNCACHED_MODEL = re.compile(r"`hf download (\S+) config\.json`")
+_UNCACHED_MODEL = re.compile(r"`hf download (\S+) config\.json hf_quant_config\.json`")
 
 
 def _plain(value: Any) -> object:
@@ -91,8 +92,12 @@ def _read(source: JobSource, overrides: list[str], use: Callable[[str, list[str]
 
 def _download_config(model: str) -> None:
     from huggingface_hub import hf_hub_download  # it takes longer to import than a search to run
+    from huggingface_hub.errors import EntryNotFoundError
 
     try:
+        # First, so that a cached config.json never lacks it. Only ModelOpt's checkpoints have one.
+        with contextlib.suppress(EntryNotFoundError):
+            hf_hub_download(model, "hf_quant_config.json")
         hf_hub_download(model, "config.json")
     except Exception as cause:
         raise Error(

@@ -100,7 +100,7 @@ class Serving:
     memory_fraction: float | None
     max_memory: int | None
     reserved_memory: int
-    max_model_len: int
+    max_model_len: int | None
     max_prefill_tokens: int
     max_batch: int
     chunked_prefill: bool

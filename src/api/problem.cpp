@@ -8,6 +8,7 @@
 #include "model/borrowing.h"
 #include "model/names.h"
 #include "src/input/catalog.h"
+#include "src/input/complete_serving.h"
 #include "src/input/embedded.h"
 #include "src/input/files.h"
 #include "src/input/job_file.h"
@@ -139,6 +140,8 @@ ServingProblem serving_problem_of(const Job& job) {
   if (!whole.serving) throw Error("serving", "serving is missing; this takes a serving job");
   ServingProblem problem{whole.model, whole.cluster, *whole.serving,
                          built_in_calibration(whole.cluster.gpu), fitted};
+  problem.most_tokens = most_request_tokens(*whole.serving, whole.model);
+  problem.serving.max_model_len = std::max(problem.serving.max_model_len, problem.request_tokens());
   if (!whole.cluster.profile.empty())
     apply_to_serving(read_profile(whole.cluster.profile), job, problem);
   return problem;

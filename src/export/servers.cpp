@@ -6,7 +6,9 @@
 #include <cmath>
 
 #include "model/names.h"
+#include "model/quantization.h"
 #include "serving/replica.h"
+#include "serving/rules.h"
 #include "src/export/flags.h"
 #include "src/export/refusals.h"
 #include "src/export/shell.h"
@@ -16,6 +18,7 @@ namespace autotune {
 namespace {
 
 constexpr double kShareDigits = 1e4;
+constexpr double kSureCache = 0.9;  // the share of the predicted cache that a launch relies on
 
 // What both commands say, in their own words.
 struct Server {
@@ -33,16 +36,40 @@ struct Server {
                      fmt::format("the plan was made for {}; set it to {}", name_of(serving.engine),
                                  name_of(engine)));
     refusals.require(
-        gpus % nodes == 0, "layout.tp",
+        spreads_evenly(job.cluster, layout), "layout.tp",
         fmt::format("a server of {} GPUs does not spread evenly over {} nodes; change tp or pp",
                     gpus, nodes));
   }
 
+  // A quantized checkpoint's scales and other weights are in a 16-bit type of its own choice.
   [[nodiscard]] std::string_view dtype() const {
     const bool half = serving.weight_precision == WeightPrecision::fp16 ||
                       (serving.kv_precision == KvPrecision::fp16 &&
                        serving.weight_precision != WeightPrecision::bf16);
-    return half ? "float16" : "bfloat16";
+    if (half) return "float16";
+    return is_quantized(serving.weight_precision) && !narrows() ? "auto" : "bfloat16";
+  }
+
+  // The engine casts a 16-bit checkpoint to fp8 as it loads it. It reads any other format from the
+  // checkpoint, and refuses a flag that names another method.
+  [[nodiscard]] bool narrows() const {
+    const Quantization& stored = job.model.quantization;
+    return serving.weight_precision == WeightPrecision::fp8 && stored == Quantization{};
+  }
+
+  // "auto" is 16 bits, unless the checkpoint asks for fp8.
+  [[nodiscard]] std::string_view wide_cache() const {
+    if (job.model.quantization.cache == KvPrecision::automatic) return "auto";
+    return serving.kv_precision == KvPrecision::fp16 ? "float16" : "bfloat16";
+  }
+
+  [[nodiscard]] std::string checkpoint_note() const {
+    const std::string_view precision = name_of(serving.weight_precision);
+    if (narrows())
+      return "Set MODEL to the name or folder of the 16-bit checkpoint, which is cast to fp8.";
+    if (serves_checkpoint(job.model, serving))
+      return "Set MODEL to the checkpoint's name or folder.";
+    return fmt::format("Set MODEL to the name or folder of a checkpoint in {}.", precision);
   }
 
   // A larger batch than the plan's would miss its targets.
@@ -68,19 +95,12 @@ struct Server {
 
   void add_common(Flags& flags, std::string_view partition) const {
     flags.add("--dtype", dtype());
-    flags.add_if(serving.weight_precision == WeightPrecision::fp8, "--quantization", "fp8");
+    flags.add_if(narrows(), "--quantization", "fp8");
     if (job.model.layers % layout.pp != 0)
       flags.variable(
           partition,
           fmt::format("{}", fmt::join(layers_by_stage(job.model.layers, layout.pp), ",")));
-    flags.note("Set MODEL to the checkpoint's name or folder.");
-    if (serving.weight_precision == WeightPrecision::fp8)
-      flags.note(
-          "--quantization fp8 narrows a 16-bit checkpoint; leave it out for one that is quantized "
-          "already.");
-    if (serving.weight_precision >= WeightPrecision::int8)
-      flags.note(fmt::format("The checkpoint must be quantized to {} already.",
-                             name_of(serving.weight_precision)));
+    flags.note(checkpoint_note());
     if (layout.dp > replicas)
       flags.note(
           fmt::format("This is one of {} servers. Start each on {} GPUs and a port of its own, "
@@ -116,10 +136,28 @@ Launch with_command(const Flags& flags, std::string_view start, std::string_view
   return launch;
 }
 
-std::string_view vllm_cache_type(KvPrecision precision) {
+// vLLM does not start if its cache cannot hold the limit. With "auto" it takes the model's context,
+// or as much of it as its real cache holds; of LongRoPE, though, only the unscaled part.
+std::string vllm_length_limit(const Server& server) {
+  const Serving& serving = server.serving;
+  const Model& model = server.job.model;
+  if (serving.max_model_len > 0) return std::to_string(serving.max_model_len);
+  const std::int64_t request = serving.input_tokens + serving.output_tokens;
+  const std::int64_t longest = std::max(request, server.figures.longest_request);
+  const auto held = static_cast<std::int64_t>(
+      kSureCache * static_cast<double>(server.figures.kv_blocks * serving.block_size));
+  const bool whole_context = longest == model.context_length || longest == model.max_positions;
+  if (longest <= held && (whole_context || !serving.chunked_prefill))
+    return std::to_string(longest);
+  if (serving.chunked_prefill && model.rotary_scaling != RotaryScaling::other) return "auto";
+  return std::to_string(std::max(request, held));
+}
+
+std::string_view vllm_cache_type(const Server& server) {
+  const KvPrecision precision = server.serving.kv_precision;
   if (precision == KvPrecision::int8) return "int8_per_token_head";
   if (precision == KvPrecision::int4) return "int4_per_token_head";
-  return precision == KvPrecision::fp8 ? "fp8" : "auto";
+  return precision == KvPrecision::fp8 ? "fp8" : server.wide_cache();
 }
 
 }  // namespace
@@ -135,10 +173,10 @@ Launch export_vllm(const ExportRequest& request) {
   flags.add_if(layout.ep > 1, "--enable-expert-parallel");
   flags.add_if(server.nodes > 1, "--nnodes", server.nodes);
   server.add_common(flags, "VLLM_PP_LAYER_PARTITION");
-  flags.add("--kv-cache-dtype", vllm_cache_type(serving.kv_precision));
+  flags.add("--kv-cache-dtype", vllm_cache_type(server));
   flags.add("--block-size", serving.block_size);
   flags.add("--gpu-memory-utilization", server.fraction(true));
-  flags.add("--max-model-len", serving.max_model_len);
+  flags.add("--max-model-len", vllm_length_limit(server));
   flags.add("--max-num-batched-tokens", serving.max_prefill_tokens);
   flags.add("--max-num-seqs", server.batch());
   flags.add_if(!serving.chunked_prefill, "--no-enable-chunked-prefill");
@@ -156,8 +194,9 @@ Launch export_sglang(const ExportRequest& request) {
   const Server server(request, Engine::sglang, "SGLang");
   const Serving& serving = server.serving;
   const Layout& layout = server.layout;
-  server.refusals.require(serving.kv_precision < KvPrecision::int8, "serving.kv_precision",
-                          "it has no integer cache on GPUs; use fp8");
+  server.refusals.require(
+      serving.kv_precision != KvPrecision::fp16 || server.wide_cache() == "auto",
+      "serving.kv_precision", "it has no flag for fp16 in place of a checkpoint's fp8; use bf16");
   Flags flags;
   flags.add("--tp-size", layout.tp * server.replicas);
   flags.add_if(layout.pp > 1, "--pp-size", layout.pp);
@@ -170,10 +209,12 @@ Launch export_sglang(const ExportRequest& request) {
   }
   flags.add_if(server.nodes > 1, "--nnodes", server.nodes);
   server.add_common(flags, "SGLANG_PP_LAYER_PARTITION");
-  flags.add("--kv-cache-dtype", serving.kv_precision == KvPrecision::fp8 ? "fp8_e4m3" : "auto");
+  flags.add("--kv-cache-dtype",
+            serving.kv_precision == KvPrecision::fp8 ? "fp8_e4m3" : server.wide_cache());
   flags.add("--page-size", serving.block_size);
   flags.add("--mem-fraction-static", server.fraction(false));
-  flags.add("--context-length", serving.max_model_len);
+  // Without the flag it takes the model's context, and turns away only what its cache cannot hold.
+  flags.add_if(serving.max_model_len > 0, "--context-length", serving.max_model_len);
   flags.add(
       "--chunked-prefill-size",
       serving.chunked_prefill ? std::int64_t{serving.max_prefill_tokens} * server.replicas : -1);

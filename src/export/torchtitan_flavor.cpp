@@ -57,6 +57,8 @@ Model model_of_flavor(const KnownFlavor& known) {
 // Without what changes neither memory nor time, and the MTP layers, which a recipe chooses.
 Model shape_alone(Model model) {
   model.name.clear();
+  model.context_length = 0;
+  model.quantization = {};
   model.mtp_layers = model.max_positions = model.rotary_original_positions = 0;
   model.norm_epsilon = model.rotary_base = model.rotary_scaling_factor = model.router_scale = 0;
   model.rotary_scaling = RotaryScaling::none;

@@ -15,12 +15,16 @@ autotune_folder(
   hf_config.cpp
   hf_config_families.cpp
   hf_config_keys.cpp
+  hf_modules.cpp
+  hf_quantization.cpp
+  hf_quantization_methods.cpp
   hub_cache.cpp
   job_file.cpp
   job_writer.cpp
   json_reader.cpp
   origins.cpp
   overrides.cpp
+  quantization_field.cpp
   sections.cpp
   text.cpp
   value.cpp

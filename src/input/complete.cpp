@@ -208,7 +208,9 @@ void complete_task(Job& job) {
   if (job.serving) {
     if (job.training != Training{}) throw Error("serving", std::string(kBothTasks));
     complete_serving(*job.serving, job.model, job.cluster.gpu);
-    return complete_positions(job.model, job.serving->max_model_len, "serving.max_model_len");
+    const int request = job.serving->input_tokens + job.serving->output_tokens;
+    return complete_positions(job.model, std::max(job.serving->max_model_len, request),
+                              "serving.max_model_len");
   }
   complete_training(job.training, job.cluster.gpu);
   check_speedups(job);

@@ -4,6 +4,7 @@
 
 #include "autotune/error.h"
 #include "model/names.h"
+#include "model/quantization.h"
 #include "model/units.h"
 #include "src/input/complete_serving.h"
 #include "src/input/fields.h"
@@ -38,16 +39,39 @@ void require_serving(bool holds, const char* key, const std::string& complaint) 
     throw Error(fmt::format("serving.{}", key), fmt::format("serving.{} {}", key, complaint));
 }
 
-void complete_precisions(Serving& serving, const Device& gpu) {
+void complete_weight_precision(Serving& serving, const Model& model, const Device& gpu) {
+  const Quantization& quantization = model.quantization;
   const bool volta = gpu.architecture == Architecture::volta;
-  const std::string no_bf16 = fmt::format("= bf16 does not exist on {}; use fp16", gpu.name);
-  require_serving(!volta || serving.weight_precision != WeightPrecision::bf16, "weight_precision",
-                  no_bf16);
-  require_serving(!volta || serving.kv_precision != KvPrecision::bf16, "kv_precision", no_bf16);
-  if (serving.kv_precision == KvPrecision::automatic)
-    serving.kv_precision = volta || serving.weight_precision == WeightPrecision::fp16
-                               ? KvPrecision::fp16
-                               : KvPrecision::bf16;
+  WeightPrecision& precision = serving.weight_precision;
+  if (precision == WeightPrecision::automatic) {
+    if (!quantization.unread.empty()) {
+      throw Error("model", fmt::format("{}. Set serving.weight_precision to plan for a checkpoint "
+                                       "in one of its precisions",
+                                       quantization.unread));
+    }
+    precision = stored_precision(model);
+  }
+  if (precision == WeightPrecision::automatic)
+    precision = volta ? WeightPrecision::fp16 : WeightPrecision::bf16;
+  const bool integers = precision == WeightPrecision::int8 || precision == WeightPrecision::int4;
+  require_serving(!volta || integers || precision == WeightPrecision::fp16, "weight_precision",
+                  fmt::format("= {} does not exist on {}; use fp16", name_of(precision), gpu.name));
+}
+
+void complete_cache_precision(Serving& serving, const Model& model, const Device& gpu) {
+  const bool volta = gpu.architecture == Architecture::volta;
+  KvPrecision& precision = serving.kv_precision;
+  if (precision == KvPrecision::automatic && serves_checkpoint(model, serving))
+    precision = model.quantization.cache;
+  if (precision == KvPrecision::automatic) {
+    precision = volta || serving.weight_precision == WeightPrecision::fp16 ? KvPrecision::fp16
+                                                                           : KvPrecision::bf16;
+  }
+  require_serving(!volta || precision != KvPrecision::bf16, "kv_precision",
+                  fmt::format("= bf16 does not exist on {}; use fp16", gpu.name));
+  require_serving(
+      serving.engine != Engine::sglang || precision < KvPrecision::int8, "kv_precision",
+      fmt::format("= {} does not exist in SGLang on GPUs; use fp8", name_of(precision)));
 }
 
 void complete_memory(Serving& serving, const Serving& usual, const Device& gpu) {
@@ -65,23 +89,41 @@ void complete_memory(Serving& serving, const Serving& usual, const Device& gpu) 
                               gib(serving.reserved_memory), limit));
 }
 
-void complete_lengths(Serving& serving) {
-  const int most = serving.max_model_len;
+// 0 if it is not known.
+int context_of(const Model& model) {
+  return model.positions == Positions::learned && model.max_positions > 0 ? model.max_positions
+                                                                          : model.context_length;
+}
+
+void complete_lengths(Serving& serving, const Model& model) {
+  const int context = context_of(model);
+  const int most = serving.max_model_len > 0 ? serving.max_model_len : context;
   const auto usual = [most](int other) {
     return most == 0 ? kUsualTokens
                      : std::clamp(other == 0 ? most / 2 : most - other, 1, kUsualTokens);
   };
-  if (serving.input_tokens == 0) serving.input_tokens = usual(serving.output_tokens);
+  const bool given_input = serving.input_tokens > 0;
+  if (!given_input) serving.input_tokens = usual(serving.output_tokens);
   if (serving.output_tokens == 0) serving.output_tokens = usual(serving.input_tokens);
   const int request = serving.input_tokens + serving.output_tokens;
-  if (most == 0) serving.max_model_len = request;
-  require_serving(request <= serving.max_model_len, "max_model_len",
+  require_serving(serving.max_model_len == 0 || request <= most, "max_model_len",
                   fmt::format("= {} is less than input_tokens + output_tokens = {} + {}; raise it",
                               most, serving.input_tokens, serving.output_tokens));
+  if (context == 0) return;
+  const std::string beyond = fmt::format(
+      "is more than the model's context of {} tokens; shorten it, or raise model.{} if the "
+      "checkpoint was extended",
+      context, model.positions == Positions::learned ? "max_positions" : "context_length");
+  require_serving(serving.max_model_len <= context, "max_model_len",
+                  fmt::format("= {} {}", serving.max_model_len, beyond));
+  require_serving(request <= context, given_input ? "input_tokens" : "output_tokens",
+                  fmt::format("makes a request of {} + {} tokens, which {}", serving.input_tokens,
+                              serving.output_tokens, beyond));
 }
 
 void complete_batches(Serving& serving, const Serving& usual) {
-  const int whole = serving.chunked_prefill ? 0 : serving.max_model_len;
+  const int longest = std::max(serving.max_model_len, serving.input_tokens + serving.output_tokens);
+  const int whole = serving.chunked_prefill ? 0 : longest;
   if (serving.max_prefill_tokens == 0)
     serving.max_prefill_tokens = std::max({usual.max_prefill_tokens, whole, serving.max_batch});
   if (serving.max_batch == 0)
@@ -106,10 +148,17 @@ void complete_serving(Serving& serving, const Model& model, const Device& gpu) {
                 "model.head is a critic's or a classifier's, which generates no tokens; use lm");
   const Serving usual = engine_defaults(serving.engine, gpu);
   if (serving.block_size == 0) serving.block_size = usual.block_size;
-  complete_precisions(serving, gpu);
+  complete_weight_precision(serving, model, gpu);
+  complete_cache_precision(serving, model, gpu);
   complete_memory(serving, usual, gpu);
-  complete_lengths(serving);
+  complete_lengths(serving, model);
   complete_batches(serving, usual);
+}
+
+int most_request_tokens(const Serving& serving, const Model& model) {
+  if (serving.max_model_len > 0) return serving.max_model_len;
+  const int context = context_of(model) > 0 ? context_of(model) : kMaxRequestTokens;
+  return serving.chunked_prefill ? context : std::min(context, serving.max_prefill_tokens);
 }
 
 }  // namespace autotune

@@ -7,4 +7,7 @@ namespace autotune {
 // Fills in the engine's defaults, and refuses limits that contradict each other.
 void complete_serving(Serving& serving, const Model& model, const Device& gpu);
 
+// The longest request that a completed job admits, however large its cache is.
+int most_request_tokens(const Serving& serving, const Model& model);
+
 }  // namespace autotune

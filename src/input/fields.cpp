@@ -8,6 +8,7 @@
 
 #include "autotune/error.h"
 #include "src/input/field_kinds.h"
+#include "src/input/quantization_field.h"
 #include "src/input/sections.h"
 #include "src/input/text.h"
 
@@ -197,6 +198,8 @@ Fields fields_of(Model& model) {
       count("mamba_chunk", model.mamba_chunk, kMaxHeadDim),
       count("conv_kernel", model.conv_kernel, 64),
       count("mtp_layers", model.mtp_layers, 16),
+      derived("context_length", model.context_length, kMaxRequestTokens),
+      quantization_field(model.quantization),
       number("norm_epsilon", model.norm_epsilon, {1e-30, 1}),
       number("rotary_base", model.rotary_base, {1, 1e12}),
       number("rotary_fraction", model.rotary_fraction, {0.001, 1}),
@@ -282,8 +285,8 @@ Fields fields_of(Serving& serving) {
       share("memory_fraction", serving.memory_fraction),
       number("max_memory", serving.max_memory, kDeviceBytes, Zero::takes_default),
       size_or_zero("reserved_memory", serving.reserved_memory),
-      derived("max_model_len", serving.max_model_len, 2 * kMaxSeqLen),
-      derived("max_prefill_tokens", serving.max_prefill_tokens, 2 * kMaxSeqLen),
+      derived("max_model_len", serving.max_model_len, kMaxRequestTokens),
+      derived("max_prefill_tokens", serving.max_prefill_tokens, kMaxRequestTokens),
       derived("max_batch", serving.max_batch, kMaxRequests),
       flag("chunked_prefill", serving.chunked_prefill),
       derived("input_tokens", serving.input_tokens, kMaxSeqLen),

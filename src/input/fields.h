@@ -14,6 +14,7 @@
 namespace autotune {
 
 inline constexpr int kMaxLayers = 1024;
+inline constexpr int kMaxRequestTokens = 1 << 25;
 inline constexpr double kMaxParameters = 1e15;
 
 // Bound to one member of a struct, which must outlive it.

@@ -6,6 +6,9 @@
 
 #include "src/input/files.h"
 #include "src/input/hf_config_families.h"
+#include "src/input/hf_config_keys.h"
+#include "src/input/hf_quantization.h"
+#include "src/input/hub_cache.h"
 #include "src/input/text.h"
 
 namespace autotune {
@@ -39,7 +42,36 @@ std::string name_of_file(const std::filesystem::path& file) {
   return shown((generic ? whole.parent_path().filename() : whole.stem()).string());
 }
 
-Model read_config(DocNode document) {
+// ModelOpt writes a file of its own beside the config. As in vLLM, the config's own settings win.
+void read_checkpoint_quantization(const Config& outer, const Config& text,
+                                  const std::filesystem::path& folder, Model& model) {
+  const std::string model_type = outer.at("model_type").text();
+  for (const Config* config : {&outer, &text}) {
+    for (const std::string_view key : {"quantization_config", "compression_config"}) {
+      const std::optional<Value> settings = config->find(key);
+      if (!settings) continue;
+      model.quantization = read_quantization(settings->node(), model_type, model);
+      return;
+    }
+  }
+  const std::filesystem::path file = folder / "hf_quant_config.json";
+  if (std::error_code ignored; folder.empty() || !std::filesystem::exists(file, ignored)) return;
+  model.quantization = read_quantization(
+      parse_json(read_text_file(file, kMaxConfigBytes), file.string()), model_type, model);
+}
+
+// Where transformers loaded a config from: a folder, or a model in the Hub's cache.
+std::filesystem::path loaded_from(const DocNode& config) {
+  const DocNode* name = config.find("_name_or_path");
+  if (name == nullptr) return {};
+  if (std::error_code ignored; std::filesystem::is_directory(name->text, ignored))
+    return name->text;
+  const auto cached = is_hub_id(name->text) ? cached_config(name->text) : std::nullopt;
+  return cached ? cached->parent_path() : std::filesystem::path();
+}
+
+// `folder` is the checkpoint's; empty if it is not known.
+Model read_config(DocNode document, const std::filesystem::path& folder) {
   if (!document.is_map()) throw error_at(document.place, "", "a config.json must be an object");
   Model model;
   const Config outer(std::move(document), model);
@@ -51,6 +83,8 @@ Model read_config(DocNode document) {
   family.read(text, model);
   outer.copy("tie_word_embeddings", "tied_embeddings");
   read_head(outer, model);
+  read_context_length(text, family.model_type.starts_with("gemma3"), model);
+  read_checkpoint_quantization(outer, text, folder, model);
   outer.copy("_name_or_path", "name");
   if (model.name.empty()) model.name = model_type.text();
   return model;
@@ -60,7 +94,11 @@ Model read_config(DocNode document) {
 
 Model read_hf_config(const std::filesystem::path& file) {
   try {
-    Model model = read_config(parse_json(read_text_file(file, kMaxConfigBytes), file.string()));
+    const bool of_checkpoint = file.filename() == "config.json";
+    Model model = read_config(parse_json(read_text_file(file, kMaxConfigBytes), file.string()),
+                              !of_checkpoint           ? ""
+                              : file.has_parent_path() ? file.parent_path()
+                                                       : ".");
     model.name = name_of_file(file);
     return model;
   } catch (const Error& error) {
@@ -74,7 +112,8 @@ bool is_hf_config(const DocNode& node) {
 
 Model model_of_hf_config(DocNode config) {
   try {
-    return read_config(std::move(config));
+    const std::filesystem::path folder = loaded_from(config);
+    return read_config(std::move(config), folder);
   } catch (const Error& error) {
     throw Error("model", error.what());
   }

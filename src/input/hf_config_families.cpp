@@ -300,7 +300,7 @@ constexpr std::string_view kGemma3Defaults =
     "{num_hidden_layers: 26, hidden_size: 2304, intermediate_size: 9216, num_attention_heads: 8,"
     " num_key_value_heads: 4, head_dim: 256, vocab_size: 262208, tie_word_embeddings: true,"
     " hidden_activation: gelu, rms_norm_eps: 1e-6, rope_theta: 1e6, sliding_window: 4096,"
-    " sliding_window_pattern: 6}";
+    " sliding_window_pattern: 6, max_position_embeddings: 131072}";
 
 constexpr auto kFamilies = std::to_array<Family>({
     {"deepseek_v2", read_deepseek,

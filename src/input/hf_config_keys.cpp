@@ -1,6 +1,7 @@
 #include "src/input/hf_config_keys.h"
 
 #include <algorithm>
+#include <limits>
 #include <vector>
 
 #include "src/input/text.h"
@@ -112,6 +113,24 @@ void read_decoder(const Config& config, Model& model) {
   if (const std::optional<Value> name = config.find("hidden_act")) read_activation(*name, model);
   read_dropout(config, {"attention_dropout", "hidden_dropout", "resid_pdrop"}, model);
   read_rotary(config, model);
+}
+
+// As vLLM derives it. Linear and dynamic scaling stretch the positions that the config states. The
+// other kinds, and all of Gemma 3's, state the stretched length.
+void read_context_length(const Config& config, bool states_scaled, Model& model) {
+  const std::optional<Value> stated = config.find("model_max_length");
+  const std::optional<Value> positions = stated ? stated : config.find("max_position_embeddings");
+  if (!positions) return;
+  double length = positions->number({0, std::numeric_limits<double>::max()});
+  for (const std::string_view key : {"rope_parameters", "rope_scaling"}) {
+    const std::optional<Config> rope = config.inner(key, model);
+    if (!rope || states_scaled) continue;
+    const std::optional<Value> type = rope->find(rope->find("rope_type") ? "rope_type" : "type");
+    if (!type || !(type->is("linear") || type->is("dynamic"))) continue;
+    length *= model.rotary_scaling_factor;
+    break;
+  }
+  model.context_length = static_cast<int>(std::min<double>(length, kMaxRequestTokens));
 }
 
 void read_experts(const Config& config, std::string_view usual_key) {

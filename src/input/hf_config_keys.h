@@ -12,6 +12,9 @@ namespace autotune {
 // The keys that every family but GPT-2 and Nemotron-H shares.
 void read_decoder(const Config& config, Model& model);
 
+// After the rotary scaling has been read.
+void read_context_length(const Config& config, bool states_scaled, Model& model);
+
 void read_activation(const Value& name, Model& model);
 void read_dropout(const Config& config, std::initializer_list<std::string_view> rates,
                   Model& model);

@@ -56,8 +56,8 @@ Model named_model(const Value& value, const fs::path& folder) {
   const std::string& likeliest = presets[nearest(path.filename().string(), presets)];
   if (is_hub_id(name)) {
     value.refuse(fmt::format(
-        "is no folder, and is not in the Hugging Face cache; run `hf download {} config.json`, or "
-        "name a preset such as {}",
+        "is no folder, and is not in the Hugging Face cache; run `hf download {} config.json "
+        "hf_quant_config.json`, or name a preset such as {}",
         name, likeliest));
   }
   value.refuse(

@@ -97,7 +97,7 @@ Json serving_json(const Serving& serving) {
           {"memory_fraction", if_known(serving.memory_fraction)},
           {"max_memory", if_known(serving.max_memory)},
           {"reserved_memory", serving.reserved_memory},
-          {"max_model_len", serving.max_model_len},
+          {"max_model_len", if_known(serving.max_model_len)},
           {"max_prefill_tokens", serving.max_prefill_tokens},
           {"max_batch", serving.max_batch},
           {"chunked_prefill", serving.chunked_prefill},

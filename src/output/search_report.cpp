@@ -81,7 +81,7 @@ std::string describe_plans(const Job& job, const SearchResult& result, Style sty
   text += '\n' + table(plans.columns, plans.rows, style);
   if (job.serving) {
     text += paragraph(
-        "Each runs its load, or else the most requests that fit and meet the targets. Times are to "
+        "Each runs its load, or else the best one that fits and meets the targets. Times are to "
         "the first token and for each later one; tokens are output.");
     return text + '\n' + style.paint(Tone::strong, "Best plan") + '\n' +
            served_plan_report(job, best, style) + describe_notes(best.notes);

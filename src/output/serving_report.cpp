@@ -56,12 +56,14 @@ std::vector<std::string> load_cells(const LoadPoint& point, const Layout& layout
 
 std::string describe_serving(const Serving& serving) {
   std::string text = fmt::format(
-      "{}, {} weights, {} cache, {}; at most {} a request, {} a step and {} a replica; {} in and "
+      "{}, {} weights, {} cache, {}; at most {}{} a step and {} a replica; {} in and "
       "{} out, {} batches",
       name_of(serving.engine), name_of(serving.weight_precision), name_of(serving.kv_precision),
       serving.max_memory > 0 ? gib(serving.max_memory) + " GiB"
                              : fmt::format("memory fraction {:g}", serving.memory_fraction),
-      counted(serving.max_model_len, "token"), grouped(serving.max_prefill_tokens),
+      serving.max_model_len > 0 ? counted(serving.max_model_len, "token") + " a request, " : "",
+      serving.max_model_len > 0 ? grouped(serving.max_prefill_tokens)
+                                : counted(serving.max_prefill_tokens, "token"),
       counted(serving.max_batch, "request"), counted(serving.input_tokens, "token"),
       grouped(serving.output_tokens), serving.static_batch ? "static" : "continuous");
   if (serving.reserved_memory > 0) text += "; " + gib(serving.reserved_memory) + " GiB reserved";

@@ -10,8 +10,9 @@ from command import MEGATRON_EXAMPLES, ROOT
 from importing import imported
 from oracle.random_jobs import random_job
 
-# No flag says these: a name, a document's length, and a choice that Megatron makes itself.
-UNSAID = {"name", "document_len", "tokens", "dispatcher"}
+# No flag says these: a name, what a checkpoint states for serving, a document's length, and a
+# choice that Megatron makes itself.
+UNSAID = {"name", "context_length", "quantization", "document_len", "tokens", "dispatcher"}
 PRESETS = sorted(path.stem for path in (ROOT / "data" / "models").glob("*.yaml"))
 
 

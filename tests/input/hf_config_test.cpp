@@ -97,6 +97,24 @@ TEST_CASE("rotary settings read the same from transformers 4 and 5") {
   CHECK(five == four);
 }
 
+// The lengths are those of vLLM's _get_and_verify_max_len.
+TEST_CASE("only linear and dynamic scaling stretch the context that a config states") {
+  const auto context = [](const std::string& model_type, const std::string& scaling) {
+    return read_config(tiny(model_type, R"("max_position_embeddings": 4096, "rope_scaling":
+      {"factor": 4, "original_max_position_embeddings": 1024, "rope_type": ")" +
+                                            scaling + R"("})"))
+        .context_length;
+  };
+  CHECK(context("llama", "linear") == 16384);
+  CHECK(context("llama", "dynamic") == 16384);
+  CHECK(context("llama", "llama3") == 4096);
+  CHECK(context("qwen3", "yarn") == 4096);
+  CHECK(context("phi3", "longrope") == 4096);
+  CHECK(context("gemma3_text", "linear") == 4096);
+  CHECK(read_config(tiny("gemma3_text")).context_length == 131072);
+  CHECK(read_config(tiny("llama")).context_length == 0);
+}
+
 TEST_CASE("DeepSeek's shared experts add up, and only V3 routes by group unasked") {
   const Model three = read_config(tiny_deepseek(
       "deepseek_v3",

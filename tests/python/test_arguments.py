@@ -103,18 +103,28 @@ def test_a_config_has_the_parameters_that_transformers_builds(config, tmp_path):
 
 
 class Hub(http.server.BaseHTTPRequestHandler):
-    config = transformers.LlamaConfig(**SIZES).to_json_string().encode()
+    def stored(self):
+        config = transformers.LlamaConfig(**SIZES).to_json_string().encode()
+        quantization = b'{"quantization": {"quant_algo": "FP8"}}'
+        return {
+            "/org/tiny/resolve/main/config.json": config,
+            "/org/fp8/resolve/main/config.json": config,
+            "/org/fp8/resolve/main/hf_quant_config.json": quantization,
+        }.get(self.path, b"")
 
     def do_HEAD(self):
-        self.send_response(200 if self.path.startswith("/org/tiny/resolve/") else 404)
+        body = self.stored()
+        self.send_response(200 if body else 404)
+        if not body and self.path.startswith("/org/tiny/"):
+            self.send_header("X-Error-Code", "EntryNotFound")
         self.send_header("X-Repo-Commit", "c" * 40)
-        self.send_header("ETag", '"' + "e" * 40 + '"')
-        self.send_header("Content-Length", str(len(self.config)))
+        self.send_header("ETag", f'"{len(body):040}"')
+        self.send_header("Content-Length", str(len(body)))
         self.end_headers()
 
     def do_GET(self):
         self.do_HEAD()
-        self.wfile.write(self.config)
+        self.wfile.write(self.stored())
 
 
 @pytest.fixture
@@ -144,3 +154,9 @@ def test_python_downloads_a_config_that_the_command_then_finds(hub):
     assert json.loads(done.stdout) == ask("estimate", job)
     assert ask("estimate", job)["model"]["name"] == "org/tiny"
     assert "autotune.Error: model = org/none is no" in estimate_in_new_process("org/none").stderr
+
+
+def test_python_also_downloads_the_quantization_that_lies_beside_a_config(hub):
+    assert estimate_in_new_process("org/fp8").returncode == 0
+    job = {"model": "org/fp8", "cluster": {"gpu": "h100", "gpus": 1}, "serving": {}}
+    assert ask("estimate", job)["serving"]["weight_precision"] == "fp8"

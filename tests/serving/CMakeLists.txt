@@ -1,1 +1,1 @@
-autotune_test(serving SOURCES serving_test.cpp LIBRARIES autotune_api autotune_output)
+autotune_test(serving SOURCES properties_test.cpp serving_test.cpp LIBRARIES autotune_api autotune_output)

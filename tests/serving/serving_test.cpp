@@ -149,13 +149,61 @@ TEST_CASE("throughput is the requests under way over the time that one takes") {
   }
 }
 
-TEST_CASE("the batch is the largest that meets the targets") {
-  const ServingFigures chosen = served({"max_tpot_ms=15"});
-  CHECK(chosen.tpot_ms <= 15);
-  const ServingFigures more =
-      served({"max_tpot_ms=15", "concurrency=" + std::to_string(chosen.concurrency + 1)});
-  CHECK(more.tpot_ms > 15);
-  CHECK_FALSE(more.meets_targets);
+TEST_CASE("the load has the throughput of the best one that meets the targets") {
+  for (const char* prompt : {"input_tokens=1024", "input_tokens=16000"}) {
+    const ServingFigures chosen = served({prompt, "max_tpot_ms=15"});
+    CHECK(chosen.tpot_ms <= 15);
+    double best = 0;
+    for (int requests = 1; requests <= 80; ++requests) {
+      const ServingFigures each =
+          served({prompt, "max_tpot_ms=15", "concurrency=" + std::to_string(requests)});
+      if (each.meets_targets) best = std::max(best, each.output_tokens_per_s);
+    }
+    CHECK(chosen.output_tokens_per_s == Approx(best).epsilon(0.02));
+  }
+}
+
+// A step of 2,048 tokens is full with one prompt, so further requests only queue.
+TEST_CASE("of loads with the same throughput, the lightest is chosen") {
+  const Overrides prompts{"input_tokens=8000", "output_tokens=4", "max_prefill_tokens=2048"};
+  const ServingFigures chosen = served(prompts);
+  CHECK(chosen.max_concurrency > 40);
+  CHECK(chosen.concurrency <= 2);
+  CHECK(chosen.output_tokens_per_s > 0.98 * chosen.curve.back().output_tokens_per_s);
+}
+
+TEST_CASE("replicas with unequal loads serve what each would alone") {
+  const auto alone = [](const char* requests) { return served({requests}).output_tokens_per_s; };
+  CHECK(served({"gpus=4", "concurrency=9"}).output_tokens_per_s ==
+        Approx(alone("concurrency=3") + 3 * alone("concurrency=2")));
+}
+
+// Mixtral has 12.6 billion weights in the layers that a token passes.
+TEST_CASE("replicas that share experts wait for each other's prompts") {
+  const auto request_s = [](const char* requests) {
+    const ServingFigures figures = served(
+        {"model=mixtral-8x7b", "gpus=8", "ep=8", "input_tokens=8192", "output_tokens=4", requests});
+    return (figures.ttft_ms + 3 * figures.tpot_ms) / 1e3;
+  };
+  const double arithmetic_s = 2 * 12.6e9 * 8192 / 989e12;
+  CHECK(request_s("concurrency=8") > arithmetic_s);
+  CHECK(request_s("concurrency=1") < arithmetic_s);  // idle replicas lend their experts
+}
+
+// 7 billion weights and 8,192 tokens, at the data sheets' rates.
+TEST_CASE("narrow weights speed up a prompt only on a GPU that has their arithmetic") {
+  const auto speedup = [](const std::string& gpu, const std::string& weights) {
+    const Overrides wide{"gpu=" + gpu, "concurrency=1", "input_tokens=8192"};
+    Overrides narrow = wide;
+    narrow.push_back("quantization={weights: " + weights + "}");
+    return served(wide).ttft_ms / served(narrow).ttft_ms;
+  };
+  CHECK(speedup("a100", "{precision: fp8}") == Approx(1).epsilon(0.05));
+  CHECK(speedup("h100", "{precision: nvfp4}") == Approx(1).epsilon(0.05));
+  CHECK(speedup("h100", "{precision: fp8, activations: bf16}") == Approx(1).epsilon(0.05));
+  CHECK(speedup("h100", "{precision: fp8}") > 1.2);
+  CHECK(speedup("a100", "{precision: int8, activations: int8}") > 1.2);
+  CHECK(speedup("b200", "{precision: nvfp4}") > 1.1 * speedup("b200", "{precision: fp8}"));
 }
 
 TEST_CASE("the search finds what trying every layout finds, on the examples") {

@@ -108,7 +108,12 @@ def test_a_recurrent_layer_keeps_a_state_whatever_the_length():
 
 
 def test_the_longest_request_that_fits_is_named_and_fits():
-    job = "{model: llama3-8b, cluster: {gpu: l40s, gpus: 1}, serving: {max_model_len: 1M}}"
+    model = {"base": "llama3-8b", "context_length": "1M"}
+    job = {
+        "model": model,
+        "cluster": {"gpu": "l40s", "gpus": 1},
+        "serving": {"max_model_len": "1M"},
+    }
     for verb in ("estimate", "search"):
         done = run(verb, job)
         assert done.returncode == 1
@@ -133,6 +138,9 @@ def test_the_longest_request_that_fits_is_named_and_fits():
             "less than max_model_len",
         ),
         ("serving: {memory_fraction: 1.5}", "memory_fraction"),
+        ("serving: {max_model_len: 131073}", "the model's context of 131072"),
+        ("serving: {input_tokens: 131000, output_tokens: 73}", "the model's context of 131072"),
+        ("serving: {engine: sglang, kv_precision: int8}", "does not exist in SGLang"),
         ("layout: {recompute: full}\nserving: {}", "a key of training"),
         ("layout: {ep: 2}\nserving: {}", "needs a model with experts"),
     ],

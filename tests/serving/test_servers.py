@@ -5,6 +5,7 @@ import subprocess
 
 import autotune
 import pytest
+import transformers
 from command import ROOT, SERVING_EXAMPLES, pinning, run
 
 LLAMA = ROOT / "examples/serve-llama3-70b.yaml"
@@ -30,7 +31,8 @@ def test_python_and_the_command_agree(job):
 
 def test_an_empty_section_asks_for_serving_with_the_defaults():
     plan = autotune.estimate("llama3-8b", gpu="h100", gpus=1, serving={})
-    assert (plan.serving.engine, plan.serving.max_model_len) == ("vllm", 2048)
+    assert (plan.serving.engine, plan.serving.max_model_len) == ("vllm", None)
+    assert (plan.serving.input_tokens, plan.longest_request) == (1024, 131072)
 
 
 def test_an_empty_section_keeps_the_keys_that_the_job_has(tmp_path):
@@ -118,3 +120,47 @@ def test_a_target_that_nothing_meets_shows_the_nearest_plan():
     done = run("search", LLAMA, "max_tpot_ms=1")
     assert done.returncode == 1
     assert "misses a target" in " ".join(done.stdout.split())
+
+
+def served_config(folder, gpu="h100", **keys):
+    (folder / "config.json").write_text(transformers.LlamaConfig(**keys).to_json_string())
+    return {"model": str(folder), "cluster": {"gpu": gpu, "gpus": 1}, "serving": {}}
+
+
+@pytest.mark.parametrize("engine", ["vllm", "sglang"])
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"quant_method": "fp8", "weight_block_size": [128, 128]},
+        {"quant_method": "awq", "bits": 4},
+        {"quant_method": "modelopt", "quant_algo": "FP8"},
+    ],
+    ids=lambda settings: settings["quant_method"],
+)
+def test_no_flag_contradicts_a_quantized_checkpoint(engine, settings, tmp_path):
+    job = served_config(tmp_path, quantization_config=settings)
+    for agreed in ([], ["weight_precision=fp8"]):
+        options = launched(engine, job, f"engine={engine}", *agreed)
+        assert "--quantization" not in options
+        assert options["--dtype"] == "auto"
+
+
+@pytest.mark.parametrize(("engine", "narrow"), [("vllm", "fp8"), ("sglang", "fp8_e4m3")])
+def test_the_cache_is_named_where_auto_would_take_the_checkpoints(engine, narrow, tmp_path):
+    settings = {"quant_method": "modelopt", "quant_algo": "FP8", "kv_cache_quant_algo": "FP8"}
+    job = served_config(tmp_path, quantization_config=settings)
+    assert launched(engine, job, f"engine={engine}")["--kv-cache-dtype"] == narrow
+    wide = launched(engine, job, f"engine={engine}", "kv_precision=bf16")
+    assert wide["--kv-cache-dtype"] == "bfloat16"
+
+
+# Llama 2 7B's cache takes 0.5 MiB a token, so an H100 holds about 115,000.
+def test_a_server_admits_the_models_context_and_not_only_the_usual_request(tmp_path):
+    job = served_config(tmp_path, max_position_embeddings=32768)
+    assert launched("vllm", job)["--max-model-len"] == "32768"
+    assert launched("vllm", job, "context_length=1M")["--max-model-len"] == "auto"
+    assert launched("vllm", job, "chunked_prefill=false")["--max-model-len"] == "8192"
+    assert "--context-length" not in launched("sglang", job, "engine=sglang")
+    assert (
+        launched("sglang", job, "engine=sglang", "max_model_len=4k")["--context-length"] == "4096"
+    )
