@@ -15,6 +15,7 @@ namespace {
 constexpr double kQueryRows = 16;
 constexpr double kLatentQueryRows = 64;          // MLA's
 constexpr double kOwnAllReduceBytes = 8 * kMiB;  // above it, engines leave the work to NCCL
+constexpr double kThinRows = 64;                 // a GEMM's smallest tile
 constexpr double kGraphTokens = 512;             // the largest step that a CUDA graph holds
 
 // The training curves, where kernels follow each other inside a CUDA graph and mostly read.
@@ -85,10 +86,13 @@ class StepPricer {
       shape.precision = arithmetic.precision;
       GemmCurve& curve = shape.precision == Precision::fp8 ? curves_.gemm_fp8 : curves_.gemm;
       const GemmCurve usual = curve;
-      curve.efficiency *= arithmetic.speed;
+      const GemmShape run = op.expert ? chosen_experts(shape, tokens) : shape;
+      // One tile of rows uses each weight once, and cannot keep the tensor cores busy. That shows
+      // on a chip with so little compute that it, and not the memory, bounds decoding.
+      const double thin = problem_.constants.thin_rate * std::ceil(run.m / kThinRows);
+      curve.efficiency = arithmetic.speed * std::min(curve.efficiency, thin);
       if (op.expert) slow_for_experts(curve, shape);
-      time.gemm += share * gemm_time(op.expert ? chosen_experts(shape, tokens) : shape, device_,
-                                     curves_, weight_bytes(format, op));
+      time.gemm += share * gemm_time(run, device_, curves_, weight_bytes(format, op));
       curve = usual;
     }
   }
