@@ -4,7 +4,7 @@
 
 Transformer Engine is not needed. Megatron's own layers, schedule, loss, buffers and optimizer run,
 and PyTorch's kernels stand in for the fused ones, keeping the same tensors. With
-STEP_METER=print it prints each step, as `autotune tune` reads it, and goes on.
+STEP_METER=off it only trains, for `autotune profile --run` and `tune` to watch.
 """
 
 from __future__ import annotations
@@ -72,7 +72,8 @@ def main() -> None:
     sys.path.append(str(Path(sys.argv[0]).parent))
     stand_in_for_fused_kernels()
     sys.argv += WITHOUT_TRANSFORMER_ENGINE.split()
-    StepMeter(ends=os.environ.get("STEP_METER") != "print")
+    if os.environ.get("STEP_METER") != "off":
+        StepMeter()
     runpy.run_path(sys.argv[0], run_name="__main__")
 
 

@@ -77,7 +77,7 @@ def around_megatron(args: argparse.Namespace) -> Iterator[Row]:
     sizes = f"{megatron_on_gpu.ON_CPU} global_batch=2" if cpu else megatron_on_gpu.LLAMA
     job = Job.on(args.device, f"framework=megatron tp=1 pp=1 recompute=none {sizes}")
     run = f"{shlex.join(megatron_on_gpu.program(pretrain_script(args)))} {{flags}}"
-    os.environ.update(megatron_on_gpu.FIRST_RANK, WORLD_SIZE="1", STEP_METER="print")
+    os.environ.update(megatron_on_gpu.FIRST_RANK, WORLD_SIZE="1", STEP_METER="off")
     measured, profile = args.out / "baselines", args.out / "baselines.yaml"
     device = f"--device={'cpu' if cpu else 'cuda'}"
     output_of(BINARY, "profile", *job.arguments(), device, "--out", measured, "--run", run)

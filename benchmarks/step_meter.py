@@ -36,8 +36,7 @@ def memory() -> dict[str, int]:
 class StepMeter:
     """A step may call several optimizers, so it ends at the first forward pass after one."""
 
-    def __init__(self, ends: bool = True) -> None:
-        self._ends_program = ends
+    def __init__(self) -> None:
         self._ends: list[float] = []
         self._waiting: Any = None
         register_optimizer_step_post_hook(self._see_update)
@@ -50,12 +49,9 @@ class StepMeter:
         self._waiting = None
         if torch.cuda.is_initialized():
             torch.cuda.synchronize()
-            if self._ends_program and not self._ends:  # loading the model is no part of a step
+            if not self._ends:  # loading the model is no part of a step
                 torch.cuda.reset_peak_memory_stats()
         self._ends.append(time.perf_counter())
-        if not self._ends_program:
-            if len(self._ends) > 1:
-                print(f"step_s: {self._ends[-1] - self._ends[-2]:.5f}", flush=True)
-        elif len(self._ends) == WARM_UP_STEPS + TIMED_STEPS:
+        if len(self._ends) == WARM_UP_STEPS + TIMED_STEPS:
             timed = pairwise(self._ends[WARM_UP_STEPS - 1 :])
             finish(step_s=statistics.median(end - start for start, end in timed), **memory())

@@ -8,6 +8,7 @@ import dataclasses
 import itertools
 import os
 import sys
+import time
 from unittest import mock
 
 import torch
@@ -76,7 +77,8 @@ def train(args):
         positions = torch.arange(args.seq_length).expand(shape)
         return chunk(tokens, positions, None, labels=tokens), lambda losses: (losses.mean(), {})
 
-    for _ in range(args.train_iters):
+    for step in range(1, args.train_iters + 1):
+        start = time.perf_counter()
         model.zero_grad_buffer()
         optimizer.zero_grad()
         get_forward_backward_func()(
@@ -88,6 +90,8 @@ def train(args):
             micro_batch_size=args.micro_batch_size,
         )
         optimizer.step()
+        ms = 1000 * (time.perf_counter() - start)
+        print(f"iteration {step}/ 0 | elapsed time per iteration (ms): {ms:.1f} |", flush=True)
 
 
 def as_if_on_gpu(method):
