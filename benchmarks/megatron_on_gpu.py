@@ -17,7 +17,7 @@ from comparison import HERE, Job, Row, measure, sizes_at_the_limit, step_rows
 
 PLAIN = "framework=megatron tp=1 pp=1 micro_batch=1"
 LLAMA = "model=llama3-8b model.layers=8 global_batch=4"
-SMALL = "model=llama3.2-1b"
+SMALL = "model=llama3.2-1b rotary_scaling_factor=8"  # which every megatron-core takes
 CASES = {
     "Llama 3 8B, 8 layers": LLAMA,
     "the same, MLP recomputed": f"{LLAMA} recompute_modules=mlp",

@@ -17,5 +17,7 @@ norm_epsilon: 1.0e-6
 rotary_scaling: yarn
 rotary_scaling_factor: 40
 rotary_original_positions: 4096
+yarn_mscale: 0.707
+yarn_mscale_all_dim: 0.707
 router_normalize: false
 context_length: 163840

@@ -21,6 +21,7 @@ rotary_scaling: yarn
 rotary_scaling_factor: 40
 rotary_original_positions: 4096
 router_score: sigmoid
+router_balance_bias: true
 router_scale: 2.5
 router_groups: 8
 router_group_top_k: 4

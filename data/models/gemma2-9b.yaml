@@ -12,4 +12,5 @@ post_norms: true
 sliding_window: 4096
 full_attention_every: 2
 norm_epsilon: 1.0e-6
+norm_zero_centered: true
 context_length: 8192

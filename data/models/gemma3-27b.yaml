@@ -14,6 +14,7 @@ post_norms: true
 sliding_window: 1024
 full_attention_every: 6
 norm_epsilon: 1.0e-6
+norm_zero_centered: true
 rotary_base: 1000000
 rotary_scaling: linear
 rotary_scaling_factor: 8

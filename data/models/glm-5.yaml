@@ -18,7 +18,9 @@ v_head_dim: 256
 index_top_k: 2048
 index_heads: 32
 index_head_dim: 128
+index_rope_interleaved: true
 rotary_base: 1000000
 router_score: sigmoid
+router_balance_bias: true
 router_scale: 2.5
 context_length: 202752

@@ -15,10 +15,14 @@ full_attention_every: 2
 experts: 128
 top_k: 4
 router_bias: true
+swiglu_alpha: 1.702
+swiglu_limit: 7
+swiglu_offset: 1
 rotary_base: 150000
 rotary_scaling: yarn
 rotary_scaling_factor: 32
 rotary_original_positions: 4096
+yarn_truncate: false
 context_length: 131072
 quantization:  # it is published in this form alone
   method: mxfp4

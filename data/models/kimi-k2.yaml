@@ -20,7 +20,9 @@ rotary_base: 50000
 rotary_scaling: yarn
 rotary_scaling_factor: 32
 rotary_original_positions: 4096
+yarn_beta_fast: 1
 router_score: sigmoid
+router_balance_bias: true
 router_scale: 2.827
 context_length: 131072
 quantization:  # it is published in this form alone

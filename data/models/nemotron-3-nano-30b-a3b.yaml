@@ -19,5 +19,6 @@ top_k: 6
 expert_ffn_hidden: 1856
 shared_expert_ffn_hidden: 3712
 router_score: sigmoid
+router_balance_bias: true
 router_scale: 2.5
 context_length: 262144

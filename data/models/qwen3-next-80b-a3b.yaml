@@ -20,6 +20,7 @@ expert_ffn_hidden: 512
 shared_expert_ffn_hidden: 512
 shared_expert_gate: true
 norm_epsilon: 1.0e-6
+norm_zero_centered: true
 rotary_base: 10000000
 rotary_fraction: 0.25
 context_length: 262144

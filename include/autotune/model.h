@@ -12,6 +12,8 @@ enum class Positions { rotary, learned, none };
 enum class RotaryScaling { none, linear, llama3, yarn, other };
 enum class RouterScore { softmax, sigmoid };
 
+inline constexpr double kQuickGeluAlpha = 1.702;  // the swiglu_alpha that makes silu close to gelu
+
 // A decoder-only transformer. Each field is the job file's key of the same name.
 struct Model {
   std::string name;
@@ -88,16 +90,30 @@ struct Model {
   // These change neither memory nor time. They reach the launch flags, so that the model that
   // trains is the one described.
   double norm_epsilon = 1e-5;
+  bool norm_zero_centered = false;  // a norm multiplies by 1 + its weight
+  double attention_dropout = 0.1;   // the two rates, if `dropout`
+  double hidden_dropout = 0.1;
+  double swiglu_alpha = 1;   // silu is x * sigmoid(alpha * x)
+  double swiglu_limit = 0;   // both inputs of the gate are clamped to it; 0: they are not
+  double swiglu_offset = 0;  // added to the linear one
   double rotary_base = 10000;
   double rotary_fraction = 1;
   RotaryScaling rotary_scaling = RotaryScaling::none;
   double rotary_scaling_factor = 1;
   int rotary_original_positions = 0;
+  double yarn_beta_fast = 32;
+  double yarn_beta_slow = 1;
+  bool yarn_truncate = true;  // the ramp between the betas starts and ends at whole dimensions
+  double yarn_mscale = 1;
+  double yarn_mscale_all_dim = 1;  // under latent attention only
+  bool index_rope_interleaved = false;
   RouterScore router_score = RouterScore::softmax;
-  bool router_normalize = true;  // the chosen experts' weights sum to 1
+  bool router_normalize = true;  // the chosen experts' weights sum to 1, if there are several
   double router_scale = 1;
   int router_groups = 0;  // routing is limited to router_group_top_k of these groups; 0: it is not
   int router_group_top_k = 0;
+  bool router_balance_bias = false;  // a bias on the choice of experts, kept by load, not gradients
+  std::string config_only;           // keys of its config that none of the above can hold
 
   bool operator==(const Model&) const = default;
 };

@@ -41,7 +41,11 @@ std::vector<int> sizes_of(const std::vector<std::string>& typed, const std::stri
 
 void add_flags(Json& entry, const Job& job, const Baseline& baseline, int gpus) {
   try {
-    const Job small = baseline_job(measured_job(job, Framework::megatron, true), baseline, gpus);
+    Job small = baseline_job(measured_job(job, Framework::megatron, true), baseline, gpus);
+    // A baseline is only timed, so constants that cost nothing must not stop it.
+    small.model.rotary_scaling = RotaryScaling::none;
+    small.model.router_normalize |= small.model.router_score == RouterScore::sigmoid;
+    small.model.config_only.clear();
     const Launch launch = export_plan(small, estimate(small).layout);
     entry["arguments"] = launch.arguments;
     for (const auto& [name, value] : launch.environment) entry["environment"][name] = value;

@@ -17,6 +17,7 @@ autotune_folder(
   slurm.cpp
   torchtitan.cpp
   torchtitan_flavor.cpp
+  torchtitan_model.cpp
   trace.cpp
   trainer.cpp
   workloads.cpp)

@@ -11,6 +11,7 @@
 #include "src/export/refusals.h"
 #include "src/export/shell.h"
 #include "src/export/targets.h"
+#include "src/input/engine_attention.h"
 #include "src/input/origins.h"
 
 namespace autotune {
@@ -39,9 +40,16 @@ void add_precision(Flags& flags, const Training& training, const Layout& layout)
   }
 }
 
-void add_attention_kernel(Flags& flags, Attention attention) {
+void add_attention_kernel(Flags& flags, const Job& job) {
+  const Attention attention = job.training.attention;
   if (attention == Attention::flash1) {
     throw inexpressible("training.attention", "they offer FlashAttention from version 2 on");
+  }
+  const std::string_view lack = engine_lacks(attention, job.model, job.cluster.gpu.architecture);
+  if (!lack.empty()) {
+    throw inexpressible("training.attention",
+                        fmt::format("Transformer Engine has no {} kernel for {}; leave the key out",
+                                    name_of(attention), lack));
   }
   if (attention == Attention::unfused) {
     flags.add("--attention-backend", "unfused");
@@ -53,6 +61,10 @@ void add_attention_kernel(Flags& flags, Attention attention) {
   flags.add("--no-create-attention-mask-in-dataloader");
 }
 
+bool groups_gemms(const Job& job) {
+  return job.training.grouped_gemm && job.cluster.gpu.architecture != Architecture::volta;
+}
+
 void add_kernels(Flags& flags, const Job& job) {
   const Training& training = job.training;
   // Megatron refuses Transformer Engine's fused loss, and its own keeps an fp32 copy.
@@ -61,11 +73,16 @@ void add_kernels(Flags& flags, const Job& job) {
                         fmt::format("its loss is `parallel`, never `{}`", name_of(training.loss)));
   }
   flags.add("--transformer-impl", "transformer_engine");
-  add_attention_kernel(flags, training.attention);
+  add_attention_kernel(flags, job);
   const bool unfused = training.fused_kernels == false;
   flags.add_if(unfused, "--no-masked-softmax-fusion");
-  // Left on, this fusion refuses a squared ReLU that has biases.
-  flags.add_if(unfused || job.model.activation == Activation::squared_relu,
+  // Left on, this fusion refuses a squared ReLU that has biases, and a quick GeGLU outside the
+  // experts. It also clamps before the bias, unless a grouped GEMM has added that.
+  const Model& model = job.model;
+  const bool only_grouped = model.experts > 0 && model.dense_layers == 0 &&
+                            model.shared_expert_ffn_hidden == 0 && groups_gemms(job);
+  flags.add_if(unfused || model.activation == Activation::squared_relu ||
+                   (model.swiglu_alpha == kQuickGeluAlpha && !only_grouped),
                "--no-bias-gelu-fusion");
   flags.add_if(unfused, "--no-bias-swiglu-fusion");
   flags.add_if(unfused, "--no-bias-dropout-fusion");
@@ -94,8 +111,7 @@ void add_expert_kernels(Flags& flags, const Job& job, const Layout& layout) {
   if (job.model.experts == 0) return;
   add_dispatcher(flags, job, layout);
   flags.add_if(routes_in_fp32(job.model, layout), "--moe-router-dtype", "fp32");
-  flags.add_if(training.grouped_gemm && job.cluster.gpu.architecture != Architecture::volta,
-               "--moe-grouped-gemm");
+  flags.add_if(groups_gemms(job), "--moe-grouped-gemm");
   flags.add_if(training.ep_overlap, "--overlap-moe-expert-parallel-comm");
   flags.add_if(training.fused_kernels == true, "--moe-permute-fusion");
   if (training.capacity_factor > 0) {
@@ -220,9 +236,8 @@ Launch launch_of(const Job& job, const Layout& layout) {
   }
   Flags flags;
   flags.note(fmt::format("Add your data, tokenizer, learning rate and number of iterations{}.",
-                         job.model.experts > 0
-                             ? ", and the router's load balancing (--moe-aux-loss-coeff, or "
-                               "--moe-router-enable-expert-bias for sigmoid scores)"
+                         job.model.experts > 0 && !job.model.router_balance_bias
+                             ? ", and the router's load balancing (--moe-aux-loss-coeff)"
                              : ""));
   add_model_flags(flags, job, layout);
   add_run_flags(flags, job, layout);

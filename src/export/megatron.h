@@ -13,7 +13,7 @@ namespace autotune {
 // All but the text. The layout is not checked against the rules.
 Launch megatron_launch(const Job& job, const Layout& layout);
 
-// The architecture. What has no flag is refused if it changes the plan's cost, and noted if not.
+// The architecture. What has no flag is refused.
 void add_model_flags(Flags& flags, const Job& job, const Layout& layout);
 
 // The environment, and every flag but the architecture's.

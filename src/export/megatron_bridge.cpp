@@ -23,7 +23,7 @@ enum class Given { on, off, value, list, dtype };
 
 struct BridgeField {
   std::string_view name;
-  std::string_view flag;
+  std::string_view flag;  // empty: some recipes turn it on, and no plan is priced with it
   Given given;
   std::string_view otherwise;  // a recipe has choices of its own to undo; empty: it keeps them
 };
@@ -68,12 +68,20 @@ constexpr BridgeField kModelFields[] = {
     {"flash_attention_version", "--flash-attention-version", Given::value, ""},
     {"cross_entropy_loss_fusion", "--cross-entropy-loss-fusion", Given::on, "false"},
     {"masked_softmax_fusion", "--no-masked-softmax-fusion", Given::off, ""},
-    {"bias_activation_fusion", "--no-bias-gelu-fusion", Given::off, ""},
+    {"bias_activation_fusion", "--no-bias-gelu-fusion", Given::off, "true"},
+    {"gradient_accumulation_fusion", "--no-gradient-accumulation-fusion", Given::off, "true"},
     {"bias_dropout_fusion", "--no-bias-dropout-fusion", Given::off, ""},
     {"apply_rope_fusion", "--no-rope-fusion", Given::off, ""},
     {"cuda_graph_impl", "--cuda-graph-impl", Given::value, "\"none\""},
     {"cuda_graph_modules", "--cuda-graph-modules", Given::list, "[]"},
     {"use_te_rng_tracker", "--te-rng-tracker", Given::on, ""},
+    {"cuda_graph_scope", "", Given::value, "null"},
+    {"cross_entropy_fusion_impl", "", Given::value, "\"native\""},
+    {"fine_grained_activation_offloading", "", Given::value, "false"},
+    {"use_transformer_engine_op_fuser", "", Given::value, "false"},
+    {"disable_parameter_transpose_cache", "", Given::value, "false"},
+    {"delay_wgrad_compute", "", Given::value, "false"},
+    {"fp8_output_proj", "", Given::value, "false"},
 };
 
 constexpr BridgeField kExpertFields[] = {
@@ -88,6 +96,13 @@ constexpr BridgeField kExpertFields[] = {
     {"moe_expert_capacity_factor", "--moe-expert-capacity-factor", Given::value, "null"},
     {"moe_pad_expert_input_to_capacity", "--moe-pad-expert-input-to-capacity", Given::on, "false"},
     {"overlap_moe_expert_parallel_comm", "--overlap-moe-expert-parallel-comm", Given::on, "false"},
+    {"moe_router_fusion", "", Given::value, "false"},
+    {"moe_router_padding_for_fp8", "", Given::value, "false"},
+    {"moe_router_padding_for_quantization", "", Given::value, "false"},
+    {"moe_expert_rank_capacity_factor", "", Given::value, "null"},
+    {"moe_paged_stash", "", Given::value, "false"},
+    {"moe_use_grouped_tensor", "", Given::value, "false"},
+    {"moe_mlp_glu_interleave_size", "", Given::value, "null"},
 };
 
 constexpr BridgeField kOptimizerFields[] = {
@@ -108,9 +123,12 @@ constexpr BridgeField kDdpFields[] = {
     {"overlap_grad_reduce", "--overlap-grad-reduce", Given::on, "false"},
     {"overlap_param_gather", "--overlap-param-gather", Given::on, "false"},
     {"use_megatron_fsdp", "--use-megatron-fsdp", Given::on, "false"},
-    {"data_parallel_sharding_strategy", "--data-parallel-sharding-strategy", Given::value, ""},
+    {"data_parallel_sharding_strategy", "--data-parallel-sharding-strategy", Given::value,
+     "\"no_shard\""},
     {"outer_dp_sharding_strategy", "--outer-dp-sharding-strategy", Given::value, ""},
     {"megatron_fsdp_main_grads_dtype", "--megatron-fsdp-main-grads-dtype", Given::dtype, ""},
+    {"fsdp_double_buffer", "", Given::value, "false"},
+    {"nccl_ub", "", Given::value, "false"},
 };
 
 constexpr BridgeField kPrecisionFields[] = {
@@ -123,6 +141,10 @@ constexpr BridgeField kPrecisionFields[] = {
     {"reuse_grad_buf_for_mxfp8_param_ag", "--reuse-grad-buf-for-mxfp8-param-ag", Given::on,
      "false"},
     {"first_last_layers_bf16", "--first-last-layers-bf16", Given::on, "false"},
+    {"fp4", "", Given::value, "null"},
+    {"fp4_param", "", Given::value, "false"},
+    {"fp4_param_gather", "", Given::value, "false"},
+    {"fp8_dot_product_attention", "", Given::value, "false"},
 };
 
 constexpr BridgeField kDistFields[] = {
@@ -200,6 +222,24 @@ void set_model_sizes(Settings& file, const Model& model) {
   file.set("model.num_moe_experts", model.experts);
   file.set("model.moe_router_topk", model.top_k);
   file.set("model.moe_ffn_hidden_size", model.expert_ffn_hidden);
+  std::vector<int> has_experts(static_cast<std::size_t>(model.layers), 1);
+  std::fill_n(has_experts.begin(), model.dense_layers, 0);
+  file.set("model.moe_layer_freq",
+           model.dense_layers > 0 ? fmt::format("[{}]", fmt::join(has_experts, ",")) : "1");
+}
+
+// Recipes for fine-tuning pack their samples, and then take micro-batches of one pack only. Those
+// for pre-training have none of the dataset's keys, and skip them.
+void set_packing(Settings& file, const Training& training) {
+  const bool packed = training.document_len > 0;
+  file.set("dataset.enable_offline_packing", packed);
+  if (packed) {
+    file.set_word("dataset.offline_packing_specs._target_",
+                  "megatron.bridge.data.packing.PackedSequenceSpecs");
+    file.set("dataset.offline_packing_specs.packed_sequence_size", training.seq_len);
+  } else {
+    file.set("dataset.offline_packing_specs", "null");
+  }
 }
 
 // Megatron's argument validation derives these, and Bridge has none.
@@ -256,14 +296,22 @@ Launch export_megatron_bridge(const ExportRequest& request) {
     file.set_word("env_vars." + name, value);
   set_fields(file, "train", kTrainFields, flags);
   set_fields(file, "dataset", kDatasetFields, flags);
+  set_packing(file, job.training);
   set_model_sizes(file, job.model);
   set_fields(file, "model", kModelFields, flags);
   set_schedule(file, layout);
-  if (job.model.experts > 0) set_fields(file, "model", kExpertFields, flags);
+  // In fine-tuning, all of a cp rank's tokens may be masked.
+  if (layout.cp > 1) file.set("model.calculate_per_token_loss", true);
+  if (job.model.experts > 0) {
+    set_fields(file, "model", kExpertFields, flags);
+    if (job.training.expert_imbalance != 1)
+      file.set("model.moe_router_force_load_balancing", false);
+  }
   set_fields(file, "optimizer", kOptimizerFields, flags);
   if (flags.contains("--optimizer-cpu-offload"))
     file.set("optimizer.optimizer_offload_fraction", "1.0");
   set_fields(file, "ddp", kDdpFields, flags);
+  if (layout.cp > 1) file.set("ddp.average_in_collective", false);
   set_bridge_precision(file, job.training, flags);
   set_fields(file, "dist", kDistFields, flags);
   set_fields(file, "checkpoint", kCheckpointFields, flags);

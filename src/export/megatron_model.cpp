@@ -1,19 +1,38 @@
 #include <cmath>
 #include <cstdint>
 
+#include "model/names.h"
 #include "src/export/megatron.h"
 
 namespace autotune {
 namespace {
 
 constexpr int kVocabularyMultiple = 128;
-constexpr double kDropout = 0.1;  // a job says only whether there is any
 constexpr double kLlama3Factor = 8;
 constexpr int kLlama3Positions = 8192;
 constexpr double kIndexerLoss = 0.001;  // at 0 the indexer gets no gradient
+constexpr double kIndexerNormEpsilon = 1e-6;
 constexpr int kMlaYarnPositions = 4096;
+constexpr double kMlaBetaFast = 32;
+constexpr double kMlaBetaSlow = 1;
 
 bool latent(const Model& model) { return model.kv_lora_rank > 0; }
+
+// For a setting that the plan's cost does not depend on, so that another value is a way out too.
+template <class Value>
+void require_value(std::string_view key, Value value, Value only, std::string_view reason) {
+  if (value == only) return;
+  throw inexpressible(fmt::format("model.{}", key),
+                      fmt::format("{}. Export to megatron-bridge, whose recipe gives the model, or "
+                                  "set it to {} and train that model",
+                                  reason, only));
+}
+
+// An older version stops at this flag, and so does not train another model.
+void add_original_positions(Flags& flags, int positions) {
+  flags.add("--original-max-position-embeddings", positions);
+  flags.note("This model's rotary scaling needs megatron-core 0.21 or later.");
+}
 
 void add_block(Flags& flags, const Model& model) {
   if (!model.block_pattern.empty()) {
@@ -37,18 +56,29 @@ void add_block(Flags& flags, const Model& model) {
   flags.add("--ffn-hidden-size", model.ffn_hidden);
   flags.add("--normalization", model.norm == Norm::rms ? "RMSNorm" : "LayerNorm");
   flags.add("--norm-epsilon", model.norm_epsilon);
-  flags.add("--hidden-dropout", model.dropout ? kDropout : 0);
-  flags.add("--attention-dropout", model.dropout ? kDropout : 0);
+  flags.add_if(model.norm_zero_centered, "--apply-layernorm-1p");
+  flags.add("--hidden-dropout", model.dropout ? model.hidden_dropout : 0);
+  flags.add("--attention-dropout", model.dropout ? model.attention_dropout : 0);
 }
 
-// --quick-geglu is another function than a gated GELU: x * sigmoid(1.702 x).
 void add_activation(Flags& flags, const Model& model) {
   if (model.gated_mlp != (model.activation == Activation::silu)) {
     throw inexpressible("model.activation",
                         "they offer gated silu, and gelu and squared-relu without a gate");
   }
-  flags.add_if(model.gated_mlp, "--swiglu");
   flags.add_if(model.activation == Activation::squared_relu, "--squared-relu");
+  if (!model.gated_mlp) return;
+  if (model.swiglu_alpha == kQuickGeluAlpha) {
+    flags.add("--quick-geglu");
+    flags.add_if(model.swiglu_offset != 0, "--glu-linear-offset", model.swiglu_offset);
+    flags.add_if(model.swiglu_limit > 0, "--activation-func-clamp-value", model.swiglu_limit);
+    return;
+  }
+  constexpr std::string_view kPlain = "only with an alpha of 1.702 is its SwiGLU not the plain one";
+  require_value("swiglu_alpha", model.swiglu_alpha, 1.0, kPlain);
+  require_value("swiglu_limit", model.swiglu_limit, 0.0, kPlain);
+  require_value("swiglu_offset", model.swiglu_offset, 0.0, kPlain);
+  flags.add("--swiglu");
 }
 
 // One switch gives every linear layer a bias, the router too; MLA's projections never have one.
@@ -102,7 +132,7 @@ void add_attention(Flags& flags, const Model& model) {
 }
 
 void add_delta_net(Flags& flags, const Model& model) {
-  if (model.activation != Activation::silu) {
+  if (model.activation != Activation::silu || model.swiglu_alpha != 1) {
     throw inexpressible("model.activation", "its gated DeltaNet shares the MLP's, and needs silu");
   }
   const int every = model.full_attention_every;
@@ -113,9 +143,7 @@ void add_delta_net(Flags& flags, const Model& model) {
   flags.add("--linear-key-head-dim", model.linear_key_head_dim);
   flags.add("--linear-value-head-dim", model.linear_value_head_dim);
   flags.add("--linear-conv-kernel-dim", model.conv_kernel);
-  flags.note(
-      "Gated DeltaNet needs flash-linear-attention. Qwen3-Next's checkpoints also need "
-      "--apply-layernorm-1p.");
+  flags.note("Gated DeltaNet needs flash-linear-attention.");
 }
 
 void add_indexer(Flags& flags, const Job& job) {
@@ -125,6 +153,8 @@ void add_indexer(Flags& flags, const Job& job) {
   flags.add("--dsa-indexer-n-heads", model.index_heads);
   flags.add("--dsa-indexer-head-dim", model.index_head_dim);
   flags.add("--dsa-indexer-topk", model.index_top_k);
+  flags.add("--dsa-indexer-k-norm-epsilon", kIndexerNormEpsilon);
+  flags.add_if(model.index_rope_interleaved, "--dsa-indexer-rope-interleaved");
   flags.add("--dsa-indexer-loss-coeff", kIndexerLoss);
   flags.add("--dsa-indexer-use-sparse-loss");
   flags.add("--dsa-kernel-backend", "tilelang");
@@ -133,8 +163,9 @@ void add_indexer(Flags& flags, const Job& job) {
       "Sparse attention needs TileLang. --dsa-indexer-loss-coeff is a placeholder; set your own.");
 }
 
-void note_unscaled(Flags& flags) {
-  flags.note("Megatron has no flag for this model's rotary scaling, so positions are not scaled.");
+void require_unscaled(const Model& model, std::string_view reason) {
+  require_value("rotary_scaling", name_of(model.rotary_scaling), name_of(RotaryScaling::none),
+                reason);
 }
 
 // Only YaRN has a fused kernel under MLA, and with a factor of 1 it is the plain rotation.
@@ -142,48 +173,48 @@ void add_latent_rotary(Flags& flags, const Model& model) {
   const bool yarn = model.rotary_scaling == RotaryScaling::yarn;
   flags.add("--rope-type", "yarn");
   flags.add("--rotary-scaling-factor", yarn ? model.rotary_scaling_factor : 1);
-  if (!yarn) {
-    if (model.rotary_scaling != RotaryScaling::none) note_unscaled(flags);
-    return;
-  }
-  flags.add("--mscale", 1);
-  flags.add("--mscale-all-dim", 1);
-  flags.note(
-      "--mscale and --mscale-all-dim are DeepSeek-V3's; change them if your model's differ.");
-  if (model.rotary_original_positions > 0 && model.rotary_original_positions != kMlaYarnPositions) {
-    flags.note(fmt::format("Under MLA, Megatron's YaRN starts from {} positions, not {}.",
-                           kMlaYarnPositions, model.rotary_original_positions));
-  }
+  if (!yarn) return require_unscaled(model, "its latent attention scales by YaRN alone");
+  constexpr std::string_view kFixed = "under latent attention it has no flag";
+  require_value("yarn_beta_fast", model.yarn_beta_fast, kMlaBetaFast, kFixed);
+  require_value("yarn_beta_slow", model.yarn_beta_slow, kMlaBetaSlow, kFixed);
+  require_value("yarn_truncate", model.yarn_truncate, true, kFixed);
+  flags.add("--mscale", model.yarn_mscale);
+  flags.add("--mscale-all-dim", model.yarn_mscale_all_dim);
+  const int original = model.rotary_original_positions;
+  if (original > 0 && original != kMlaYarnPositions) add_original_positions(flags, original);
+}
+
+void add_yarn(Flags& flags, const Model& model) {
+  const int original = model.rotary_original_positions;
+  flags.add("--rotary-scaling-factor", model.rotary_scaling_factor);
+  flags.add_if(original > 0, "--yarn-original-max-position-embeddings", original);
+  flags.add("--yarn-beta-fast", model.yarn_beta_fast);
+  flags.add("--yarn-beta-slow", model.yarn_beta_slow);
+  flags.add_if(!model.yarn_truncate, "--no-yarn-correction-range-round-to-int");
+  flags.add_if(model.yarn_mscale != 1, "--mscale", model.yarn_mscale);
 }
 
 void add_rotary_scaling(Flags& flags, const Model& model) {
   const double factor = model.rotary_scaling_factor;
-  const int original = model.rotary_original_positions;
   switch (model.rotary_scaling) {
-    case RotaryScaling::none:
-      return;
     case RotaryScaling::linear:
-      if (factor != std::round(factor)) break;
+      require_value("rotary_scaling_factor", factor, std::ceil(factor), "it takes a whole number");
       flags.add("--rotary-seq-len-interpolation-factor", std::llround(factor));
       return;
     case RotaryScaling::llama3:
-      flags.add("--use-rope-scaling");
-      flags.add("--rope-scaling-factor", factor);
-      if (factor != kLlama3Factor || (original > 0 && original != kLlama3Positions)) {
-        flags.note(fmt::format(
-            "Megatron 0.19's GPT builder scales rotary positions by {} from {}, whatever "
-            "--rope-scaling-factor says; this model needs a builder of your own.",
-            kLlama3Factor, kLlama3Positions));
+      if (model.rotary_original_positions > 0) {
+        require_value("rotary_original_positions", model.rotary_original_positions,
+                      kLlama3Positions, "Llama 3's scaling has no flag for it");
       }
+      flags.add("--use-rope-scaling");
+      flags.add("--rope-scaling-factor", factor);  // which 0.19 parses, and then takes for 8
+      if (factor != kLlama3Factor) add_original_positions(flags, kLlama3Positions);
       return;
     case RotaryScaling::yarn:
-      flags.add("--rotary-scaling-factor", factor);
-      flags.add_if(original > 0, "--yarn-original-max-position-embeddings", original);
-      return;
-    case RotaryScaling::other:
-      break;
+      return add_yarn(flags, model);
+    default:
+      return require_unscaled(model, "it scales linearly, as Llama 3 does, or by YaRN");
   }
-  note_unscaled(flags);
 }
 
 std::string_view position_type(const Model& model) {
@@ -218,13 +249,17 @@ void add_router(Flags& flags, const Model& model) {
   flags.add("--moe-router-topk", model.top_k);
   const bool softmax = model.router_score == RouterScore::softmax;
   flags.add_if(!softmax, "--moe-router-score-function", "sigmoid");
-  // A softmax over the chosen experts alone sums to 1. Over a single one it has no gradient.
-  const bool normalized = model.top_k > 1 && (model.router_normalize || !softmax);
-  flags.add_if(softmax && !normalized, "--moe-router-pre-softmax");
-  if (normalized != model.router_normalize) {
-    flags.note(normalized ? "Megatron makes the chosen experts' sigmoid weights sum to 1."
-                          : "With one expert a token, Megatron keeps its weight unnormalized.");
+  // A softmax over the chosen experts alone sums to 1.
+  flags.add_if(softmax && (model.top_k == 1 || !model.router_normalize),
+               "--moe-router-pre-softmax");
+  if (softmax) {
+    require_value("router_balance_bias", model.router_balance_bias, false,
+                  "it has that bias for sigmoid scores alone");
+  } else if (model.top_k > 1) {
+    require_value("router_normalize", model.router_normalize, true,
+                  "the chosen experts' sigmoid weights always sum to 1");
   }
+  flags.add_if(model.router_balance_bias, "--moe-router-enable-expert-bias");
   flags.add_if(model.router_scale != 1, "--moe-router-topk-scaling-factor", model.router_scale);
   if (model.router_groups > 0) {
     flags.add("--moe-router-num-groups", model.router_groups);
@@ -267,6 +302,12 @@ void add_model_flags(Flags& flags, const Job& job, const Layout& layout) {
   add_positions(flags, job.model, job.training.seq_len);
   add_experts(flags, job.model);
   add_vocabulary(flags, job.model, layout.tp);
+  if (job.model.config_only.empty()) return;
+  throw inexpressible(
+      "model.config_only",
+      fmt::format("they have nothing for the config's {}. Export to megatron-bridge, whose recipe "
+                  "gives the model, or set it to \"\" and train a model without that",
+                  job.model.config_only));
 }
 
 }  // namespace autotune

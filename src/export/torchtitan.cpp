@@ -3,71 +3,14 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <map>
-#include <set>
 
 #include "model/offload.h"
 #include "model/split.h"
 #include "src/export/flags.h"
-#include "src/export/refusals.h"
-#include "src/export/targets.h"
-#include "src/export/torchtitan_flavor.h"
+#include "src/export/torchtitan_recipe.h"
 
 namespace autotune {
 namespace {
-
-constexpr Refusals kTitanRecipe{"torchtitan's recipe"};
-
-// The text of a Python module.
-class Recipe {
- public:
-  // Imports a name from a module of torchtitan.
-  std::string use(std::string_view module, std::string_view name) {
-    imports_[std::string(module)].emplace(name);
-    return std::string(name);
-  }
-
-  void define(std::string_view text) { definitions_.append("\n\n").append(text); }
-
-  // A line of the function that returns the config.
-  template <class... Values>
-  void line(fmt::format_string<Values...> format, Values&&... values) {
-    body_ += "    " + fmt::format(format, std::forward<Values>(values)...) + '\n';
-  }
-
-  [[nodiscard]] std::string text() const {
-    constexpr std::size_t kLongestImport = 100;
-    std::string imports;
-    for (const auto& [module, names] : imports_) {
-      const std::string from = fmt::format("from torchtitan.{} import ", module);
-      const std::string listed = fmt::format("{}", fmt::join(names, ", "));
-      imports += from.size() + listed.size() <= kLongestImport
-                     ? from + listed + '\n'
-                     : fmt::format("{}(\n    {},\n)\n", from, fmt::join(names, ",\n    "));
-    }
-    return fmt::format("{}{}\n\ndef {}():\n{}", imports, definitions_, kTitanFunction, body_);
-  }
-
- private:
-  std::map<std::string, std::set<std::string>> imports_;
-  std::string definitions_;
-  std::string body_;
-};
-
-std::string_view python_bool(bool value) { return value ? "True" : "False"; }
-
-const Flavor& checked_flavor(const Job& job) {
-  const Flavor* flavor = torchtitan_flavor(job.model);
-  kTitanRecipe.require(flavor != nullptr, "model",
-                       "it builds models by name, and none has this shape; use a released size of "
-                       "Llama 3, Qwen3 or gpt-oss, or DeepSeek-V2-Lite or V3");
-  kTitanRecipe.require(job.training.seq_len <= flavor->longest_sequence, "training.seq_len",
-                       fmt::format("its {} {} takes {} tokens at most; shorten it", flavor->package,
-                                   flavor->name, flavor->longest_sequence));
-  kTitanRecipe.require(job.model.mtp_layers == 0 || flavor->package == "deepseek_v3",
-                       "model.mtp_layers", "only its DeepSeek has them; set it to 0");
-  return *flavor;
-}
 
 void check_titan_training(const Training& training) {
   const Refusals& recipe = kTitanRecipe;
@@ -139,18 +82,6 @@ void write_parallelism(Recipe& recipe, const Job& job, const Estimate& plan) {
     recipe.line("    num_pp_microbatches={},", plan.micro_batches);
   }
   recipe.line(")");
-}
-
-void write_titan_model(Recipe& recipe, const Job& job, const Layout& layout, const Flavor& flavor) {
-  const std::string build =
-      recipe.use(fmt::format("models.{}", flavor.package), "build_model_config");
-  recipe.line("model = {}(", build);
-  recipe.line(
-      "    \"{}\", seq_len={}, parallelism=parallelism, attn_backend=\"{}\"{}", flavor.name,
-      job.training.seq_len, gathers_keys(layout) ? "flex" : "varlen",
-      job.model.mtp_layers > 0 ? fmt::format(", num_mtp_layers={}", job.model.mtp_layers) : "");
-  recipe.line(")");
-  if (job.training.fused_kernels == false) recipe.line("model.local_compile_regions = []");
 }
 
 // Applies attention that spans the cp ranks, and tp's overlap.
@@ -263,13 +194,12 @@ Launch export_torchtitan(const ExportRequest& request) {
   const Job& job = request.job;
   const Layout& layout = request.plan.layout;
   kTitanRecipe.require_framework(job, Framework::torchtitan);
-  const Flavor& flavor = checked_flavor(job);
   check_titan_training(job.training);
   check_titan_layout(job, layout);
 
   Recipe recipe;
   write_parallelism(recipe, job, request.plan);
-  write_titan_model(recipe, job, layout, flavor);
+  write_titan_model(recipe, job, gathers_keys(layout));
   write_transforms(recipe, job, layout);
   write_titan_loss(recipe, job);
   write_titan_trainer(recipe, job, layout);
@@ -279,10 +209,7 @@ Launch export_torchtitan(const ExportRequest& request) {
   flags.add("--module", kTitanModule);
   flags.add("--config", kTitanFunction);
   flags.note("Set your own data, tokenizer (hf_assets_path), learning rate and number of steps.");
-  flags.note(fmt::format(
-      "The attention kernel, and the constants of positions, norms and routers, are those of "
-      "torchtitan's {} {}.",
-      flavor.package, flavor.name));
+  flags.note("The attention kernel and the balancing of experts are torchtitan's own.");
   const Nodes nodes = nodes_of(job.cluster);
   return flags.launch_with(
       fmt::format("# Save this as {0}.py, then on every node:\n"

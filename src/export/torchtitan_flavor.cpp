@@ -63,7 +63,11 @@ Model shape_alone(Model model) {
   model.norm_epsilon = model.rotary_base = model.rotary_scaling_factor = model.router_scale = 0;
   model.rotary_scaling = RotaryScaling::none;
   model.router_score = RouterScore::softmax;
-  model.router_normalize = false;
+  model.attention_dropout = model.hidden_dropout = 0;
+  model.swiglu_alpha = model.swiglu_limit = model.swiglu_offset = 0;
+  model.yarn_beta_fast = model.yarn_beta_slow = model.yarn_mscale = model.yarn_mscale_all_dim = 0;
+  model.yarn_truncate = model.router_normalize = model.router_balance_bias = false;
+  model.config_only.clear();
   model.router_groups = model.router_group_top_k = 0;
   if (model.experts > 0 && model.dense_layers == 0) model.ffn_hidden = 0;
   return model;

@@ -110,6 +110,7 @@ void translate_model(Arguments& args) {
   const std::string activation = args.text("activation_func", "gelu");
   const bool gated = args.on("gated_linear_unit");
   if (activation.ends_with("silu") && gated) args.set_if_absent("swiglu", "true");
+  if (activation.ends_with("quick_gelu") && gated) args.set_if_absent("quick_geglu", "true");
   if (activation.ends_with("squared_relu")) args.set_if_absent("squared_relu", "true");
   if (args.has("hidden_size"))
     args.set_if_absent("ffn_hidden_size", std::to_string(4LL * args.count("hidden_size")));

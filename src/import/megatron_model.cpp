@@ -68,6 +68,10 @@ void import_mlp(Arguments& args, Draft& draft) {
   if (!gated) draft.set("model.gated_mlp", false);
   if (args.on("squared_relu")) {
     draft.set("model.activation", "squared-relu");
+  } else if (args.on("quick_geglu")) {
+    draft.set("model.swiglu_alpha", kQuickGeluAlpha);
+    draft.copy("model.swiglu_offset", args, "glu_linear_offset");
+    draft.copy("model.swiglu_limit", args, "activation_func_clamp_value");
   } else if (gated && !swiglu) {
     draft.set("model.activation", "gelu");
   }
@@ -77,9 +81,14 @@ void import_block(Arguments& args, Draft& draft) {
   if (args.choice("normalization", {"LayerNorm", "RMSNorm"}) == "LayerNorm")
     draft.set("model.norm", "layer");
   draft.copy("model.norm_epsilon", args, "layernorm_epsilon");
+  turn_on(draft, "model.norm_zero_centered", args.on("apply_layernorm_1p"));
   const bool hidden = args.number("hidden_dropout", kDefaultDropout) > 0;
   const bool attention = args.number("attention_dropout", kDefaultDropout) > 0;
   turn_on(draft, "model.dropout", hidden || attention);
+  if (hidden || attention) {
+    draft.copy("model.hidden_dropout", args, "hidden_dropout");
+    draft.copy("model.attention_dropout", args, "attention_dropout");
+  }
   if (hidden != attention) {
     draft.leave_out(args, hidden ? "attention_dropout" : "hidden_dropout",
                     "both kinds of dropout are priced, as the other is on");
@@ -140,6 +149,7 @@ void import_attention_variant(Arguments& args, Draft& draft) {
     draft.copy("model.index_heads", args, "dsa_indexer_n_heads");
     draft.copy("model.index_head_dim", args, "dsa_indexer_head_dim");
     draft.copy("model.index_top_k", args, "dsa_indexer_topk");
+    turn_on(draft, "model.index_rope_interleaved", args.on("dsa_indexer_rope_interleaved"));
     draft.require("model.index_top_k", "--dsa-indexer-topk");
   } else if (variant == "gated_delta_net") {
     draft.copy("model.linear_key_heads", args, "linear_num_key_heads", "16");
@@ -165,10 +175,17 @@ void import_rotary_scaling(Arguments& args, Draft& draft, bool yarn) {
         "model.rotary_original_positions", args,
         latent ? "original_max_position_embeddings" : "yarn_original_max_position_embeddings",
         "4096");
+    draft.copy("model.yarn_beta_fast", args, latent ? "beta_fast" : "yarn_beta_fast");
+    draft.copy("model.yarn_beta_slow", args, latent ? "beta_slow" : "yarn_beta_slow");
+    draft.copy("model.yarn_mscale", args, "mscale");
+    if (latent) draft.copy("model.yarn_mscale_all_dim", args, "mscale_all_dim", "0");
+    if (!latent && !args.on("yarn_correction_range_round_to_int", true))
+      draft.set("model.yarn_truncate", false);
   } else if (args.on("use_rope_scaling")) {
     draft.set("model.rotary_scaling", "llama3");
     draft.copy("model.rotary_scaling_factor", args, "rope_scaling_factor", "8");
     draft.set("model.rotary_original_positions", 8192);
+    args.pass_over("original_max_position_embeddings");
   } else if (args.has("rotary_seq_len_interpolation_factor")) {
     draft.set("model.rotary_scaling", "linear");
     draft.copy("model.rotary_scaling_factor", args, "rotary_seq_len_interpolation_factor");
@@ -217,6 +234,7 @@ void import_router(Arguments& args, Draft& draft) {
     draft.copy("model.router_groups", args, "moe_router_num_groups");
     draft.copy("model.router_group_top_k", args, "moe_router_group_topk");
   }
+  turn_on(draft, "model.router_balance_bias", args.on("moe_router_enable_expert_bias"));
   turn_on(draft, "model.router_bias", args.on("add_bias_linear", true));
 }
 

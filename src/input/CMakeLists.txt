@@ -10,6 +10,7 @@ autotune_folder(
   csv.cpp
   document.cpp
   embedded.cpp
+  engine_attention.cpp
   fields.cpp
   files.cpp
   hf_config.cpp

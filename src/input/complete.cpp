@@ -9,6 +9,7 @@
 #include "model/rules.h"
 #include "src/input/complete_model.h"
 #include "src/input/complete_serving.h"
+#include "src/input/engine_attention.h"
 #include "src/input/fields.h"
 #include "src/input/job_file.h"
 #include "src/input/origins.h"
@@ -118,7 +119,7 @@ void check_attention(const Training& training, const Device& gpu) {
   }
 }
 
-void complete_training(Training& training, const Device& gpu) {
+void complete_training(Training& training, const Model& model, const Device& gpu) {
   check_fields(fields_of(training), "training");
   check_precision(training, gpu);
   if (training.grad_precision == GradPrecision::automatic) {
@@ -126,6 +127,8 @@ void complete_training(Training& training, const Device& gpu) {
   }
   if (training.attention == Attention::automatic) {
     training.attention = default_attention(training.precision, gpu.architecture);
+    if (training.framework == Framework::megatron)
+      training.attention = engine_attention(training.attention, model, gpu.architecture);
   }
   check_attention(training, gpu);
   if (training.loss == Loss::automatic) training.loss = traits_of(training.framework).loss;
@@ -212,7 +215,7 @@ void complete_task(Job& job) {
     return complete_positions(job.model, std::max(job.serving->max_model_len, request),
                               "serving.max_model_len");
   }
-  complete_training(job.training, job.cluster.gpu);
+  complete_training(job.training, job.model, job.cluster.gpu);
   check_speedups(job);
   check_optimizer(job.training);
   check_lora(job.model, job.training);

@@ -82,6 +82,7 @@ Model read_config(DocNode document, const std::filesystem::path& folder) {
   text.add_defaults(family.defaults);
   family.read(text, model);
   outer.copy("tie_word_embeddings", "tied_embeddings");
+  if (model.top_k == 1 && model.router_normalize) keep_in_config("norm_topk_prob", model);
   read_head(outer, model);
   read_context_length(text, family.model_type.starts_with("gemma3"), model);
   read_checkpoint_quantization(outer, text, folder, model);

@@ -24,6 +24,8 @@ void read_mistral(const Config& config, Model& model) {
 void read_mixtral(const Config& config, Model& model) {
   read_mistral(config, model);
   read_experts(config, "num_local_experts");
+  const std::optional<Value> noise = config.find("router_jitter_noise");
+  if (noise && noise->number({0, 1}) > 0) keep_in_config("router_jitter_noise", model);
 }
 
 void read_phi3(const Config& config, Model& model) {
@@ -93,7 +95,7 @@ void read_qwen3_next(const Config& config, Model& model) {
   read_attention_bias(config);
   config.require("shared_expert_intermediate_size", "shared_expert_ffn_hidden");
   model.shared_expert_gate = model.shared_expert_ffn_hidden > 0;
-  model.qk_norm = model.attention_output_gate = true;
+  model.qk_norm = model.attention_output_gate = model.norm_zero_centered = true;
   const int period = config.at("full_attention_interval").integer({1, kMaxLayers});
   const auto linear = [period](int layer) { return (layer + 1) % period != 0; };
   if (!read_layer_types(config, "linear_attention", linear, model)) return;
@@ -108,16 +110,23 @@ void read_grouped_router(const Config& config, Model& model) {
   config.copy("scoring_func", "router_score");
   config.copy("routed_scaling_factor", "router_scale");
   model.router_normalize = config.is_on("norm_topk_prob");
+  model.router_balance_bias = model.router_score == RouterScore::sigmoid;
   const std::optional<Value> method = config.find("topk_method");
   if (config.count("n_group") > 1 && !(method && method->is("greedy"))) {
     config.require("n_group", "router_groups");
     config.require("topk_group", "router_group_top_k");
+    // V2 ranks a group by its best expert and V3 by its best two. A job's router counts as many as
+    // a token takes from a group.
+    const int counted = model.router_balance_bias ? 2 : 1;
+    if (model.router_group_top_k != model.router_groups &&
+        model.top_k / std::max(1, model.router_group_top_k) != counted) {
+      keep_in_config("topk_group", model);
+    }
   }
 }
 
 // V3's bias for balancing the router is a buffer, not a parameter, so router_bias stays off.
 void read_deepseek(const Config& config, Model& model) {
-  read_decoder(config, model);
   config.forbid("attention_bias", "latent attention with biases");
   config.forbid("mlp_bias", "a bias in the dense MLPs alone");
   config.copy("q_lora_rank", "q_lora_rank");
@@ -125,6 +134,9 @@ void read_deepseek(const Config& config, Model& model) {
        {"kv_lora_rank", "qk_nope_head_dim", "qk_rope_head_dim", "v_head_dim"}) {
     config.require(key, key);
   }
+  read_decoder(config, model);
+  if (config.find("rope_interleave") && !config.is_on("rope_interleave"))
+    keep_in_config("rope_interleave", model);
 
   read_experts(config, "n_routed_experts");
   require_experts_in_every_layer(config, "moe_layer_freq");
@@ -157,6 +169,7 @@ void read_sparse_deepseek(const Config& config, Model& model) {
   config.require("index_topk", "index_top_k");
   config.require("index_n_heads", "index_heads");
   config.require("index_head_dim", "index_head_dim");
+  config.copy("indexer_rope_interleave", "index_rope_interleaved");
   const std::optional<Value> types = config.find("mlp_layer_types");
   if (!types) return;
   model.dense_layers = 0;
@@ -214,7 +227,7 @@ void read_nemotron_h(const Config& config, Model& model) {
   config.copy("num_nextn_predict_layers", "mtp_layers");
   config.forbid("mlp_bias", "a bias in the dense MLPs alone");
   read_activation(config.at("mlp_hidden_act"), model);
-  read_dropout(config, {"attention_dropout"}, model);
+  read_dropout(config, "attention_dropout", {}, model);
   model.gated_mlp = false;
   model.positions = Positions::none;  // the Mamba layers carry the order
   if (model.block_pattern.find('M') != std::string::npos) read_mamba(config);
@@ -233,6 +246,7 @@ void read_gemma(const Config& config, Model& model) {
   read_attention_bias(config);
   config.forbid("use_bidirectional_attention", "attention without a causal mask");
   if (const auto name = config.find("hidden_activation")) read_activation(*name, model);
+  model.norm_zero_centered = true;
 }
 
 void read_gemma2(const Config& config, Model& model) {
@@ -255,10 +269,14 @@ void read_gpt_oss(const Config& config, Model& model) {
   read_experts(config, "num_local_experts");
   read_periodic_windows(config, 2, model);
   model.mlp_bias = model.router_bias = model.attention_sinks = true;
+  config.require("swiglu_alpha", "swiglu_alpha");
+  config.require("swiglu_limit", "swiglu_limit");
+  model.swiglu_offset = 1;
   if (config.find("rope_parameters") || config.find("rope_scaling")) return;
   model.rotary_scaling = RotaryScaling::yarn;
   model.rotary_scaling_factor = 32;
   model.rotary_original_positions = 4096;
+  model.yarn_truncate = false;
 }
 
 void read_gpt_neox(const Config& config, Model& model) {
@@ -285,7 +303,10 @@ void read_gpt2(const Config& config, Model& model) {
   config.copy("tie_word_embeddings", "tied_embeddings");
   config.copy("layer_norm_epsilon", "norm_epsilon");
   read_activation(config.at("activation_function"), model);
-  read_dropout(config, {"attn_pdrop", "resid_pdrop"}, model);
+  read_dropout(config, "attn_pdrop", {"resid_pdrop"}, model);
+  if (!config.is_on("scale_attn_weights")) keep_in_config("scale_attn_weights", model);
+  if (config.is_on("scale_attn_by_inverse_layer_idx"))
+    keep_in_config("scale_attn_by_inverse_layer_idx", model);
   model.norm = Norm::layer;
   model.positions = Positions::learned;
   model.gated_mlp = false;
@@ -317,14 +338,15 @@ constexpr auto kFamilies = std::to_array<Family>({
     {"gemma3_text", read_gemma3, kGemma3Defaults},
     {"glm_moe_dsa", read_sparse_deepseek,
      "{q_lora_rank: 2048, n_shared_experts: 1, first_k_dense_replace: 3, scoring_func: sigmoid,"
-     " routed_scaling_factor: 2.5, norm_topk_prob: true}"},
+     " routed_scaling_factor: 2.5, norm_topk_prob: true, indexer_rope_interleave: true}"},
     {"gpt2", read_gpt2,
-     "{tie_word_embeddings: true, activation_function: gelu, attn_pdrop: 0.1, resid_pdrop: 0.1}"},
+     "{tie_word_embeddings: true, activation_function: gelu, attn_pdrop: 0.1, resid_pdrop: 0.1,"
+     " embd_pdrop: 0.1, scale_attn_weights: true}"},
     {"gpt_neox", read_gpt_neox,
      "{attention_bias: true, use_parallel_residual: true, rotary_pct: 0.25}"},
     {"gpt_oss", read_gpt_oss,
      "{num_key_value_heads: 8, head_dim: 64, attention_bias: true, sliding_window: 128,"
-     " rope_theta: 150000}"},
+     " rope_theta: 150000, swiglu_alpha: 1.702, swiglu_limit: 7}"},
     {"kimi_k2", read_deepseek, kDeepseekV3Defaults},
     {"llama", read_llama, "{rms_norm_eps: 1e-6}"},
     {"mistral", read_mistral, "{num_key_value_heads: 8, rms_norm_eps: 1e-6, sliding_window: 4096}"},

@@ -1,6 +1,7 @@
 #include "src/input/hf_config_keys.h"
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 #include <vector>
 
@@ -8,6 +9,32 @@
 
 namespace autotune {
 namespace {
+
+double number_or(const Config& config, std::string_view key, double otherwise) {
+  const std::optional<Value> value = config.find(key);
+  return value ? value->number({0, 1000}) : otherwise;
+}
+
+// A config has three ways to state what scales the rotation. All become one yarn_mscale.
+void read_yarn(const Config& rope, Model& model) {
+  rope.copy("beta_fast", "yarn_beta_fast");
+  rope.copy("beta_slow", "yarn_beta_slow");
+  rope.copy("truncate", "yarn_truncate");
+  const double step = 0.1 * std::log(model.rotary_scaling_factor);
+  if (step <= 0) return;
+  const double all_dim = number_or(rope, "mscale_all_dim", 0);
+  const double mscale = all_dim > 0 ? number_or(rope, "mscale", 0) : 0;
+  const bool latent = model.kv_lora_rank > 0;
+  if (latent) model.yarn_mscale_all_dim = all_dim;
+  if (!rope.find("attention_factor") && (all_dim == 0 || (latent && mscale > 0))) {
+    model.yarn_mscale = mscale > 0 ? mscale : 1;
+    return;
+  }
+  const double divisor = 1 + step * all_dim;
+  const double factor =
+      number_or(rope, "attention_factor", mscale > 0 ? (1 + step * mscale) / divisor : 1 + step);
+  model.yarn_mscale = (factor * (latent ? divisor : 1) - 1) / step;
+}
 
 void read_rope_parameters(const Config& rope, Model& model) {
   rope.copy("rope_theta", "rotary_base");
@@ -21,6 +48,10 @@ void read_rope_parameters(const Config& rope, Model& model) {
   if (model.rotary_scaling == RotaryScaling::none) return;
   rope.copy("factor", "rotary_scaling_factor");
   rope.copy("original_max_position_embeddings", "rotary_original_positions");
+  if (model.rotary_scaling == RotaryScaling::yarn) read_yarn(rope, model);
+  if (model.rotary_scaling != RotaryScaling::llama3) return;
+  if (number_or(rope, "low_freq_factor", 1) != 1) keep_in_config("low_freq_factor", model);
+  if (number_or(rope, "high_freq_factor", 4) != 4) keep_in_config("high_freq_factor", model);
 }
 
 // transformers 4 wrote rope_theta and rope_scaling; 5 writes rope_parameters, which Gemma 3 has
@@ -33,15 +64,25 @@ void read_rotary(const Config& config, Model& model) {
       read_rope_parameters(rope->inner("full_attention", model).value_or(*rope), model);
     }
   }
+  if (model.rotary_scaling == RotaryScaling::yarn && model.rotary_original_positions == 0)
+    config.copy("max_position_embeddings", "rotary_original_positions");
 }
 
 }  // namespace
+
+void keep_in_config(std::string_view key, Model& model) {
+  if (model.config_only.find(key) != std::string::npos) return;
+  model.config_only += fmt::format("{}{}", model.config_only.empty() ? "" : ", ", key);
+}
 
 void read_activation(const Value& name, Model& model) {
   const std::string text = lower_case(name.text());
   if (text == "silu" || text == "swish") {
     model.activation = Activation::silu;
-  } else if (text.starts_with("gelu") || text == "quick_gelu") {
+  } else if (text == "quick_gelu") {
+    model.activation = Activation::silu;
+    model.swiglu_alpha = kQuickGeluAlpha;
+  } else if (text.starts_with("gelu")) {
     model.activation = Activation::gelu;
   } else if (text == "relu2") {
     model.activation = Activation::squared_relu;
@@ -50,12 +91,20 @@ void read_activation(const Value& name, Model& model) {
   }
 }
 
-void read_dropout(const Config& config, std::initializer_list<std::string_view> rates,
-                  Model& model) {
-  for (const std::string_view key : rates) {
+void read_dropout(const Config& config, std::string_view attention,
+                  std::initializer_list<std::string_view> hidden, Model& model) {
+  const auto rate_of = [&config](std::string_view key) {
     const std::optional<Value> rate = config.find(key);
-    if (rate && rate->number({0, 1}) > 0) model.dropout = true;
-  }
+    return rate ? rate->number({0, 1}) : 0;
+  };
+  double hidden_rate = 0;
+  for (const std::string_view key : hidden) hidden_rate = std::max(hidden_rate, rate_of(key));
+  if (rate_of(attention) == 0 && hidden_rate == 0) return;
+  model.dropout = true;
+  model.attention_dropout = rate_of(attention);
+  model.hidden_dropout = hidden_rate;
+  if (config.find("embd_pdrop") && rate_of("embd_pdrop") != hidden_rate)
+    keep_in_config("embd_pdrop", model);
 }
 
 bool read_layer_types(const Config& config, std::string_view local,
@@ -111,7 +160,7 @@ void read_decoder(const Config& config, Model& model) {
   config.copy("tie_word_embeddings", "tied_embeddings");
   config.copy("rms_norm_eps", "norm_epsilon");
   if (const std::optional<Value> name = config.find("hidden_act")) read_activation(*name, model);
-  read_dropout(config, {"attention_dropout", "hidden_dropout", "resid_pdrop"}, model);
+  read_dropout(config, "attention_dropout", {"hidden_dropout", "resid_pdrop"}, model);
   read_rotary(config, model);
 }
 

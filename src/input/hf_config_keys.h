@@ -15,9 +15,12 @@ void read_decoder(const Config& config, Model& model);
 // After the rotary scaling has been read.
 void read_context_length(const Config& config, bool states_scaled, Model& model);
 
+// For a key that changes the mathematics in a way that Model cannot hold.
+void keep_in_config(std::string_view key, Model& model);
+
 void read_activation(const Value& name, Model& model);
-void read_dropout(const Config& config, std::initializer_list<std::string_view> rates,
-                  Model& model);
+void read_dropout(const Config& config, std::string_view attention,
+                  std::initializer_list<std::string_view> hidden, Model& model);
 void read_attention_bias(const Config& config);
 
 // Takes which layers are of the type `local` from layer_types, or else from `is_local`, and fits

@@ -121,16 +121,12 @@ TEST_CASE("what no flag can express is refused by its key") {
        {"training.framework=torchtitan", "training.loss=gathered", "training.loss=fused",
         "training.loss=chunked", "training.attention=flash1", "model.post_norms=true",
         "model.parallel_residual=true", "model.activation=gelu", "model.head=1",
-        "model.attention_output_bias=true"}) {
+        "model.attention_output_bias=true", "model.rotary_scaling=other", "model.swiglu_limit=7",
+        "model.config_only=rope_interleave"}) {
     CAPTURE(setting);
     CHECK(contains(error_of([&] { flags(one_stage(), {setting}); }),
                    "cannot express " + setting.substr(0, setting.find('='))));
   }
-}
-
-TEST_CASE("a setting that costs nothing and has no flag gets a note") {
-  const Launch launch = megatron_launch(small_job({"model.rotary_scaling=other"}), one_stage());
-  CHECK(contains(launch.notes.back(), "rotary scaling"));
 }
 
 TEST_CASE("zero_stage 2 and 3 are Megatron-FSDP, which always overlaps and reshards") {

@@ -2,11 +2,13 @@
 
 import torch
 from megatron.core.activations import squared_relu
+from megatron.core.fusions.fused_bias_geglu import quick_gelu
 
 ACTIVATIONS = {
     torch.nn.functional.silu: "silu",
     torch.nn.functional.gelu: "gelu",
     squared_relu: "squared-relu",
+    quick_gelu: "silu",
 }
 POSITIONS = {"rope": "rotary", "yarn": "rotary", "learned_absolute": "learned", "none": "none"}
 CP_EXCHANGES = {
@@ -43,6 +45,7 @@ def variant_of(model):
         "index_top_k": sparse and model.dsa_indexer_topk,
         "index_heads": sparse and model.dsa_indexer_n_heads,
         "index_head_dim": sparse and model.dsa_indexer_head_dim,
+        "index_rope_interleaved": model.dsa_indexer_rope_interleaved,
     }
 
 
@@ -87,6 +90,14 @@ def model_of(args, model):
         "v_head_dim": getattr(model, "v_head_dim", 0),
         "mtp_layers": model.mtp_num_layers or 0,
         "norm_epsilon": model.layernorm_epsilon,
+        "norm_zero_centered": model.layernorm_zero_centered_gamma,
+        "swiglu_alpha": 1.702 if model.activation_func is quick_gelu else 1,
+        "swiglu_limit": model.activation_func_clamp_value or 0,
+        "swiglu_offset": model.glu_linear_offset,
+        "yarn_truncate": getattr(model, "yarn_correction_range_round_to_int", True),
+        "yarn_mscale": args.mscale,
+        "yarn_mscale_all_dim": args.mscale_all_dim,
+        "router_balance_bias": model.moe_router_enable_expert_bias,
         "rotary_base": args.rotary_base,
         "rotary_fraction": args.rotary_percent,
         "rotary_scaling": scaling,

@@ -1,6 +1,6 @@
 """Megatron-Bridge's overrides give megatron-core's configs what Megatron's own flags give them.
 
-Bridge cannot be installed without CUDA. Its `model`, `optimizer` and `ddp` are megatron-core's.
+Bridge itself runs in tests/heavy. Its `model`, `optimizer` and `ddp` are megatron-core's.
 """
 
 import dataclasses
@@ -24,6 +24,7 @@ JOB = {
     "layout": {"tp": 2, "pp": 1, "micro_batch": 1},
 }
 MOE = "model=qwen3-30b-a3b layers=8 ep=4 etp=1"
+NEWER_FIELDS = {"fp8_output_proj", "moe_use_grouped_tensor"}  # tests/heavy/bridge has them
 
 
 def plain(value):
@@ -60,6 +61,8 @@ def test_each_override_is_what_megatron_makes_of_the_flags(keys):
 
     expected = {"seq_length": args.seq_length, "recompute_modules": args.recompute_modules}
     for key, value in written["model"].items():
+        if key in NEWER_FIELDS:
+            continue
         theirs = expected[key] if key in expected else getattr(model, key)
         assert plain(value) == plain(theirs), key
     for section, config in (("optimizer", OptimizerConfig), ("ddp", DistributedDataParallelConfig)):

@@ -12,8 +12,7 @@ PRESETS = ROOT / "data" / "models"
 
 def preset(name):
     model = yaml.safe_load((PRESETS / f"{name}.yaml").read_text())
-    model.pop("aliases", None)
-    return model
+    return {key: model[key] for key in model.keys() - {"aliases", "context_length", "quantization"}}
 
 
 @pytest.mark.parametrize("example", MEGATRON_EXAMPLES, ids=lambda path: path.stem)
@@ -39,12 +38,15 @@ def test_a_presets_flags_describe_it_or_say_where_they_cannot(name):
         "training": {"seq_len": 1024, "global_batch": 1},
         "layout": {"tp": 1, "pp": 1, "micro_batch": 1},
     }
-    if model.get("post_norms") or "block_pattern" in model:
+    if model.get("post_norms") or model.keys() & {"block_pattern", "yarn_beta_fast"}:
         assert "cannot express" in run("export --to megatron", job).stderr
         return
     launch = ask("export --to megatron", job)
+    if "0.21 or later" in " ".join(launch["notes"]):  # this one would train another model
+        with pytest.raises(SystemExit):
+            real_megatron.start(launch, gpus=1)
+        return
     with real_megatron.launched(launch, gpus=1) as args:
         theirs = model_of(args, real_megatron.gpt_config_from_args(args))
     differing = {key for key in model if theirs[key] != model[key]}
-    noted = "--rope-scaling-factor" in " ".join(launch["notes"])
-    assert differing == ({"rotary_scaling_factor"} if noted else set())
+    assert not differing

@@ -2,10 +2,13 @@
 
 import pytest
 import real_torchtitan
+import torch
 from command import ask, run
 from runs.written_logs import runs_of, titan_step
 from torchtitan.distributed.parallelism_context import ParallelismContext
 from torchtitan.distributed.pipeline_parallel import _split_module, _unsupported_static_split
+from torchtitan.models.common.moe import TokenChoiceTopKRouter
+from torchtitan.models.common.rope import RoPE
 
 EXPORT = "export --to torchtitan"
 JOB = {
@@ -47,6 +50,44 @@ def test_torchtitan_builds_the_jobs_parameters(model, tmp_path):
     built = real_torchtitan.build(loaded(model, tmp_path))
     counted = sum(weight.numel() for weight in built.parameters())
     assert counted == ask("estimate", JOB, *model.split())["model"]["parameters"]
+
+
+@pytest.mark.parametrize(
+    ("keys", "theta", "scaling", "epsilon", "router"),
+    [
+        ("rotary_scaling=none norm_epsilon=1e-6", 5e5, "none", 1e-6, None),
+        ("model=qwen3-235b-a22b", 1e6, "none", 1e-6, ("Softmax", True, 1)),
+        ("model=deepseek-v2-lite", 1e4, "yarn", 1e-6, ("Softmax", False, 1)),
+        ("model=deepseek-v3 router_scale=2", 1e4, "yarn", 1e-6, ("Sigmoid", True, 2)),
+        ("model=gpt-oss-20b", 1.5e5, "yarn", 1e-5, ("Softmax", True, 1)),
+    ],
+)
+def test_the_constants_are_the_jobs(keys, theta, scaling, epsilon, router, tmp_path):
+    """Those of torchtitan's own 235B and 16B are not the released models'."""
+    modules = list(real_torchtitan.build(loaded(keys, tmp_path)).modules())
+    ropes = {(each.config.theta, each.config.scaling) for each in modules if isinstance(each, RoPE)}
+    assert ropes == {(theta, scaling)}
+    assert {each.eps for each in modules if isinstance(each, torch.nn.RMSNorm)} == {epsilon}
+    routers = {
+        (type(each.score_func).__name__, each.route_norm, each.route_scale)
+        for each in modules
+        if isinstance(each, TokenChoiceTopKRouter)
+    }
+    assert routers == ({router} if router else set())
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        "swiglu_limit=7",
+        "rotary_scaling=linear",
+        "model=qwen3-8b rotary_scaling=yarn yarn_mscale=1",
+        "config_only=low_freq_factor",
+    ],
+)
+def test_a_constant_that_torchtitan_lacks_is_refused(keys):
+    key = keys.split()[-1].split("=")[0]
+    assert f"cannot express model.{key}" in run(EXPORT, JOB, *keys.split()).stderr
 
 
 @pytest.mark.parametrize(

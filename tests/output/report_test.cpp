@@ -59,8 +59,8 @@ TEST_CASE("reports of a huge job still fit in 100 columns") {
   const Estimate plan = huge_plan();
   const std::vector<Suggestion> suggestions{{"training.global_batch", 131072, plan}};
   CHECK(widest_line(report(huge_job(), plan, {})) <= 100);
-  CHECK(widest_line(report(huge_job(), SearchResult{9, {plan}, {}, suggestions}, {})) <= 100);
-  CHECK(widest_line(report(huge_job(), SearchResult{9, {}, plan, suggestions}, {})) <= 100);
+  CHECK(widest_line(report(huge_job(), SearchResult{9, {plan}, plan, {}, suggestions}, {})) <= 100);
+  CHECK(widest_line(report(huge_job(), SearchResult{9, {}, {}, plan, suggestions}, {})) <= 100);
 }
 
 TEST_CASE("a long pipeline is folded, but its fullest stage is shown") {
