@@ -16,10 +16,12 @@ import shlex
 import signal
 import subprocess
 import sys
+import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import megatron_on_gpu
+import trainer_on_gpu
 from comparison import BINARY, GIB, HERE, Job, Row, compared, failure, table
 
 
@@ -97,6 +99,11 @@ def around_megatron(args: argparse.Namespace) -> Iterator[Row]:
                 )
 
 
+def trainer(args: argparse.Namespace) -> Iterator[Row]:
+    with tempfile.TemporaryDirectory() as folder:
+        yield from trainer_on_gpu.rows(args.device, Path(folder))
+
+
 # With the seconds that each may take: under 20 minutes in all.
 PARTS: dict[str, tuple[Callable[[argparse.Namespace], Iterator[Row]], int]] = {
     "self-check": (self_check, 40),
@@ -104,6 +111,7 @@ PARTS: dict[str, tuple[Callable[[argparse.Namespace], Iterator[Row]], int]] = {
     "layers": (layers, 150),
     "megatron": (megatron, 300),
     "tune": (around_megatron, 190),
+    "trainer": (trainer, 310),
 }
 
 

@@ -1,5 +1,7 @@
 """Transformer Engine runs the attention kernel that a plan is priced with."""
 
+import json
+
 import pytest
 import real_engine
 import yaml
@@ -38,10 +40,11 @@ def test_the_best_plans_get_their_kernel(name, gpu):
     checked = 0
     for seq_len, keys in ((4096, []), (65536, []), (4096, ["cp=2"]), (4096, ["document_len=512"])):
         job = job_of(name, gpu, seq_len)
-        if run("search --top 1", job, *keys).returncode != 0:
+        found = run("search --top 1 --json", job, *keys)
+        if found.returncode != 0:
             continue  # nothing fits, or the GPU has no kernel that packs
-        plan = ask("search --top 1", job, *keys)["plans"][0]
-        launch = ask("export --to megatron", job, *keys)
+        (plan,) = json.loads(found.stdout)["plans"]
+        launch = ask("export --to megatron", job | {"layout": plan["layout"]}, *keys)
         assert kernels(launch, gpu) == {plan["training"]["attention"]}, (seq_len, keys)
         checked += 1
     assert checked > 0
