@@ -38,8 +38,8 @@ dense_error.faster: 0.08286
 dense_error.slower: 0.1098
 dense_error.faster_on_network: 0.004709
 dense_error.slower_on_network: 0.6118
-moe_error.faster: 0.1282
-moe_error.slower: 0.08235
-moe_error.faster_on_network: 0.4946
-moe_error.slower_on_network: 0.005994
+moe_error.faster: 0.1283
+moe_error.slower: 0.08298
+moe_error.faster_on_network: 0.4945
+moe_error.slower_on_network: 0.006347
 thin_evidence_error: 0.1066

@@ -75,6 +75,8 @@ constexpr BridgeField kModelFields[] = {
     {"cuda_graph_impl", "--cuda-graph-impl", Given::value, "\"none\""},
     {"cuda_graph_modules", "--cuda-graph-modules", Given::list, "[]"},
     {"use_te_rng_tracker", "--te-rng-tracker", Given::on, ""},
+    {"enable_cuda_graph", "", Given::value, "false"},
+    {"external_cuda_graph", "", Given::value, "false"},
     {"cuda_graph_scope", "", Given::value, "null"},
     {"cross_entropy_fusion_impl", "", Given::value, "\"native\""},
     {"fine_grained_activation_offloading", "", Given::value, "false"},

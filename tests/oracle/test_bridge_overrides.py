@@ -25,6 +25,7 @@ JOB = {
 }
 MOE = "model=qwen3-30b-a3b layers=8 ep=4 etp=1"
 NEWER_FIELDS = {"fp8_output_proj", "moe_use_grouped_tensor"}  # tests/heavy/bridge has them
+FOR_FINE_TUNING = {"calculate_per_token_loss", "average_in_collective"}
 
 
 def plain(value):
@@ -61,7 +62,7 @@ def test_each_override_is_what_megatron_makes_of_the_flags(keys):
 
     expected = {"seq_length": args.seq_length, "recompute_modules": args.recompute_modules}
     for key, value in written["model"].items():
-        if key in NEWER_FIELDS:
+        if key in NEWER_FIELDS | FOR_FINE_TUNING:
             continue
         theirs = expected[key] if key in expected else getattr(model, key)
         assert plain(value) == plain(theirs), key
@@ -69,7 +70,8 @@ def test_each_override_is_what_megatron_makes_of_the_flags(keys):
         assert set(written[section]) <= {field.name for field in dataclasses.fields(config)}
     for section in ("train", "optimizer", "ddp", "dist", "checkpoint"):
         for key, value in written.get(section, {}).items():
-            assert plain(value) == getattr(args, key), key
+            unused = key == "data_parallel_sharding_strategy" and not args.use_megatron_fsdp
+            assert unused or key in FOR_FINE_TUNING or plain(value) == getattr(args, key), key
 
     precision = written["mixed_precision"]
     for key in ("bf16", "fp16", "fp8", "fp8_param", "params_dtype", "pipeline_dtype"):
