@@ -53,6 +53,7 @@ autotune_folder(
   timeline.cpp
   timing.cpp
   topology.cpp
+  transformers.cpp
   uncertainty.cpp
   unit_cost.cpp
   units_of_model.cpp

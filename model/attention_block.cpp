@@ -4,6 +4,7 @@
 
 #include "model/attention_core.h"
 #include "model/sparse_attention.h"
+#include "model/transformers.h"
 
 namespace autotune {
 namespace {
@@ -132,7 +133,11 @@ void add_output_gate(Shard& shard, double width) {
 // order. It is copied for the projection.
 void add_output_copy(Shard& shard, double width) {
   const Problem& problem = shard.problem;
-  if (!problem.model.attention_output_gate && problem.model.index_top_k == 0) return;
+  const bool joins = shard.modeling() == Modeling::neox || shard.modeling() == Modeling::deepseek;
+  if (!problem.model.attention_output_gate && problem.model.index_top_k == 0 &&
+      !(joins && runs_sdpa(problem.training, shard.layout))) {
+    return;
+  }
   if (shard.modeling() == Modeling::none || problem.training.attention == Attention::unfused)
     return;
   const double bytes = shard.tokens * width * shard.element;

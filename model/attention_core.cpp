@@ -4,9 +4,17 @@
 #include <numeric>
 
 #include "model/topology.h"
+#include "model/transformers.h"
 
 namespace autotune {
 namespace {
+
+void add_repeated_kv(Shard& shard, const Heads& heads) {
+  if (heads.kv >= heads.query) return;
+  const double once = shard.tokens * heads.kv_width() * shard.element;
+  const double repeated = once * heads.query / heads.kv;
+  shard.add("repeat_kv", Elementwise{2 * repeated, 2 * repeated, 2}).kept = repeated - once;
+}
 
 // The whole square of scores is computed and kept, whatever the mask.
 void add_unfused_core(Shard& shard, const Heads& heads) {
@@ -16,22 +24,23 @@ void add_unfused_core(Shard& shard, const Heads& heads) {
   const double batch = shard.layout.micro_batch * heads.query;
   const double scores = batch * queries * keys * shard.element;
   const Precision precision = activation_precision(training.precision);
+  const Model& model = shard.problem.model;
+  const bool eager = loads_from_transformers(training);  // which Liger leaves as it is
 
-  if (shard.problem.traits().transformers_modules && heads.kv < heads.query) {
-    const double once = shard.tokens * heads.kv_width() * shard.element;
-    const double repeated = once * heads.query / heads.kv;
-    shard.add("repeat_kv", Elementwise{2 * repeated, 2 * repeated, 2}).kept = repeated - once;
-  }
+  if (eager) add_repeated_kv(shard, heads);
   shard
       .add("scores", Matmul{.forward = {queries, keys, heads.qk_dim, batch, precision},
                             .has_weights = false,
                             .head_dim = heads.qk_dim})
       .backward_transient = scores;
+  if (eager && caps_scores(model))
+    shard.add("score_cap", Elementwise{6 * scores, 7 * scores, 3}).kept = scores;
   // The fused softmax reads only the half that the causal mask leaves, and writes the whole.
   // Unfused, the scale and the mask each make a pass. The softmax then works on an fp32 copy and
-  // keeps its fp32 result, except in GPT-2.
-  const bool fused = shard.problem.fuses_kernels();
-  const bool casts = !fused && shard.element < kFp32Bytes && shard.modeling() != Modeling::gpt2;
+  // keeps its fp32 result, except in GPT-2 and gpt-oss.
+  const bool fused = shard.problem.fuses_kernels() && !eager;
+  const bool narrow = eager && (model.positions == Positions::learned || model.attention_sinks);
+  const bool casts = !fused && shard.element < kFp32Bytes && !narrow;
   const double wide = casts ? scores / shard.element * kFp32Bytes : 0;
   Operator& softmax = shard.add(
       "softmax", fused ? Elementwise{1.5 * scores, 2 * scores}
@@ -39,7 +48,12 @@ void add_unfused_core(Shard& shard, const Heads& heads) {
   softmax.kept = casts ? wide : scores;
   softmax.forward_transient = casts ? wide : scores;
   softmax.backward_transient = fused ? scores : 2 * std::max(scores, wide);
-  if (shard.problem.model.dropout) {
+  if (eager &&
+      model.attention_sinks) {  // it joins the sinks to the scores, and takes off the maximum
+    softmax.forward_transient += scores;
+    shard.add("join_sinks", Elementwise{5 * scores, 9 * scores, 3});
+  }
+  if (model.dropout) {
     Operator& dropout = shard.add("attention_dropout", Elementwise{2.5 * scores, 2.5 * scores});
     dropout.kept = scores + scores / shard.element;
     dropout.forward_transient = scores;
@@ -119,6 +133,19 @@ void add_transposes(Shard& shard, const Core& core) {
       core.output / shard.element * shard.gemm_element;
 }
 
+// sdpa knows only the causal mask. Any other is a tensor that each layer keeps; the kernel then
+// computes every score, and needs keys and values for each query head.
+void apply_mask(Shard& shard, const Heads& heads, Core& core) {
+  const double length = shard.problem.training.seq_len;
+  const double batch = shard.layout.micro_batch;
+  const double mask = batch * length * length * shard.element;
+  add_repeated_kv(shard, heads);
+  shard.add("mask", Elementwise{1.5 * mask, 0}).kept = mask;
+  core.kernel.shape = {batch,        length,      heads.query, heads.query,
+                       heads.qk_dim, heads.v_dim, 0,           false};
+  core.kv *= heads.query / heads.kv;
+}
+
 // Packed documents are a batch of shorter sequences. Context parallelism splits each of them.
 void add_fused_core(Shard& shard, const Heads& heads, int window) {
   const Problem& problem = shard.problem;
@@ -131,6 +158,9 @@ void add_fused_core(Shard& shard, const Heads& heads, int window) {
             bytes * heads.kv_width(),
             bytes * heads.output_width()};
   core.kernel.dropout = problem.model.dropout;
+  const bool windowed = window > 0 && window <= problem.training.seq_len;
+  if (runs_sdpa(problem.training, layout) && (windowed || length < problem.training.seq_len))
+    apply_mask(shard, heads, core);
   if (layout.cp > 1 && layout.cp_exchange == CpExchange::all_gather) {
     gather_keys(shard, core);
   } else if (layout.cp > 1) {

@@ -64,9 +64,10 @@ void apply_autocast(const Problem& problem, Block& block) {
   const auto norm = std::ranges::find_if(
       block, [](const Operator& op) { return std::ranges::find(kNorms, op.name) != kNorms.end(); });
   if (norm == block.end()) return;
-  // An unfused RMSNorm had an fp32 copy of its input; now that is its unscaled result. Gemma's had
-  // both in fp32 already.
-  const bool had_both = !problem.fuses_norms() && problem.model.post_norms;
+  // An unfused RMSNorm had an fp32 copy of its input; now that is its unscaled result. Gemma's and
+  // gpt-oss's had both in fp32 already.
+  const bool had_both =
+      !problem.fuses_norms() && (problem.model.post_norms || problem.model.attention_sinks);
   norm->kept += stream * ((copies - 1) * narrow - (had_both ? more : 0));
   casts.rerun_by = norm->rerun_by;
   block.insert(norm + 1, casts);

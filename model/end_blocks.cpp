@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
+#include "model/autocast.h"
+#include "model/transformers.h"
+
 namespace autotune {
 namespace {
 
@@ -38,6 +41,8 @@ void add_loss(Shard& shard, double logits) {
   switch (shard.problem.training.loss) {
     case Loss::gathered: {  // cast and log-softmax, each with a gradient
       const double held = shard.problem.traits().drops_logits ? 0 : narrow;
+      if (caps_scores(shard.problem.model) && loads_from_transformers(shard.problem.training))
+        add({6 * narrow * tp, 7 * narrow * tp, 3}, narrow * tp, 0, 0);
       shard.exchange("logits_gather", {Group::tp, narrow * tp, Collective::all_gather});
       add({18 * logits * tp, 22 * logits * tp, 4}, (held + wide) * tp, (narrow - held + wide) * tp,
           2 * wide * tp);
@@ -71,6 +76,18 @@ void tile_loss(Shard& shard, Operator& head, double vocabulary) {
   const double tiles =
       std::ceil(shard.tokens / kTileTokens) * std::ceil(vocabulary / kTileVocabulary);
   shard.add("loss", Elementwise{logits, 2 * logits, static_cast<int>(tiles)}).logits = true;
+}
+
+// Under tp, TRL gathers the head's weights, and every rank computes all logits.
+void add_gathered_head(Shard& shard, double vocabulary) {
+  const double hidden = shard.problem.model.hidden;
+  const double whole = vocabulary * hidden * weight_bytes(shard.problem, shard.layout);
+  shard.exchange("head_gather", {Group::tp, whole, Collective::all_gather});
+  Operator& head = shard.linear("head", shard.tokens, {hidden, vocabulary});
+  count_vocabulary(shard, head);
+  head.logits = true;
+  head.kept = whole;
+  tile_loss(shard, head, vocabulary);
 }
 
 }  // namespace
@@ -117,12 +134,14 @@ void add_head(Shard& shard) {
     return;
   }
   const double vocabulary = padded_vocabulary(shard);
+  if (shard.problem.tiles_loss() && shard.layout.tp > 1)
+    return add_gathered_head(shard, vocabulary);
   const double logits = shard.tokens * vocabulary / shard.layout.tp;
   const double held = shard.problem.training.loss == Loss::chunked ? logits / kLossChunks : logits;
   Operator& head = shard.column_linear("head", {hidden, vocabulary});
   count_vocabulary(shard, head);
   head.logits = true;
-  if (shard.problem.tiles_loss()) return tile_loss(shard, head, vocabulary / shard.layout.tp);
+  if (shard.problem.tiles_loss()) return tile_loss(shard, head, vocabulary);
   head.forward_transient = held * shard.element;
   head.backward_transient += held * shard.element;
   add_loss(shard, logits);

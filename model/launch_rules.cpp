@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "model/offload.h"
+#include "model/transformers.h"
 
 namespace autotune {
 namespace {
@@ -38,7 +39,8 @@ void limit_megatron(Limits& limits, const Layout& layout) {
                  &Keys::reshard_after_forward, &Keys::zero_stage);
 }
 
-void limit_deepspeed(Limits& limits, const Model& model, const Layout& layout) {
+void limit_deepspeed(Limits& limits, const Model& model, const Training& training,
+                     const Layout& layout) {
   limits.require(layout.pp == 1, "layout.pp",
                  "a pipeline is a PipelineModule that the script builds; set it to 1", &Keys::pp);
   limits.require(!layout.sequence_parallel, "layout.sequence_parallel",
@@ -49,7 +51,20 @@ void limit_deepspeed(Limits& limits, const Model& model, const Layout& layout) {
                  &Keys::cp);
   limits.require(layout.etp == 1, "layout.etp", "AutoEP does not split an expert; set it to 1",
                  &Keys::etp);
-  if (model.experts == 0 || layout.tp == 1) return;
+  if (layout.tp == 1) return;
+  limits.require(
+      !loads_from_transformers(training) || (has_tp_plan(model) && model.kv_lora_rank == 0),
+      "layout.tp", "AutoTP has no plan that splits all of this model's layers; set it to 1",
+      &Keys::tp);
+  limits.require(training.loss != Loss::chunked, "layout.tp",
+                 "TRL's loss would take a rank's part of the head for the whole; set it to 1, or "
+                 "use loss: gathered",
+                 &Keys::tp);
+  limits.require(
+      !loads_from_transformers(training) || layout.zero_stage < 3, "layout.zero_stage",
+      "transformers cannot load a model for both AutoTP and stage 3; use 2, or set tp to 1",
+      &Keys::tp, &Keys::zero_stage);
+  if (model.experts == 0) return;
   limits.require(layout.ep > 1, "layout.ep",
                  "beside AutoTP, experts need AutoEP; raise ep, or set tp to 1", &Keys::tp,
                  &Keys::ep);
@@ -68,22 +83,47 @@ void limit_torch_cp(Limits& limits, const Model& model, const Training& training
                  "with cp, replicas must also shard over dp; use 0", &Keys::cp, &Keys::shard_size);
   limits.require(training.attention != Attention::flash3, "training.attention",
                  "its cp runs PyTorch's own kernels; use cudnn or flash2", &Keys::cp);
+  limits.require(has_sdpa(model), "layout.cp",
+                 "its cp runs through sdpa, which this model cannot use; set it to 1", &Keys::cp);
   const int window = model.sliding_window;
   limits.require(training.document_len == 0 && (window == 0 || window >= training.seq_len),
                  "layout.cp", "its cp knows neither windows nor packed documents; set it to 1",
                  &Keys::cp);
 }
 
+// transformers splits the model as it loads it, and then takes none of Accelerate's settings.
+void limit_transformers_tp(Limits& limits, const Model& model, const Training& training,
+                           const Layout& layout) {
+  limits.require(has_tp_plan(model), "layout.tp",
+                 "transformers has no plan that splits all of this model's layers; set it to 1",
+                 &Keys::tp);
+  limits.require(layout.cp == 1, "layout.cp",
+                 "transformers' tp leaves no ranks for it; set tp or cp to 1", &Keys::tp,
+                 &Keys::cp);
+  limits.require(training.precision != Precision::fp8, "layout.tp",
+                 "torchao's fp8 layers are not split; set it to 1", &Keys::tp);
+  if (!shards_while_loading(training, layout)) return;
+  limits.require(training.precision != Precision::fp16, "layout.tp",
+                 "beside tp, FSDP has no fp16; set it to 1, or use bf16", &Keys::tp);
+  limits.require(layout.zero_stage == 3, "layout.zero_stage",
+                 "beside tp, FSDP always frees a layer's weights; use 3", &Keys::tp,
+                 &Keys::zero_stage);
+  limits.require(layout.reshard_after_forward, "layout.reshard_after_forward",
+                 "beside tp, FSDP always frees a layer's weights; set it to true", &Keys::tp,
+                 &Keys::reshard_after_forward);
+}
+
 void limit_accelerate(Limits& limits, const Model& model, const Training& training,
                       const Layout& layout) {
   limits.require(layout.ep == 1, "layout.ep", "it has no expert parallelism; set it to 1",
                  &Keys::ep);
-  limits.require(model.experts == 0 || layout.etp == layout.tp, "layout.etp",
-                 "tp also splits the experts; make the two equal", &Keys::tp, &Keys::etp);
+  limits.require(layout.etp == 1, "layout.etp",
+                 "its tp leaves the routed experts whole; set it to 1", &Keys::etp);
   limits.require(layout.dp_overlap, "layout.dp_overlap",
                  "FSDP and DDP always overlap their collectives; set it to true",
                  &Keys::dp_overlap);
   if (layout.cp > 1) limit_torch_cp(limits, model, training, layout);
+  if (layout.tp > 1) limit_transformers_tp(limits, model, training, layout);
   if (layout.zero_stage == 0) {
     limits.require(layout.tp == 1 || layout.dp == 1, "layout.zero_stage",
                    "DDP does not wrap a model that tp has split; use 3", &Keys::tp,
@@ -128,7 +168,7 @@ std::optional<LaunchLimit> launch_limit(const Model& model, const Training& trai
       limit_megatron(limits, layout);
       break;
     case Framework::deepspeed:
-      limit_deepspeed(limits, model, layout);
+      limit_deepspeed(limits, model, training, layout);
       break;
     case Framework::transformers:
       limit_accelerate(limits, model, training, layout);

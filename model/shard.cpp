@@ -1,5 +1,7 @@
 #include "model/shard.h"
 
+#include "model/transformers.h"
+
 namespace autotune {
 namespace {
 
@@ -39,7 +41,8 @@ double Shard::hidden_bytes() const { return local_tokens * problem.model.hidden 
 // A job has no model_type, but each family has a feature that the others lack.
 Modeling Shard::modeling() const {
   const Model& model = problem.model;
-  if (!traits_.transformers_modules || problem.fuses_kernels()) return Modeling::none;
+  if (!loads_from_transformers(problem.training) || problem.fuses_kernels()) return Modeling::none;
+  if (model.attention_sinks) return Modeling::gpt_oss;
   if (model.positions == Positions::learned) return Modeling::gpt2;
   if (model.norm == Norm::layer) return Modeling::neox;
   if (model.post_norms) return Modeling::gemma;
@@ -74,7 +77,7 @@ Operator& Shard::norm(std::string_view name, double rows, double width) {
   op.kept = rows * width * stored_bytes(problem.training, precision_) + (fused ? 0 : wide);
   if (!fused && problem.training.lora.rank > 0) {
     op.kept -= bytes;  // only the weight's gradient reads the unscaled result
-  } else if (modeling() == Modeling::gemma) {
+  } else if (modeling() == Modeling::gemma || modeling() == Modeling::gpt_oss) {
     op.kept += wide - bytes;  // it scales before it casts back
   }
   op.backward_transient = fused ? 3 * bytes : 4 * wide;
@@ -176,6 +179,15 @@ Operator& Shard::activation(std::string_view name, double rows, double width) {
     // x/2 * (1 + tanh(...)) also keeps the tanh and both factors.
     Operator& op = add(name, Elementwise{18 * bytes, 28 * bytes, 8});
     op.kept = 4 * bytes;
+    op.backward_transient = 2 * bytes + hidden_bytes();
+    return op;
+  }
+  if (problem.model.attention_sinks && loads_from_transformers(problem.training)) {
+    // gpt-oss's (up + 1) * gate * sigmoid(a * gate) keeps the clamped gate, the sigmoid and both
+    // factors. Liger leaves it so.
+    Operator& op = add(name, Elementwise{16 * bytes, 36 * bytes, 7});
+    op.kept = 5 * bytes;
+    op.forward_transient = bytes;
     op.backward_transient = 2 * bytes + hidden_bytes();
     return op;
   }

@@ -16,7 +16,7 @@ struct Weight {
 };
 
 // Which of transformers' modeling files runs, among those that keep different tensors.
-enum class Modeling { none, llama, gpt2, neox, gemma, deepseek };
+enum class Modeling { none, llama, gpt2, neox, gemma, deepseek, gpt_oss };
 
 // Writes the operators that one rank runs on one micro-batch. It knows how a layout splits a
 // tensor and what moves between ranks, so that blocks.cpp can state only the architecture.

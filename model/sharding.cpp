@@ -6,6 +6,7 @@
 
 #include "model/autocast.h"
 #include "model/offload.h"
+#include "model/transformers.h"
 
 namespace autotune {
 namespace {
@@ -23,6 +24,13 @@ constexpr double kSubGroup = 1e9;  // parameters that ZeRO-3's optimizer updates
 // prefetches half as many weights.
 constexpr double kCommunicationUnit = 1e9;
 
+// Over quantised weights TRL casts the adapters to bf16, and PyTorch's Adam follows them.
+bool trains_in_bf16(const Problem& problem) {
+  return problem.traits().transformers_modules && problem.training.precision == Precision::bf16 &&
+         problem.training.lora.rank > 0 &&
+         problem.training.lora.base_precision != BasePrecision::bf16;
+}
+
 // The first `ranks` of a group.
 Placement within(const Placement& group, int ranks) {
   return {ranks, std::min(ranks, group.local)};
@@ -39,6 +47,8 @@ Sharding::Sharding(const Problem& problem, const Layout& layout)
     : problem_(problem),
       sharder_(problem.traits().sharder),
       offload_(layout.offload),
+      gradient_bytes_(shards_while_loading(problem.training, layout) ? kFp32Bytes
+                                                                     : problem.gradient_bytes()),
       stage_(layout.zero_stage),
       tp_(layout.tp),
       reshards_(layout.reshard_after_forward),
@@ -51,6 +61,9 @@ Sharding::Sharding(const Problem& problem, const Layout& layout)
   const int ranks = layout.dp * layout.cp;
   dense_shards_ = stage_ == 0 ? 1 : layout.shard_size == 0 ? ranks : layout.shard_size;
   expert_shards_ = stage_ == 0 ? 1 : std::max(1, edp_of(layout) / (ranks / dense_shards_));
+  // In transformers each rank of a tp group has the same experts.
+  if (problem.traits().transformers_modules && layout.ep * layout.etp == 1)
+    expert_shards_ = dense_shards_;
 }
 
 // PyTorch's pipeline leaves the weights gathered after a backward pass, until the step ends.
@@ -62,7 +75,7 @@ bool Sharding::gathers_forward() const {
 // another optimizer for fp32 gradients of bf16 weights.
 bool Sharding::deepspeed_overlaps() const {
   const bool widens = problem_.training.precision == Precision::bf16 &&
-                      problem_.gradient_bytes() == kFp32Bytes && !offloads_optimizer(offload_);
+                      gradient_bytes_ == kFp32Bytes && !offloads_optimizer(offload_);
   return overlaps_ && !pipelined_ && stage_ >= (widens ? 2 : 1);
 }
 
@@ -72,7 +85,9 @@ double Sharding::optimized(const Parameters& held) const {
 
 double Sharding::moment_bytes(const Parameters& held) const {
   const double shard = optimized(held);
-  switch (problem_.training.optimizer) {
+  const Optimizer optimizer = problem_.training.optimizer;
+  switch (optimizer == Optimizer::adam && trains_in_bf16(problem_) ? Optimizer::adam_bf16
+                                                                   : optimizer) {
     case Optimizer::adam_bf16:
       return shard * kAdamMomentBytes / 2;
     case Optimizer::adam_8bit:
@@ -92,6 +107,7 @@ Seconds Sharding::orthogonalization(const Parameters& held) const {
 // With bf16 moments, DeepSpeed's master weights are bf16 too, and Megatron's are only the 16 bits
 // that the weights lack. Neither makes fp32 gradients.
 bool Sharding::updates_in_16_bits() const {
+  if (trains_in_bf16(problem_)) return true;
   return problem_.training.optimizer == Optimizer::adam_bf16 &&
          problem_.training.precision == Precision::bf16 &&
          (sharder_ == Sharder::deepspeed || (sharder_ == Sharder::megatron && stage_ < 2));
@@ -103,7 +119,7 @@ State Sharding::state(const Parameters& held) const {
   if (offloads_optimizer(offload_)) {
     const double shard = optimized(held);
     state.host = std::exchange(state.optimizer, 0) + shard * kFp32Bytes;  // with fp32 gradients
-    if (stage_ >= 2) state.gradients = defers_ ? held.all() * problem_.gradient_bytes() : 0;
+    if (stage_ >= 2) state.gradients = defers_ ? held.all() * gradient_bytes_ : 0;
     // DeepSpeed also accumulates 16-bit gradients there, and below stage 3 stages the new weights.
     if (sharder_ == Sharder::deepspeed)
       state.host += shard * problem_.activation_bytes() * (stage_ < 3 && accumulates_ ? 2 : 1);
@@ -128,7 +144,7 @@ ShardingHostWork Sharding::host_work(const Parameters& held) const {
     return {gather_s, link(wide) + host_stream_time(summed, problem_.cluster), adam_s};
   }
   if (sharder_ == Sharder::megatron)
-    return {.step_s = link(shard * problem_.gradient_bytes() + wide) + adam_s};
+    return {.step_s = link(shard * gradient_bytes_ + wide) + adam_s};
   // DeepSpeed fetches the running sum of the gradients to add to it, and sends the last in fp32.
   const bool fetches = offloads_parameters(offload_);
   return {fetches ? link(narrow + frozen) : 0, accumulates_ || stage_ == 3 ? link(2 * narrow) : 0,
@@ -139,12 +155,14 @@ State Sharding::resident_state(const Parameters& held) const {
   const double element = problem_.activation_bytes();
   const double shard = optimized(held);
   if (wrapped_ || autocasts_) {
-    const double whole = defers_ ? held.all() * problem_.gradient_bytes() : 0;
-    return {shard * kFp32Bytes, std::max(shard * kFp32Bytes, whole), moment_bytes(held)};
+    const double whole = defers_ ? held.all() * gradient_bytes_ : 0;
+    const double bytes = shard * (trains_in_bf16(problem_) ? element : kFp32Bytes);
+    return {bytes, std::max(bytes, whole), moment_bytes(held)};
   }
-  const double master = updates_in_16_bits() ? element : element < kFp32Bytes ? kFp32Bytes : 0;
+  const bool copied = element < kFp32Bytes && !trains_in_bf16(problem_);
+  const double master = !copied ? 0 : updates_in_16_bits() ? element : kFp32Bytes;
   State state{(stage_ == 3 ? shard : held.all()) * element,
-              (stage_ >= 2 ? shard : held.all()) * problem_.gradient_bytes(),
+              (stage_ >= 2 ? shard : held.all()) * gradient_bytes_,
               shard * master + moment_bytes(held)};
   // fp8 weights are held in both orientations: in place of the bf16 ones if the optimizer gathers
   // them so, and otherwise beside them.
@@ -168,7 +186,7 @@ double Sharding::table(const Gatherable& stage) const {
 // gradients into.
 double Sharding::fsdp_buffers(const Gatherable& stage, const Gatherable& trained) const {
   const double element = problem_.activation_bytes();
-  const double reduced = problem_.gradient_bytes();
+  const double reduced = gradient_bytes_;
   const bool frees = stage_ != 2 && reshards_ && !pipelined_;
   const bool apart = problem_.traits().wraps_tables && !problem_.model.tied_embeddings;
   const double root = apart ? 0 : stage.outer;
@@ -213,11 +231,11 @@ double Sharding::megatron_buffers(const Gatherable& stage) const {
     return std::min(stage.all, stage.outer + stage.layer + waiting);
   };
   const double gathered = stage_ == 2 ? 0 : reshards_ ? whole(queued / 2) : stage.all;
-  return gathered * problem_.activation_bytes() + whole(queued) * problem_.gradient_bytes();
+  return gathered * problem_.activation_bytes() + whole(queued) * gradient_bytes_;
 }
 
 double Sharding::optimizer_transient(const Parameters& held) const {
-  const double gradient = problem_.gradient_bytes();
+  const double gradient = gradient_bytes_;
   if (offloads_optimizer(offload_) || updates_in_16_bits() || autocasts_) return 0;
   if (wrapped_) {
     // What replicas sum is held until the pass ends, unless it becomes the gradient itself.
@@ -244,7 +262,7 @@ double Sharding::optimizer_transient(const Parameters& held) const {
 double Sharding::reduced_bytes() const {
   if (autocasts_) return kFp32Bytes;
   return stage_ >= 2 && sharder_ == Sharder::deepspeed ? problem_.activation_bytes()
-                                                       : problem_.gradient_bytes();
+                                                       : gradient_bytes_;
 }
 
 // DeepSpeed's stage 2 all-reduces a bucket, and each rank keeps its own part.

@@ -124,6 +124,7 @@ class Sharding {
   const Problem& problem_;
   Sharder sharder_;
   Offload offload_;
+  double gradient_bytes_;
   int stage_;
   int tp_;
   bool reshards_;

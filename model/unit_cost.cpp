@@ -6,6 +6,7 @@
 #include "model/autocast.h"
 #include "model/corrector.h"
 #include "model/offload.h"
+#include "model/transformers.h"
 
 namespace autotune {
 namespace {
@@ -23,7 +24,7 @@ constexpr std::array kMicroBatchCauses{&TimeByCause::gemm,
 
 // Walks a block's tensors. A recomputed module's are missing until the backward pass reaches it,
 // and are then rebuilt on top of all that came before.
-void add_memory(PassCost& pass, const Block& block, Modules recomputed) {
+void add_memory(PassCost& pass, const Block& block, Modules recomputed, double beside_norms) {
   double rebuilt = 0;
   Modules open = 0;  // the recomputed modules that `rebuilt` belongs to
   for (const Operator& op : block) {
@@ -44,7 +45,8 @@ void add_memory(PassCost& pass, const Block& block, Modules recomputed) {
     // A linear layer's output is its transient or what it keeps, not both.
     const bool linear = std::holds_alternative<Matmul>(op.work);
     raise(pass.forward_peak, std::max(0.0, op.forward_transient - (linear ? op.kept : 0)));
-    raise(pass.backward_peak, op.backward_transient);
+    raise(pass.backward_peak,
+          op.backward_transient + (op.name.ends_with("_norm") ? beside_norms : 0));
     // The first operator after a module still reads its output.
     if (rerun == 0 && linear) rebuilt = 0;
   }
@@ -76,7 +78,7 @@ Seconds between_syncs(const ShardCost& shard, const UnitBlocks& blocks) {
 
 // The host queues a pass while the GPU runs it, so the slower of the two sets the pace.
 UnitCost unit_cost(const RunConstants& run, const ShardCost& shard, const UnitBlocks& blocks,
-                   Modules recomputed) {
+                   Modules recomputed, double beside_norms) {
   UnitCost cost;
   PassCost& pass = cost.pass;
   Seconds forward_host_s = 0;
@@ -84,7 +86,7 @@ UnitCost unit_cost(const RunConstants& run, const ShardCost& shard, const UnitBl
   bool syncs = false;
   for (const BlockKind kind : blocks.list()) {
     const PricedBlock& block = shard[kind];
-    add_memory(pass, block.operators, recomputed);
+    add_memory(pass, block.operators, recomputed, beside_norms);
     for (std::size_t i = 0; i < block.prices.size(); ++i) {
       const Price& price = block.prices[i];
       const double rerun = (block.operators[i].rerun_by & recomputed) != 0 ? 1 : 0;
@@ -173,15 +175,20 @@ UnitCosts costs_of(const Problem& problem, const Layout& layout, const ShardCost
   const bool offloads = offloads_activations(layout.offload) &&
                         (whole || recompute_under_offload(problem) == Recompute::none);
   double last_layer = 0;  // which stays on the GPU while the head runs
+  // In a rebuilt layer, a 16-bit input lives beside the norm's fp32 copy of it.
+  const bool copies = !problem.fuses_norms() && loads_from_transformers(problem.training) &&
+                      !autocasts(problem.training, layout);
+  const double beside_norms = copies ? hidden_state_bytes(problem, layout) : 0;
   UnitCosts costs;
   for (std::size_t index = 0; index < kUnits; ++index) {
     const auto unit = static_cast<Unit>(index);
     const UnitBlocks blocks = blocks_of(problem.model, unit);
     if (blocks.size == 0) continue;
-    costs[unit] = unit_cost(problem.calibration.run, shard, blocks, recomputed);
+    const bool reruns = whole && unit != Unit::embedding && unit != Unit::head;
+    costs[unit] =
+        unit_cost(problem.calibration.run, shard, blocks, recomputed, reruns ? beside_norms : 0);
     const Corrector corrector(problem, layout, unit);
     corrector.correct(costs[unit].pass);
-    const bool reruns = whole && unit != Unit::embedding && unit != Unit::head;
     if (reruns) {
       recompute_whole(costs[unit],
                       corrector(Quantity::recomputed_layer,

@@ -9,6 +9,7 @@
 #include "autotune/error.h"
 #include "model/names.h"
 #include "model/offload.h"
+#include "model/transformers.h"
 
 namespace autotune {
 namespace {
@@ -70,7 +71,9 @@ std::vector<CpExchange> cp_exchanges(const Problem& problem) {
 std::vector<Modules> useful_module_sets(const Problem& problem) {
   const Model& model = problem.model;
   const bool unfused = problem.training.attention == Attention::unfused;
-  Modules useful = unfused && problem.traits().recomputes_core_attn ? modules::core_attn : 0;
+  Modules useful = unfused && problem.traits().recomputes_core_attn && !problem.traits().runs_peft
+                       ? modules::core_attn
+                       : 0;
   if (problem.traits().megatron_rules) {
     if (has_block(model, BlockKind::mlp)) useful |= modules::mlp;
     if (model.kv_lora_rank > 0) useful |= modules::mla_up_proj | modules::layernorm;
@@ -125,6 +128,15 @@ std::vector<Recompute> recompute_modes(const LayoutChoices& choices) {
   return modes;
 }
 
+// The numbers of layers that the Trainer's arguments can recompute.
+std::vector<RecomputeOption> trainers_options(const Model& model) {
+  std::vector<RecomputeOption> options;
+  for (int layers = 1; layers <= model.layers; ++layers) {
+    if (recompute_stride(model, layers) > 0) options.push_back({Recompute::full, 0, layers});
+  }
+  return options;
+}
+
 std::vector<RecomputeOption> options_of(Recompute mode, const Problem& problem,
                                         const LayoutChoices& choices, bool searching) {
   std::vector<RecomputeOption> options;
@@ -141,7 +153,11 @@ std::vector<RecomputeOption> options_of(Recompute mode, const Problem& problem,
     throw Error("layout.recompute", "layout.recompute = full cannot run under " + std::string(key) +
                                         "; use selective, or turn that off");
   }
-  if (searching && choices.recompute_layers.empty()) return {{mode, 0, RecomputeOption::kAny}};
+  if (searching && choices.recompute_layers.empty()) {
+    const bool pipelined = std::ranges::any_of(choices.pp, [](int pp) { return pp > 1; });
+    if (problem.traits().runs_peft && !pipelined) return trainers_options(problem.model);
+    return {{mode, 0, RecomputeOption::kAny}};
+  }
   for (const int layers : without_zero(choices.recompute_layers))
     options.push_back({mode, 0, layers});
   if (options.empty()) options.push_back({mode});

@@ -49,12 +49,10 @@ int first_or(const std::vector<int>& list, int otherwise) {
 }
 
 Layout first_sizes(const Problem& problem, const LayoutChoices& choices, const Splitter& splitter) {
-  const int tp = first_or(choices.tp, 1);
-  const bool follows_tp = problem.model.experts > 0 && problem.traits().transformers_modules;
-  Layout layout{.tp = tp,
+  Layout layout{.tp = first_or(choices.tp, 1),
                 .cp = first_or(choices.cp, 1),
                 .ep = first_or(choices.ep, 1),
-                .etp = first_or(choices.etp, follows_tp && choices.ep.empty() ? tp : 1),
+                .etp = first_or(choices.etp, 1),
                 .micro_batch = first_or(choices.micro_batch, 1)};
   // A pipeline_layout's chunks tell whichever of pp and vpp is not given.
   const int chunks = splitter.written().empty() ? 1 : splitter.written().front().chunks();

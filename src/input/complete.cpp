@@ -7,6 +7,7 @@
 #include "model/lora.h"
 #include "model/names.h"
 #include "model/rules.h"
+#include "model/transformers.h"
 #include "src/input/complete_model.h"
 #include "src/input/complete_serving.h"
 #include "src/input/engine_attention.h"
@@ -129,6 +130,7 @@ void complete_training(Training& training, const Model& model, const Device& gpu
     training.attention = default_attention(training.precision, gpu.architecture);
     if (training.framework == Framework::megatron)
       training.attention = engine_attention(training.attention, model, gpu.architecture);
+    training.attention = loadable_attention(model, training, gpu.architecture, training.attention);
   }
   check_attention(training, gpu);
   if (training.loss == Loss::automatic) training.loss = traits_of(training.framework).loss;

@@ -15,6 +15,7 @@ from torch.utils.flop_counter import FlopCounterMode
 FAMILIES = ["llama", "gpt2", "qwen3", "mixtral"]
 TOKENS = {"seq_len": 128, "micro_batch": 3, "global_batch": 3}
 FEW_LOGITS = {"vocab": 32}
+SHARDED = {"zero_stage": 3}  # so the layers run in 16 bits
 
 
 def record(estimate):
@@ -37,7 +38,7 @@ def record(estimate):
 
 
 def plan(name, tp, layers, **keys):
-    return estimate_of(name, gpus=tp, tp=tp, layers=layers, **TOKENS | keys)
+    return estimate_of(name, gpus=tp, tp=tp, layers=layers, **TOKENS | SHARDED | keys)
 
 
 def peak_of(estimate):
@@ -65,9 +66,45 @@ def test_a_deeper_model_peaks_where_pytorch_does(name, tp, vocab):
     assert peak_of(estimate) == pytest.approx(record(estimate).peak_bytes, rel=0.03)
 
 
-@pytest.mark.parametrize("name", ["qwen2", "gemma2", "gemma3_text", "qwen2_moe", "qwen3_moe"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "qwen2",
+        "gemma2",
+        "gemma3_text",
+        "qwen2_moe",
+        "qwen3_moe",
+        "gpt_oss",
+        "gpt_neox",
+        "deepseek_v3",
+    ],
+)
 def test_a_layer_of_another_family_keeps_what_pytorch_keeps(name):
     check_layer(name, 2)
+
+
+@pytest.mark.parametrize(
+    "keys", [{"seq_len": 128}, {"seq_len": 512, "sliding_window": 512}], ids=str
+)
+@pytest.mark.parametrize("name", ["mistral", "gemma3_text"])
+def test_a_window_under_sdpa_keeps_its_mask(name, keys):
+    check_layer(name, 1, attention="cudnn", **{"sliding_window": 16} | keys)
+
+
+@pytest.mark.parametrize(
+    ("name", "keys"),
+    [
+        ("gpt_oss", {}),
+        ("gpt_oss", {"seq_len": 256, "heads": 32, "head_dim": 4}),
+        ("gemma2", {"seq_len": 32, "vocab": 4096}),
+        ("gemma3_text", {"recompute": "full"}),
+        ("llama", {"recompute": "full", "ffn_hidden": 128}),
+    ],
+    ids=["in the experts", "in the sinks", "in capped logits", "in a post-norm", "in a norm"],
+)
+def test_a_family_peaks_in_its_own_modules(name, keys):
+    estimate = plan(name, 1, 2, **FEW_LOGITS | keys)
+    assert peak_of(estimate) == pytest.approx(record(estimate).peak_bytes, rel=0.03)
 
 
 @pytest.mark.parametrize("name", ["llama", "gpt2"])

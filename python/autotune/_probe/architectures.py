@@ -87,11 +87,7 @@ def _windowed(model: Settings) -> Settings:
 
 def _gemma(model: Settings) -> Settings:
     settings = _windowed(model)
-    return settings | {
-        "hidden_activation": settings.pop("hidden_act"),
-        "attn_logit_softcapping": None,
-        "final_logit_softcapping": None,
-    }
+    return settings | {"hidden_activation": settings.pop("hidden_act")}
 
 
 def _experts(model: Settings) -> Settings:
