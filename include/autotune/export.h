@@ -23,6 +23,8 @@ enum class ExportTarget {
   simai,
   vllm,
   sglang,
+  trl,
+  trainer,
 };
 
 struct ExportOptions {

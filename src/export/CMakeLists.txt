@@ -20,5 +20,7 @@ autotune_folder(
   torchtitan_model.cpp
   trace.cpp
   trainer.cpp
+  trainer_script.cpp
+  trl.cpp
   workloads.cpp)
 target_link_libraries(autotune_export PUBLIC autotune_model PRIVATE autotune_api)

@@ -11,20 +11,6 @@ namespace {
 
 constexpr Refusals kAccelerateConfig{"Accelerate's config"};
 
-void check_for_accelerate(const Job& job, const Layout& layout) {
-  const Refusals& config = kAccelerateConfig;
-  const Training& training = job.training;
-  config.require_framework(job, Framework::transformers);
-  config.require_default_order(job, layout);
-  config.refuse(launch_limit(job.model, training, layout));
-  config.require(training.capacity_factor == 0, "training.capacity_factor",
-                 "transformers neither drops nor pads tokens; set it to 0");
-  config.require(layout.zero_stage == 0 || training.grad_precision != GradPrecision::fp32 ||
-                     training.precision == Precision::fp32,
-                 "training.grad_precision",
-                 "its FSDP reduces in the weights' precision; leave it out");
-}
-
 void set_machines(Settings& file, std::string_view type, const Cluster& cluster) {
   const Nodes nodes = nodes_of(cluster);
   kAccelerateConfig.require(
@@ -54,30 +40,13 @@ void set_fsdp(Settings& file, const Layout& layout, bool recomputes) {
   file.set("fsdp_config.fsdp_activation_checkpointing", recomputes);
   file.set("fsdp_config.fsdp_activation_checkpointing_offload",
            recomputes && offloads_activations(layout.offload));
-  file.set("fsdp_config.fsdp_cpu_ram_efficient_loading", layout.tp == 1);
+  file.set("fsdp_config.fsdp_cpu_ram_efficient_loading", true);
   file.set_word("fsdp_config.fsdp_state_dict_type", "SHARDED_STATE_DICT");
 }
 
-std::string mesh_key(std::string_view name) {
-  return fmt::format("parallelism_config.parallelism_config_{}", name);
-}
-
-void set_mesh(Settings& file, Flags& flags, const Layout& layout) {
-  const int shards = dp_shards(layout);
-  const bool hybrid = layout.zero_stage > 0 && shards < layout.dp;
-  if (layout.tp == 1 && layout.cp == 1 && !hybrid) return;
-  file.set(mesh_key("dp_replicate_size"), layout.dp / shards);
-  file.set(mesh_key("dp_shard_size"), shards);
-  file.set(mesh_key("tp_size"), layout.tp);
-  file.set(mesh_key("cp_size"), layout.cp);
-  if (layout.tp > 1) {
-    flags.note(fmt::format("Load the model with distributed_config=DistributedConfig(tp_size={}).",
-                           layout.tp));
-  }
-  if (layout.cp == 1) return;
-  // PyTorch passes keys round the ring with an all-to-all, and names the strategy after that.
-  file.set_word(mesh_key("cp_comm_strategy"),
-                layout.cp_exchange == CpExchange::ring ? "alltoall" : "allgather");
+void set_mesh(Settings& file, const Job& job, const Layout& layout) {
+  for (const auto& [name, value] : mesh_of(job, layout))
+    file.set(fmt::format("parallelism_config.parallelism_config_{}", name), value);
 }
 
 // DeepSpeed's own file holds the plan, and Accelerate refuses to hear any of it twice.
@@ -89,15 +58,7 @@ Launch accelerate_on_deepspeed(const ExportRequest& request) {
   file.set_word("deepspeed_config.deepspeed_config_file", kDeepSpeedFile);
   file.set_word("deepspeed_config.deepspeed_multinode_launcher", "standard");
   file.set("deepspeed_config.zero3_init_flag", layout.zero_stage == 3);
-  if (layout.cp > 1) {
-    file.set(mesh_key("dp_shard_size"), layout.dp);
-    file.set(mesh_key("sp_size"), layout.cp);
-    file.set_word(mesh_key("sp_backend"), "deepspeed");
-    file.set(mesh_key("sp_seq_length"), request.job.training.seq_len);
-    file.set(mesh_key("sp_seq_length_is_variable"), true);
-    file.set_word(mesh_key("sp_attn_implementation"),
-                  attention_implementation(request.job, layout));
-  }
+  set_mesh(file, request.job, layout);
   launch.text = file.yaml();
   launch.notes.insert(launch.notes.begin(),
                       fmt::format("Write {} with `export --to deepspeed`.", kDeepSpeedFile));
@@ -107,8 +68,8 @@ Launch accelerate_on_deepspeed(const ExportRequest& request) {
 Launch accelerate_on_pytorch(const ExportRequest& request) {
   const Job& job = request.job;
   const Layout& layout = request.plan.layout;
-  check_for_accelerate(job, layout);
-  const bool fsdp = layout.zero_stage > 0;
+  check_for_transformers(kAccelerateConfig, job, layout);
+  const bool fsdp = accelerate_shards(layout);
   const bool recomputes = fsdp && recomputes_every_layer(job, layout);
 
   Flags flags;
@@ -116,10 +77,9 @@ Launch accelerate_on_pytorch(const ExportRequest& request) {
   set_machines(file, fsdp ? "FSDP" : job.cluster.gpus > 1 ? "MULTI_GPU" : "NO", job.cluster);
   set_mixed_precision(file, job.training);
   if (fsdp) set_fsdp(file, layout, recomputes);
-  set_mesh(file, flags, layout);
-  if (job.training.optimizer == Optimizer::adam_bf16)
-    flags.note("The plan counts on an Adam with bf16 moments, which the script must bring.");
+  set_mesh(file, job, layout);
   add_trainer_arguments(flags, request, recomputes);
+  note_the_rest(flags, request);
   return flags.launch_with(file.yaml());
 }
 

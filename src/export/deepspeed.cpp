@@ -18,6 +18,7 @@ void check_for_deepspeed(const Job& job, const Layout& layout) {
   const Refusals& config = kDeepSpeedConfig;
   config.require_framework(job, Framework::deepspeed);
   config.refuse(launch_limit(job.model, job.training, layout));
+  config.refuse(attention_limit(job, layout));
   config.require(job.training.precision != Precision::fp8, "training.precision",
                  "it has no fp8 training; use bf16");
   config.require(layout.zero_stage > 0 || !widens_gradients(job.training),
@@ -60,6 +61,9 @@ void set_zero(Settings& file, const Estimate& plan) {
     file.set("zero_optimization.stage3_max_reuse_distance", 2 * plan.parameters);
     file.set("zero_optimization.stage3_max_live_parameters", 2 * plan.parameters);
   }
+  // The Trainer saves no weights without it.
+  if (layout.zero_stage == 3)
+    file.set("zero_optimization.stage3_gather_16bit_weights_on_model_save", true);
   const auto offload = [&file](std::string_view what) {
     file.set_word(fmt::format("zero_optimization.offload_{}.device", what), "cpu");
     file.set(fmt::format("zero_optimization.offload_{}.pin_memory", what), true);
@@ -70,40 +74,52 @@ void set_zero(Settings& file, const Estimate& plan) {
     file.set("activation_checkpointing.cpu_checkpointing", true);
 }
 
-void set_ds_parallelism(Settings& file, Flags& flags, const Job& job, const Layout& layout) {
-  if (layout.tp > 1) file.set("tensor_parallel.autotp_size", layout.tp);
+void set_ds_parallelism(Settings& file, const Job& job, const Layout& layout) {
+  if (layout.tp > 1) {
+    file.set("tensor_parallel.autotp_size", layout.tp);
+    // A tied embedding is split with the head.
+    if (!job.model.tied_embeddings) file.set("tensor_parallel.vocab_parallel_embedding", true);
+  }
   if (layout.ep > 1) {
     file.set("expert_parallel.enabled", true);
     file.set("expert_parallel.autoep_size", layout.ep);
     file.set("expert_parallel.use_grouped_mm", job.training.grouped_gemm);
-    flags.note("AutoEP finds the experts by model_type; if it cannot, add a preset_model.");
   }
   if (layout.cp == 1) return;
   file.set("data_parallel_size", layout.dp);
   file.set("sequence_parallel_size", layout.cp);
-  flags.note(
-      "The file makes Ulysses' groups, but does not change attention: launch with `export --to "
-      "accelerate`, or register UlyssesSPAttentionHF in the script.");
 }
 
 }  // namespace
 
-Launch export_deepspeed(const ExportRequest& request) {
+Settings deepspeed_config(const ExportRequest& request) {
   const Job& job = request.job;
   const Layout& layout = request.plan.layout;
   check_for_deepspeed(job, layout);
 
-  Flags flags;
-  flags.note("The Trainer fills in what is \"auto\"; without it, put your own values there.");
   Settings file;
-  file.set("train_batch_size", job.training.global_batch);
+  // The Trainer checks a number against all ranks, as if each had its own samples.
+  if (layout.tp * layout.cp == 1) file.set("train_batch_size", job.training.global_batch);
   file.set("train_micro_batch_size_per_gpu", layout.micro_batch);
   file.set("gradient_accumulation_steps", request.plan.micro_batches);
   set_data_types(file, job.training, layout);
   set_ds_optimizer(file, job.training.optimizer);
   set_zero(file, request.plan);
-  set_ds_parallelism(file, flags, job, layout);
+  set_ds_parallelism(file, job, layout);
+  return file;
+}
+
+Launch export_deepspeed(const ExportRequest& request) {
+  const Settings file = deepspeed_config(request);
+  Flags flags;
+  flags.note("The Trainer fills in what is \"auto\"; without it, put your own values there.");
+  if (request.plan.layout.cp > 1) {
+    flags.note(
+        "The file makes Ulysses' groups, but does not change attention: launch with `export --to "
+        "trainer`, or register UlyssesSPAttentionHF in the script.");
+  }
   add_trainer_arguments(flags, request, false);
+  note_the_rest(flags, request);
   return flags.launch_with(file.json());
 }
 

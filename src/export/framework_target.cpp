@@ -17,9 +17,8 @@ ExportTarget own_target(const Job& job) {
     case Framework::megatron:
       return ExportTarget::megatron;
     case Framework::deepspeed:
-      return ExportTarget::deepspeed;
     case Framework::transformers:
-      return ExportTarget::accelerate;
+      return ExportTarget::trainer;
     case Framework::torchtitan:
       return ExportTarget::torchtitan;
     default:
@@ -32,8 +31,7 @@ ExportTarget own_target(const Job& job) {
 
 Launch export_for_framework(const ExportRequest& request) {
   const ExportTarget target = own_target(request.job);
-  Launch launch = target == ExportTarget::deepspeed    ? export_deepspeed(request)
-                  : target == ExportTarget::accelerate ? export_accelerate(request)
+  Launch launch = target == ExportTarget::trainer      ? export_trainer(request)
                   : target == ExportTarget::torchtitan ? export_torchtitan(request)
                   : target == ExportTarget::vllm       ? export_vllm(request)
                   : target == ExportTarget::sglang     ? export_sglang(request)

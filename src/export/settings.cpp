@@ -42,6 +42,14 @@ std::string Settings::json() const {
   return text + "\n}\n";
 }
 
+std::string Settings::json_value() const {
+  std::string whole = json();
+  whole.pop_back();
+  std::string text;
+  for (const char letter : whole) text += letter == '\n' ? "\n  " : std::string(1, letter);
+  return text;
+}
+
 std::string Settings::yaml() const {
   std::string text;
   KeyPath last;

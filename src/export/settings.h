@@ -23,7 +23,15 @@ class Settings {
     set(key, fmt::format("\"{}\"", word));
   }
 
+  // All of `section`'s values, under `key`.
+  void nest(std::string_view key, const Settings& section) {
+    for (const auto& [inner, value] : section.values_) set(fmt::format("{}.{}", key, inner), value);
+  }
+
+  [[nodiscard]] bool empty() const { return values_.empty(); }
   [[nodiscard]] std::string json() const;
+  // The same as the value of an indented flag or key.
+  [[nodiscard]] std::string json_value() const;
   [[nodiscard]] std::string yaml() const;
 
  private:

@@ -1,8 +1,10 @@
 #include "src/export/shell.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <vector>
+
+#include "src/export/targets.h"
 
 namespace autotune {
 namespace {
@@ -51,6 +53,23 @@ std::string shell_script(const Launch& launch, std::string_view array, std::size
     used += 1 + flag.size();
   }
   return script + "\n)\n";
+}
+
+std::string command_line(const Launch& launch) {
+  std::string line = fmt::format("{}", fmt::join(flags_with_values(launch.arguments), " "));
+  std::erase(line, '\n');
+  return line;
+}
+
+std::string saved_as(std::string_view name, std::string_view text) {
+  return fmt::format("cat >\"$folder/{}\" <<'END_OF_PLAN'\n{}END_OF_PLAN\n", name, text);
+}
+
+std::string ranks_on_node(const Cluster& cluster, std::string_view node) {
+  const Nodes nodes = nodes_of(cluster);
+  const int last = cluster.gpus - (nodes.count - 1) * nodes.gpus_each;
+  if (last == nodes.gpus_each) return std::to_string(last);
+  return fmt::format("$(({} == {} ? {} : {}))", node, nodes.count - 1, last, nodes.gpus_each);
 }
 
 }  // namespace autotune

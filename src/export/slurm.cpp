@@ -5,9 +5,8 @@
 #include <algorithm>
 #include <cctype>
 
-#include "src/export/refusals.h"
 #include "src/export/shell.h"
-#include "src/export/trainer.h"
+#include "src/export/trainer_script.h"
 
 namespace autotune {
 namespace {
@@ -43,13 +42,9 @@ fi
 )";
 
 // The folder is the job's own, so that jobs from one directory do not overwrite each other's file.
-std::string saved_as(std::string_view name, const Launch& launch) {
-  return fmt::format(
-      "folder=$PWD/autotune-$SLURM_JOB_ID\n"
-      "mkdir -p \"$folder\"\n"
-      "cat >\"$folder/{}\" <<'END_OF_PLAN'\n{}END_OF_PLAN\n",
-      name, launch.text);
-}
+constexpr std::string_view kJobFolder = R"(folder=$PWD/autotune-$SLURM_JOB_ID
+mkdir -p "$folder"
+)";
 
 // Ranks follow the order of the nodes, which keeps a group inside the NVLink domain planned for it.
 // That takes the static rendezvous, and a node's rank from Slurm.
@@ -66,36 +61,25 @@ std::string start(std::string_view launcher, std::string_view arguments) {
 
 std::string start_torchrun(const Cluster& cluster, std::string_view program) {
   const Nodes nodes = nodes_of(cluster);
-  const int last = cluster.gpus - (nodes.count - 1) * nodes.gpus_each;
-  const std::string ranks = last == nodes.gpus_each
-                                ? std::to_string(last)
-                                : fmt::format("$((SLURM_NODEID == {} ? {} : {}))", nodes.count - 1,
-                                              last, nodes.gpus_each);
-  return start(
-      fmt::format("torchrun --node-rank \"$SLURM_NODEID\" \\\n  --nproc-per-node {}", ranks),
-      fmt::format("--nnodes {} --master-addr \"$head\" --master-port \"$port\" \\\n  {}",
-                  nodes.count, program));
+  return start(fmt::format("torchrun --node-rank \"$SLURM_NODEID\" \\\n  --nproc-per-node {}",
+                           ranks_on_node(cluster, "SLURM_NODEID")),
+               fmt::format("--nnodes {} --master-addr \"$head\" --master-port \"$port\" \\\n  {}",
+                           nodes.count, program));
 }
 
-std::string script_body(const Job& job, const Launch& launch) {
+std::string script_body(const ExportRequest& request, const Launch& launch) {
+  const Job& job = request.job;
   constexpr std::string_view kProgram = R"("$@" "${PLAN_ARGS[@]}")";
   const std::string plan = shell_script(launch, "PLAN_ARGS", 0);
   switch (launch.to) {
-    case ExportTarget::deepspeed:
-      return fmt::format("{}{}{}{}", kNeedsProgram, plan, saved_as(kDeepSpeedFile, launch),
-                         start_torchrun(job.cluster, fmt::format("{} --deepspeed \"$folder/{}\"",
-                                                                 kProgram, kDeepSpeedFile)));
-    case ExportTarget::accelerate:  // it calls torchrun's code, with its file in the environment
-      return fmt::format(
-          "{}{}{}{}", kNeedsProgram, plan, saved_as("accelerate.yaml", launch),
-          start("accelerate launch --machine_rank \"$SLURM_NODEID\"",
-                fmt::format("--config_file \"$folder/accelerate.yaml\" --main_process_ip \"$head\" "
-                            "\\\n  --main_process_port \"$port\" {}",
-                            kProgram)));
+    case ExportTarget::trainer:
+      return trainer_preamble(request, kJobFolder) +
+             (runs_alone(job, request.plan.layout) ? fmt::format("srun python {}\n", kProgram)
+                                                   : start_torchrun(job.cluster, kProgram));
     case ExportTarget::torchtitan:
       return fmt::format(
-          "{}{}export PYTHONPATH=$folder${{PYTHONPATH:+:$PYTHONPATH}}\n{}", plan,
-          saved_as(fmt::format("{}.py", kTitanModule), launch),
+          "{}{}{}export PYTHONPATH=$folder${{PYTHONPATH:+:$PYTHONPATH}}\n{}", plan, kJobFolder,
+          saved_as(fmt::format("{}.py", kTitanModule), launch.text),
           start_torchrun(job.cluster, fmt::format("-m torchtitan.train {}", kProgram)));
     default:
       return fmt::format("{}{}{}", kNeedsProgram, plan, start_torchrun(job.cluster, kProgram));
@@ -107,18 +91,15 @@ std::string script_body(const Job& job, const Launch& launch) {
 Launch export_slurm(const ExportRequest& request) {
   const Job& job = request.job;
   Launch launch = export_for_framework(request);
-  Refusals{"The sbatch script"}.require(
-      launch.to != ExportTarget::deepspeed || request.plan.layout.cp == 1, "layout.cp",
-      "under torchrun alone nothing sets up Ulysses' attention; export to accelerate, or set it to "
-      "1");
-  const bool own_program = launch.to != ExportTarget::torchtitan;
-  launch.text = fmt::format("{}set -euo pipefail\n{}", directives(job), script_body(job, launch));
-  std::erase_if(launch.notes,
-                [](const std::string& note) { return note.starts_with(kTrainerNote); });
+  const std::string_view arguments = launch.to == ExportTarget::torchtitan ? ""
+                                     : launch.to == ExportTarget::trainer  ? " ARGUMENT..."
+                                                                           : " PROGRAM ARGUMENT...";
+  launch.text =
+      fmt::format("{}set -euo pipefail\n{}", directives(job), script_body(request, launch));
   launch.notes.insert(
       launch.notes.begin(),
       fmt::format("From a folder that all nodes share: sbatch --partition ... --time ... SCRIPT{}",
-                  own_program ? " PROGRAM ARGUMENT..." : ""));
+                  arguments));
   const int domain_nodes = job.cluster.nvlink_domain / job.cluster.gpus_per_node;
   if (domain_nodes > 1 && nodes_of(job.cluster).count > 1) {
     launch.notes.emplace_back(

@@ -36,6 +36,8 @@ Launch export_megatron(const ExportRequest& request);
 Launch export_megatron_bridge(const ExportRequest& request);
 Launch export_deepspeed(const ExportRequest& request);
 Launch export_accelerate(const ExportRequest& request);
+Launch export_trl(const ExportRequest& request);
+Launch export_trainer(const ExportRequest& request);
 Launch export_torchtitan(const ExportRequest& request);
 Launch export_slurm(const ExportRequest& request);
 Launch export_trace(const ExportRequest& request);

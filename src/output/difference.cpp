@@ -46,8 +46,11 @@ std::vector<std::string> entries_of(const Launch& launch) {
       entries.back() += ' ' + shell_quote(argument);
     }
   }
-  if (launch.to == ExportTarget::megatron || launch.to >= ExportTarget::vllm) return entries;
-  entries.resize(launch.environment.size());
+  if (launch.to == ExportTarget::megatron || launch.to == ExportTarget::vllm ||
+      launch.to == ExportTarget::sglang) {
+    return entries;
+  }
+  entries.resize(launch.to == ExportTarget::trainer ? 0 : launch.environment.size());
   for (std::string_view line : split_at(launch.text, '\n')) {
     if (line.ends_with(',')) line.remove_suffix(1);
     if (line.size() > 1 && !line.starts_with('#')) entries.emplace_back(line);

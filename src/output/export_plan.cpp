@@ -30,6 +30,8 @@ constexpr std::array kTargetRows{
               Comments::hash},
     TargetRow{ExportTarget::deepspeed, "deepspeed", export_deepspeed, Comments::none},
     TargetRow{ExportTarget::accelerate, "accelerate", export_accelerate, Comments::hash},
+    TargetRow{ExportTarget::trainer, "trainer", export_trainer, Comments::hash},
+    TargetRow{ExportTarget::trl, "trl", export_trl, Comments::hash},
     TargetRow{ExportTarget::torchtitan, "torchtitan", export_torchtitan, Comments::hash},
     TargetRow{ExportTarget::slurm, "slurm", export_slurm, Comments::hash},
     TargetRow{ExportTarget::trace, "trace", export_trace, Comments::none},

@@ -179,7 +179,7 @@ TEST_CASE("safe plans come first, and every plan exports", "[exhaustive]") {
       const ExportTarget to = framework == Framework::megatron     ? ExportTarget::megatron
                               : framework == Framework::deepspeed  ? ExportTarget::deepspeed
                               : framework == Framework::torchtitan ? ExportTarget::torchtitan
-                                                                   : ExportTarget::accelerate;
+                                                                   : ExportTarget::trainer;
       CHECK(error_of([&] { export_plan(job, plan.layout, {.to = to}); }).empty());
       ++exported;
     }

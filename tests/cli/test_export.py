@@ -68,7 +68,7 @@ def test_what_megatron_cannot_run_is_refused():
 
 @pytest.mark.parametrize(
     ("framework", "target"),
-    [("deepspeed", "deepspeed"), ("transformers", "accelerate"), ("torchtitan", "torchtitan")],
+    [("deepspeed", "trainer"), ("transformers", "trainer"), ("torchtitan", "torchtitan")],
 )
 def test_search_prints_the_file_of_the_jobs_framework(framework, target):
     job = dense(training={"framework": framework}, layout={"pp": 1}) | {"model": "llama3-8b"}

@@ -18,10 +18,11 @@ JOB = {
 }
 TARGETS = {
     "megatron": "megatron",
-    "deepspeed": "deepspeed",
-    "transformers": "accelerate",
+    "deepspeed": "trainer",
+    "transformers": "trainer",
     "torchtitan": "torchtitan",
 }
+ALONE = "framework=transformers gpus=1 tp=1 lora.rank=8"
 SCONTROL = '#!/bin/bash\n[[ $* == "show hostnames n[7-8]" ]] && printf "%s\\n" n7 n8\n'
 SRUN = """#!/bin/bash
 while [[ $1 == --* ]]; do shift; done
@@ -50,7 +51,7 @@ def submit(script, folder, *arguments, **environment):
     """The finished script, and what each node started."""
     tools = folder / "bin"
     tools.mkdir()
-    programs = {"scontrol": SCONTROL, "srun": SRUN, "torchrun": LAUNCHER, "accelerate": LAUNCHER}
+    programs = {"scontrol": SCONTROL, "srun": SRUN, "torchrun": LAUNCHER, "python": LAUNCHER}
     for name, text in (programs | {"job": script}).items():
         (tools / name).write_text(text)
         (tools / name).chmod(0o755)
@@ -90,22 +91,61 @@ def test_a_partly_used_node_starts_fewer_ranks(tmp_path):
     assert [after("--nproc-per-node", arguments) for _, arguments, _ in nodes] == ["8", "4"]
 
 
-@pytest.mark.parametrize("framework", ["deepspeed", "transformers", "torchtitan"])
-def test_the_frameworks_file_reaches_its_program(framework, tmp_path):
-    own = ask(f"export --to {TARGETS[framework]}", JOB, f"framework={framework}")
-    script = run(EXPORT, JOB, f"framework={framework}").stdout
-    _, nodes = submit(script, tmp_path, *([] if framework == "torchtitan" else ["train.py"]))
+def test_torchtitans_recipe_reaches_its_program(tmp_path):
+    own = ask("export --to torchtitan", JOB, "framework=torchtitan")
+    _, nodes = submit(run(EXPORT, JOB, "framework=torchtitan").stdout, tmp_path)
     program, arguments, environment = nodes[1]
-    assert program == ("accelerate" if framework == "transformers" else "torchrun")
+    assert (program, after("-m", arguments)) == ("torchrun", "torchtitan.train")
     assert "\0".join(own["arguments"]) in "\0".join(arguments)
-    if framework == "torchtitan":
-        assert after("-m", arguments) == "torchtitan.train"
-        path = f"{environment['PYTHONPATH']}/{after('--module', arguments)}.py"
-    else:
-        path = after("--deepspeed" if framework == "deepspeed" else "--config_file", arguments)
-    saved = (tmp_path / path).read_text()
+    saved = (
+        tmp_path / environment["PYTHONPATH"] / f"{after('--module', arguments)}.py"
+    ).read_text()
     assert len(saved) > 100
     assert own["text"].endswith(saved)
+
+
+@pytest.mark.parametrize("framework", ["deepspeed", "transformers"])
+def test_a_program_of_your_own_gets_the_trainers_arguments(framework, tmp_path):
+    keys = [f"framework={framework}", "tp=1", "cp=2"]
+    own = ask("export --to trainer", JOB, *keys)
+    _, nodes = submit(run(EXPORT, JOB, *keys).stdout, tmp_path, "train.py", "my data")
+    program, arguments, environment = nodes[1]
+    assert (program, after("--node-rank", arguments)) == ("torchrun", "1")
+    assert "\0".join(["train.py", "my data", *own["arguments"]]) in "\0".join(arguments)
+    assert "--max_length" not in arguments
+    assert own["environment"].items() <= environment.items()
+    if framework == "deepspeed":
+        saved = (tmp_path / after("--deepspeed", arguments)).read_text()
+        assert saved == run("export --to deepspeed", JOB, *keys).stdout
+
+
+def test_without_a_program_trl_trains(tmp_path):
+    script = run(EXPORT, JOB, *ALONE.split(), "loss=chunked").stdout
+    _, [(program, arguments, _)] = submit(script, tmp_path, "--dataset_name", "my data")
+    assert (program, arguments[:4]) == (
+        "python",
+        ["-m", "trl.scripts.sft", "--dataset_name", "my data"],
+    )
+    assert (after("--lora_r", arguments), after("--dtype", arguments)) == ("8", "bfloat16")
+
+
+@pytest.mark.parametrize(
+    "keys", ["head=1", "loss=fused", "optimizer=adam-bf16", "recompute_layers=20"]
+)
+def test_trl_does_not_start_a_plan_that_it_cannot_run(keys, tmp_path):
+    keys = ["framework=transformers", "loss=chunked", keys]
+    done, nodes = submit(run(EXPORT, JOB, *keys).stdout, tmp_path, "--dataset_name", "data")
+    assert (done.returncode, nodes) == (2, [])
+    assert "cannot express" in run("export --to trl", JOB, *keys).stderr
+
+
+@pytest.mark.parametrize("framework", ["deepspeed", "transformers"])
+def test_the_trainer_can_recompute_what_a_search_finds(framework):
+    job = JOB | {"layout": {}}
+    plans = ask("search --top 20", job, f"framework={framework}", "seq_len=16384")["plans"]
+    counts = {plan["layout"]["recompute_layers"] for plan in plans}
+    assert counts - {0, 32}
+    assert counts <= {0, *(len(range(0, 32, every)) for every in range(1, 33))}
 
 
 def test_a_node_that_fails_fails_the_job(tmp_path):
@@ -119,9 +159,18 @@ def test_without_a_program_nothing_starts(tmp_path):
 
 
 @pytest.mark.skipif(not shutil.which("shellcheck"), reason="needs ShellCheck")
-@pytest.mark.parametrize("keys", [*(f"framework={name}" for name in TARGETS), "gpus=12"])
-def test_shellcheck_finds_nothing(keys):
-    script = ask(EXPORT, JOB, keys)["text"]
+@pytest.mark.parametrize(
+    ("target", "keys"),
+    [
+        *(("slurm", f"framework={name}") for name in TARGETS),
+        ("slurm", "gpus=12"),
+        ("trainer", "framework=deepspeed gpus=12"),
+        ("trainer", "framework=transformers loss=fused"),
+        ("trainer", ALONE),
+    ],
+)
+def test_shellcheck_finds_nothing(target, keys):
+    script = ask(f"export --to {target}", JOB, *keys.split())["text"]
     assert max(map(len, script.splitlines())) <= 100
     done = subprocess.run(["shellcheck", "-"], input=script, capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (0, "")
@@ -131,7 +180,7 @@ def test_shellcheck_finds_nothing(keys):
     ("keys", "reason"),
     [
         (["framework=nanotron"], "training.framework = nanotron"),
-        (["framework=deepspeed", "tp=1", "cp=2"], "cannot express layout.cp"),
+        (["framework=deepspeed", "pp=2"], "cannot express layout.pp"),
         (['name="x\\ntouch a"'], "control character"),
     ],
 )

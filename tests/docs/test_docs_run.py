@@ -14,6 +14,7 @@ NOT_RUN = {
     r"(pip|apt|conda) install ": "needs the network; tests/packaging installs the package",
     r"cmake |scripts/test\.sh": "builds the project; .ci/run and tests/api do",
     r"(torchrun|accelerate launch) (?!.*autotune )": "trains on GPUs; tests/oracle reads the plans",
+    r"trl sft |bash train\.sh ": "trains on GPUs; tests/oracle/test_trainer_runs.py does on a CPU",
     r"sbatch ": "needs Slurm; tests/cli/test_slurm.py runs the script",
 }
 

@@ -81,10 +81,8 @@ def test_fsdp_shards_as_planned(launched, keys, reshards, offloads, recomputes):
     ("keys", "sizes", "strategy"),
     [
         ("shard_size=8", (2, 8, 1, 1), None),
-        ("tp=4", (1, 4, 1, 4), None),
-        ("tp=2 cp=2 shard_size=4 cp_exchange=ring", (2, 2, 2, 2), "alltoall"),
+        ("cp=2 shard_size=8 cp_exchange=ring", (2, 4, 2, 1), "alltoall"),
         ("cp=16 cp_exchange=all-gather", (1, 1, 16, 1), "allgather"),
-        ("gpus=8 tp=8 zero_stage=0", (1, 1, 1, 8), None),
     ],
 )
 def test_the_mesh_is_the_plans(launched, keys, sizes, strategy):
@@ -93,8 +91,7 @@ def test_the_mesh_is_the_plans(launched, keys, sizes, strategy):
     assert (mesh.dp_replicate_size, mesh.dp_shard_size, mesh.cp_size, mesh.tp_size) == sizes
     assert (mesh.cp_handler and mesh.cp_handler.cp_comm_strategy) == strategy
     fsdp = "ACCELERATE_USE_FSDP" in os.environ
-    processes = 8 if "gpus=8" in keys else 16
-    mesh._validate_accelerator(mock.Mock(multi_device=True, num_processes=processes, is_fsdp2=fsdp))
+    mesh._validate_accelerator(mock.Mock(multi_device=True, num_processes=16, is_fsdp2=fsdp))
 
 
 @pytest.mark.parametrize(("precision", "word"), [("fp16", "fp16"), ("fp32", "no"), ("fp8", "fp8")])
@@ -104,10 +101,9 @@ def test_stage_0_is_ddp_in_the_jobs_precision(launched, precision, word):
     assert os.environ["ACCELERATE_MIXED_PRECISION"] == word
 
 
-@pytest.mark.parametrize(("stage", "asks"), [(0, True), (3, False)])
-def test_only_an_unsharded_script_must_load_fp32_weights(stage, asks):
-    notes = ask(EXPORT, JOB, f"zero_stage={stage}")["notes"]
-    assert any("dtype=torch.float32" in note for note in notes) == asks
+def test_beside_tp_the_file_leaves_sharding_to_transformers(launched):
+    launched("tp=4")
+    assert not {"ACCELERATE_USE_FSDP", "ACCELERATE_USE_PARALLELISM_CONFIG"} & set(os.environ)
 
 
 def test_a_deepspeed_plan_is_read_from_deepspeeds_own_file(launched, tmp_path):
@@ -126,7 +122,7 @@ def test_the_trainer_recomputes_only_where_fsdp_does_not():
     for stage, told in ((0, True), (3, False)):
         given = trainer_arguments.parsed(ask(EXPORT, JOB, f"zero_stage={stage}", "recompute=full"))
         assert (given.per_device_train_batch_size, given.gradient_accumulation_steps) == (2, 8)
-        assert bool(given.activation_checkpointing) == told
+        assert given.activation_checkpointing is told
 
 
 @pytest.mark.parametrize(
@@ -143,7 +139,12 @@ def test_the_trainer_recomputes_only_where_fsdp_does_not():
         ("cp=2 shard_size=2", "layout.shard_size"),
         ("cp=2 document_len=512", "layout.cp"),
         ("model=mixtral-8x7b ep=2", "layout.ep"),
-        ("model=mixtral-8x7b tp=2 etp=1", "layout.etp"),
+        ("model=mixtral-8x7b tp=2 etp=2", "layout.etp"),
+        ("model=gpt-oss-20b tp=2", "layout.tp"),
+        ("model=gpt-oss-20b attention=flash2", "training.attention"),
+        ("model=gemma2-9b attention=cudnn", "training.attention"),
+        ("tp=2 cp=2", "layout.cp"),
+        ("tp=2 reshard_after_forward=false", "layout.reshard_after_forward"),
     ],
 )
 def test_what_accelerates_config_lacks_is_refused(keys, fault):

@@ -107,13 +107,16 @@ def test_the_trainer_is_told_the_same_batch_and_the_recomputation():
         "adamw_bnb_8bit",
         True,
     )
-    assert json.loads(given.activation_checkpointing_kwargs) == {"offload": True}
+    assert json.loads(given.activation_checkpointing_kwargs) == {
+        "every_n_layers": 1,
+        "offload": True,
+    }
 
 
 def test_json_has_no_comments_so_the_notes_go_to_stderr():
-    done = run(EXPORT, JOB, "recompute=full", "recompute_layers=5")
+    done = run(EXPORT, JOB)
     assert json.loads(done.stdout)["train_batch_size"] == 256
-    assert "recomputes 5 of 32 layers" in done.stderr
+    assert "--gradient_accumulation_steps 8" in " ".join(done.stderr.split())
 
 
 @pytest.mark.parametrize(
@@ -125,6 +128,9 @@ def test_json_has_no_comments_so_the_notes_go_to_stderr():
         ("zero_stage=0 grad_precision=fp32", "training.grad_precision"),
         ("tp=2 sequence_parallel=true", "layout.sequence_parallel"),
         ("tp=2 cp=2", "layout.cp"),
+        ("tp=2 zero_stage=3", "layout.zero_stage"),
+        ("tp=2 loss=chunked", "layout.tp"),
+        ("model=gpt-oss-20b tp=2 ep=2", "layout.tp"),
         ("tp=2 order=dp-tp-cp-ep-pp", "layout.order"),
         ("model=mixtral-8x7b etp=2", "layout.etp"),
         ("model=mixtral-8x7b tp=2 ep=1 etp=1", "layout.ep"),

@@ -5,9 +5,11 @@ import bitsandbytes
 import peft
 import pytest
 import torch
+import yaml
 from autotune._probe.models import build_model, labels_for
 from autotune._probe.parts import find_parts
 from autotune._probe.recorder import Recorder
+from command import ask
 from probe.small_models import estimate_of, job_of
 from transformers import BitsAndBytesConfig
 from transformers.integrations.bitsandbytes import replace_with_bnb_linear
@@ -110,6 +112,17 @@ def check_layer(name, targets, base="bf16", **keys):
 def test_the_trainable_parameters_are_pefts(name, targets, keys):
     estimate = plan(name, targets, layers=2, **keys)
     theirs, _ = adapt(build_model(job_of(estimate), "meta"), targets).get_nb_trainable_parameters()
+    assert estimate.model.trainable_parameters == theirs
+
+
+@pytest.mark.parametrize("name", ["mixtral", "qwen2_moe", "qwen3_moe"])
+def test_the_exported_targets_reach_the_experts(name):
+    estimate = plan(name, ["q_proj", "gate_proj", "up_proj", "down_proj"], layers=2)
+    job = job_of(estimate) | {"layout": {"tp": 1, "pp": 1, "micro_batch": 3}}
+    targets = yaml.safe_load(ask("export --to trl", job, "loss=chunked")["text"])[
+        "lora_target_modules"
+    ]
+    theirs, _ = adapt(build_model(job, "meta"), targets).get_nb_trainable_parameters()
     assert estimate.model.trainable_parameters == theirs
 
 

@@ -1,0 +1,80 @@
+"""Writes what a rank's Trainer holds and does to rank<N>.json."""
+
+import json
+import os
+from collections import Counter
+from pathlib import Path
+
+import torch
+import transformers
+from torch.distributed.tensor import DTensor
+from transformers.modeling_layers import GradientCheckpointingLayer
+
+
+def local(weight):
+    """The part of a parameter that this rank stores."""
+    return (
+        weight.to_local() if isinstance(weight, DTensor) else getattr(weight, "ds_tensor", weight)
+    )
+
+
+def scale_bytes(model):
+    """Of 4-bit weights."""
+    states = (getattr(module, "quant_state", None) for module in model.modules())
+    return sum(state.absmax.nbytes for state in states if state)
+
+
+def watch_passes(model, seen):
+    def on_batch(_module, inputs):
+        seen["batches"].append(list(inputs[0].shape))
+
+    def on_attention(_module, _inputs, outputs):
+        seen["compute"] = str(outputs[0].dtype)
+
+    layers = [each for each in model.modules() if isinstance(each, GradientCheckpointingLayer)]
+    model.get_input_embeddings().register_forward_pre_hook(on_batch)
+    model.get_output_embeddings().register_forward_pre_hook(lambda *_: seen.update(loss="gathered"))
+    layers[0].self_attn.register_forward_hook(on_attention)
+    for number, layer in enumerate(layers):
+        layer.input_layernorm.register_forward_pre_hook(
+            lambda *_, number=number: seen["passes"].update([number])
+        )
+
+
+def state_of(trainer):
+    weights = list(trainer.model.parameters())
+    engine = trainer.deepspeed if trainer.is_deepspeed_enabled else None
+    optimizer = engine.basic_optimizer if engine else trainer.optimizer.optimizer
+    states = optimizer.state.values()
+    moments = [local(state.get("exp_avg", state.get("state1"))) for state in states]
+    return {
+        "steps": trainer.state.global_step,
+        "losses": [row["loss"] for row in trainer.state.log_history if "loss" in row],
+        "global_batch": trainer.get_total_train_batch_size(trainer.args),
+        "attention": trainer.model.config._attn_implementation,
+        "weight_bytes": sum(local(each).nbytes for each in weights) + scale_bytes(trainer.model),
+        "moments": sum(each.numel() for each in moments),
+        "moment_bytes": sum(each.nbytes for each in moments),
+        "optimizer_bits": getattr(getattr(optimizer, "args", None), "optim_bits", 32),
+        "zero_stage": engine and int(engine.zero_optimization_stage()),
+        "allocator": os.environ.get("PYTORCH_CUDA_ALLOC_CONF"),
+    }
+
+
+def install():
+    train = transformers.Trainer.train
+
+    def watched(trainer, **arguments):
+        seen = {"batches": [], "passes": Counter(), "loss": "chunked"}
+
+        class Watcher(transformers.TrainerCallback):
+            def on_train_begin(self, *_, **__):
+                watch_passes(trainer.model, seen)
+
+        trainer.add_callback(Watcher)
+        result = train(trainer, **arguments)
+        rank = torch.distributed.get_rank() if torch.distributed.is_initialized() else 0
+        Path(f"rank{rank}.json").write_text(json.dumps(seen | state_of(trainer)))
+        return result
+
+    transformers.Trainer.train = watched
