@@ -61,8 +61,8 @@ void set_zero(Settings& file, const Estimate& plan) {
     file.set("zero_optimization.stage3_max_reuse_distance", 2 * plan.parameters);
     file.set("zero_optimization.stage3_max_live_parameters", 2 * plan.parameters);
   }
-  // The Trainer saves no weights without it.
-  if (layout.zero_stage == 3)
+  // The Trainer saves no weights without it, under AutoTP at any stage.
+  if (layout.zero_stage == 3 || layout.tp > 1)
     file.set("zero_optimization.stage3_gather_16bit_weights_on_model_save", true);
   const auto offload = [&file](std::string_view what) {
     file.set_word(fmt::format("zero_optimization.offload_{}.device", what), "cpu");
