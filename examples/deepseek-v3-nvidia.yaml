@@ -2,7 +2,11 @@
 # time go.
 model: deepseek-v3
 cluster: {gpu: h100-sxm-80gb, gpus: 1024}
-training: {seq_len: 4096, global_batch: 8192, precision: fp8}
+training:
+  seq_len: 4096
+  global_batch: 8192
+  precision: fp8
+  expert_imbalance: 1  # its benchmark forces the router to balance
 layout:
   tp: 2
   pp: 8

@@ -87,7 +87,7 @@ def test_a_middle_stage_sends_and_receives_each_micro_batch_both_ways():
 
 
 def test_experts_get_and_return_each_token_top_k_times():
-    sums = totals(aicb_rows(dense(model=EXPERTS), "tp=1", "pp=1", "ep=4"))
+    sums = totals(aicb_rows(dense(model=EXPERTS), "tp=1", "pp=1", "ep=4", "expert_imbalance=1"))
     scores = 2 * 4 * ACTIVATION // (2 * HIDDEN)  # fp32, to the experts, and their gradients back
     assert sums["ep_group", "all_to_all"] == 4 * LAYERS * (4 * 2 * ACTIVATION + 2 * scores)
     held = LAYERS * 2 * 3 * HIDDEN * 2048

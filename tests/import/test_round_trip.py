@@ -83,5 +83,7 @@ def test_a_preset_survives_export_and_import(preset, tmp_path):
     keys = {"gpu": "h100", "gpus": 8, "seq_len": 1024, "global_batch": 8, "post_norms": False}
     if preset.startswith("gemma"):
         keys["activation"] = "silu"
+    if preset == "kimi-k2":
+        keys["yarn_beta_fast"] = 32
     model, original = assert_round_trip(tmp_path, preset, tp=1, pp=1, micro_batch=1, **keys)
     assert model == original
