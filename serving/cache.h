@@ -18,8 +18,16 @@ LayerCache layer_cache(const Replica& replica);
 // With a window's layers counted in full, as engines report their capacity.
 double bytes_per_token(const Replica& replica, const ServedStage& stage);
 
-// In whole blocks. A window's layers give back the blocks that it has left, which takes until the
-// end of the step that adds `step_tokens`.
+bool keeps_states_in_blocks(const ServingProblem& problem);
+
+// The prompt's tokens that are scheduled and not yet done, at most.
+double tokens_in_flight(const Replica& replica);
+
+// What a layer with a window holds of a request, in whole blocks. It gives back the blocks that
+// the window has left, which takes until the end of the steps that add `step_tokens`.
+double window_tokens(const Replica& replica, double tokens, double step_tokens);
+
+// In whole blocks, with windows and states.
 double request_bytes(const Replica& replica, const ServedStage& stage, double tokens,
                      double step_tokens = 1);
 

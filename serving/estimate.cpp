@@ -9,8 +9,10 @@
 #include "model/parameters.h"
 #include "model/quantization.h"
 #include "serving/cache.h"
+#include "serving/engine.h"
 #include "serving/load.h"
 #include "serving/memory.h"
+#include "serving/settings.h"
 
 namespace autotune {
 namespace {
@@ -18,8 +20,6 @@ namespace {
 constexpr double kMilliseconds = 1e3;
 constexpr int kLoadsPerDoubling = 8;
 constexpr double kSameThroughput = 0.99;  // a heavier load for less than this only adds waiting
-constexpr double kLeastHeadroom =
-    1.5 * kGiB;  // for the CUDA context and graphs, outside the fraction
 
 LoadPoint point_of(const Serving& serving, const Served& served, int concurrency) {
   return {concurrency, kMilliseconds * served.first_token_s,
@@ -93,9 +93,9 @@ Stage served_stage(Replica& replica, const Capacity& capacity, std::size_t index
       parameters += shared ? 0 : layers.count(kind) * op.parameters;
     }
   }
-  const double cache = cache_bytes(replica, capacity, index);
-  const double longest = request_bytes(replica, layers, problem.serving.max_model_len,
-                                       problem.serving.max_prefill_tokens);
+  const double cache = capacity.bytes[index];
+  const double longest =
+      request_bytes(replica, layers, problem.serving.max_model_len, tokens_in_flight(replica));
   const Bytes peak = to_bytes(memory.warmup_peak() - memory.outside + cache);
   return {.layers = layers.layers,
           .chunk_layers = {layers.layers},
@@ -113,11 +113,14 @@ ServingFigures cache_figures(const Replica& replica, const Capacity& capacity) {
   const ServingProblem& problem = replica.problem;
   const ServedStage& fullest = replica.stages()[capacity.fullest];
   return {
+      .settings = problem.serving,
+      .token_exchange = token_exchange_of(problem, replica.layout),
       .kv_bytes_per_token = to_bytes(bytes_per_token(replica, fullest)),
       .kv_bytes_per_request = to_bytes(request_bytes(replica, fullest, problem.request_tokens())),
       .warmup_peak_bytes = to_bytes(capacity.stages[capacity.fullest].warmup_peak()),
       .kv_blocks = to_bytes(capacity.blocks),
       .kv_tokens = to_bytes(capacity.blocks * problem.serving.block_size * replica.layout.dp),
+      .kv_window_share = capacity.window_share,
       .longest_request = std::llround(capacity.longest_request),
       .max_concurrency = of_all_replicas(replica.layout, capacity.requests)};
 }
@@ -180,9 +183,17 @@ std::vector<std::string> serving_notes(const Replica& replica, const Capacity& c
       fmt::format(
           "Only {} of the {} requests run at once, and the first token includes the others' wait.",
           figures.max_concurrency, serving.concurrency));
-  add(has_block(problem.model, BlockKind::windowed_attention),
+  add(has_block(problem.model, BlockKind::windowed_attention) &&
+          !traits_of(serving.engine).splits_pools,
       "kv_tokens charges every layer in full, as engines log it. The requests that fit count only "
       "a window's blocks.");
+  add(capacity.window_share > 0,
+      fmt::format("kv_tokens is the pool of the layers with full attention. That of the layers "
+                  "with a window holds {:.1f}% as many.",
+                  100 * capacity.window_share));
+  add(figures.token_exchange == TokenExchange::all_gather,
+      "The replicas that share experts gather all of each other's tokens, so a larger "
+      "serving.max_prefill_tokens takes much memory.");
   add(problem.measured.contains(replica.layout.tp) && attention_ranks(replica.layout) == 1,
       "The warm-up peak is the profile's.");
   add(replica.layout.pp > 1 || replica.layout.ep > 1,
@@ -214,7 +225,8 @@ double target_ratio(const Serving& serving, const LoadPoint& point) {
                   serving.max_tpot_ms > 0 ? point.tpot_ms / serving.max_tpot_ms : 0);
 }
 
-Estimate estimate_serving(const ServingProblem& problem, const Layout& layout) {
+Estimate estimate_serving(const ServingProblem& open, const Layout& layout) {
+  const ServingProblem problem = settled_for(open, layout);
   Replica replica(problem, layout);
   const Capacity capacity = capacity_of(replica);
   const ParameterCount parameters = count_parameters(problem.model);
@@ -233,6 +245,7 @@ Estimate estimate_serving(const ServingProblem& problem, const Layout& layout) {
                                     kLeastHeadroom;
 
   ServingFigures& figures = result.serving.emplace(cache_figures(replica, capacity));
+  if (!problem.limits_length) figures.settings.max_model_len = 0;
   if (capacity.requests > 0) add_load(result, figures, replica, capacity.requests);
   result.notes = serving_notes(replica, capacity, result);
   return result;

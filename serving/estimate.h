@@ -6,7 +6,7 @@
 namespace autotune {
 
 // The layout must be legal.
-Estimate estimate_serving(const ServingProblem& problem, const Layout& layout);
+Estimate estimate_serving(const ServingProblem& open, const Layout& layout);
 
 // By output tokens a second, among the layouts that fit and meet the targets.
 SearchResult search_layouts(const ServingProblem& problem, const LayoutChoices& choices,

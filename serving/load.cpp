@@ -98,8 +98,9 @@ Served serve(Replica& replica, int requests, int room, double peer_load) {
   const ServingProblem& problem = replica.problem;
   const Serving& serving = problem.serving;
   // A step's budget of tokens also limits how many requests make progress.
-  const double fed = replica.layout.pp * steps_of(serving) * serving.max_prefill_tokens /
-                     (problem.request_tokens() - 1);
+  const int budgeted =
+      traits_of(serving.engine).mixes_phases ? problem.request_tokens() - 1 : serving.input_tokens;
+  const double fed = replica.layout.pp * steps_of(serving) * serving.max_prefill_tokens / budgeted;
   const int admitted = std::min(requests, room);
   const double running = serving.static_batch ? admitted : std::fmax(1, std::fmin(admitted, fed));
   Served served = serving.static_batch ? static_batch(replica, admitted)

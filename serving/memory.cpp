@@ -1,12 +1,15 @@
 #include "serving/memory.h"
 
 #include <cmath>
-#include <limits>
 
 #include "serving/cache.h"
+#include "serving/engine.h"
 
 namespace autotune {
 namespace {
+
+// DeepEP sends and receives, each in two buffers by turns, with room for all tokens at each expert.
+constexpr double kDeepEpBuffers = 4;
 
 // A bias stays in 16 bits.
 double operator_bytes(const ServedStage& stage, BlockKind kind, const Operator& op) {
@@ -62,6 +65,49 @@ double free_bytes(const ServingProblem& problem, const ServedMemory& memory) {
          static_cast<double>(serving.reserved_memory);
 }
 
+// What stays allocated for the experts. Fused kernels get room for every token that they are shown
+// to choose only this rank's experts, and an all-gather shows them those of all replicas.
+double expert_buffers(const Replica& replica) {
+  const ServingProblem& problem = replica.problem;
+  const Model& model = problem.model;
+  const Layout& layout = replica.layout;
+  const TokenExchange exchange = token_exchange_of(problem, layout);
+  if (exchange == TokenExchange::deepep) {
+    return kDeepEpBuffers * model.experts *
+           replica.hidden_bytes(deepep_tokens(problem.serving.max_batch));
+  }
+  const bool gathers = exchange == TokenExchange::all_gather;
+  if (!gathers && problem.serving.engine != Engine::vllm) return 0;
+  const double tokens = 1.0 * problem.serving.max_prefill_tokens * attention_ranks(layout);
+  const int width = model.expert_ffn_hidden / (layout.ep > 1 ? 1 : layout.tp);
+  const double row = 1.0 * std::max(width, model.hidden) +
+                     std::max(model.gated_mlp ? 2 * width : width, model.hidden);
+  return 2 * tokens * model.top_k * row + (gathers ? replica.hidden_bytes(tokens) : 0);
+}
+
+// The engine runs its largest prefill, and then samples for its largest batch while it holds the
+// prefill's result. Logits are gathered, so tp does not shrink them.
+WarmupPeak estimate_warmup(Replica& replica, const ServedStage& stage) {
+  const ServingProblem& problem = replica.problem;
+  const double tokens = problem.serving.max_prefill_tokens;
+  const double hidden = replica.hidden_bytes(tokens);
+  // The experts' rows are in their own buffers, unless those are DeepEP's, for decoding alone.
+  const bool buffered = expert_buffers(replica) > 0 &&
+                        token_exchange_of(problem, replica.layout) != TokenExchange::deepep;
+  double layer = 0;
+  for (const BlockKind kind : kServedBlocks) {
+    if (buffered && kind == BlockKind::moe) continue;
+    if (stage.count(kind) > 0 && kind != BlockKind::head)
+      layer = std::max(layer, largest_pair(replica.operators(kind, tokens)));
+  }
+  const double logits = 1.0 * problem.serving.max_batch * problem.model.vocab * kFp32Bytes;
+  // Beside a block's own tensors: the residual stream, and its normalized copy.
+  return {.prefill = layer + 2 * hidden,
+          .sampling = hidden + problem.constants.logit_copies * logits};
+}
+
+}  // namespace
+
 ServedMemory memory_of(Replica& replica, const ServedStage& stage) {
   const ServingProblem& problem = replica.problem;
   const Layout& layout = replica.layout;
@@ -75,65 +121,25 @@ ServedMemory memory_of(Replica& replica, const ServedStage& stage) {
   const bool samples = stage.count(BlockKind::head) > 0 && peak.sampling > peak.prefill;
   (samples ? memory.logits : memory.activations) =
       std::round(samples ? peak.sampling : peak.prefill);
+  if (stage.count(BlockKind::moe) > 0) memory.activations += expert_buffers(replica);
   memory.free = free_bytes(problem, memory);
   return memory;
 }
 
-// Every stage gets the same blocks, and a recurrent state takes from the same pool.
-double requests_that_fit(const Replica& replica, const Capacity& capacity, double tokens,
-                         double step_tokens) {
-  double fewest = std::numeric_limits<double>::infinity();
-  for (std::size_t i = 0; i < capacity.stages.size(); ++i) {
-    const double each = request_bytes(replica, replica.stages()[i], tokens, step_tokens);
-    if (capacity.stages[i].free < 0) return 0;
-    if (each > 0) fewest = std::min(fewest, std::floor(cache_bytes(replica, capacity, i) / each));
-  }
-  return fewest;
-}
-
-}  // namespace
-
-// The engine runs its largest prefill, and then samples for its largest batch while it holds the
-// prefill's result. Logits are gathered, so tp does not shrink them.
-WarmupPeak estimate_warmup(Replica& replica, const ServedStage& stage) {
-  const ServingProblem& problem = replica.problem;
-  const double tokens = problem.serving.max_prefill_tokens;
-  const double hidden = replica.hidden_bytes(tokens);
-  double layer = 0;
-  for (const BlockKind kind : kServedBlocks) {
-    if (stage.count(kind) > 0 && kind != BlockKind::head)
-      layer = std::max(layer, largest_pair(replica.operators(kind, tokens)));
-  }
-  const double logits = 1.0 * problem.serving.max_batch * problem.model.vocab * kFp32Bytes;
-  // Beside a block's own tensors: the residual stream, and its normalized copy.
-  return {.prefill = layer + 2 * hidden,
-          .sampling = hidden + problem.constants.logit_copies * logits};
-}
-
-double cache_bytes(const Replica& replica, const Capacity& capacity, std::size_t stage) {
-  const ServedStage& layers = replica.stages()[stage];
-  if (layers.count(BlockKind::recurrent) > 0) return std::fmax(0, capacity.stages[stage].free);
-  return capacity.blocks * replica.problem.serving.block_size * bytes_per_token(replica, layers);
-}
-
 Capacity capacity_of(Replica& replica) {
   const Serving& serving = replica.problem.serving;
-  Capacity capacity;
-  double fewest = std::numeric_limits<double>::infinity();
-  for (const ServedStage& stage : replica.stages()) {
-    const ServedMemory& memory = capacity.stages.emplace_back(memory_of(replica, stage));
-    const double block = serving.block_size * bytes_per_token(replica, stage);
-    if ((block == 0 && memory.free >= 0) || memory.free / block >= fewest) continue;
-    fewest = memory.free / block;
-    capacity.fullest = capacity.stages.size() - 1;
-    capacity.blocks = std::fmax(0, std::floor(fewest));
-  }
+  std::vector<ServedMemory> stages;
+  std::vector<double> free;
+  for (const ServedStage& stage : replica.stages())
+    free.push_back(stages.emplace_back(memory_of(replica, stage)).free);
+  Capacity capacity{pools_of(replica, free), std::move(stages)};
+  if (std::ranges::min(free) < 0) return capacity;
 
   const double most = std::max(replica.problem.most_tokens, serving.max_model_len);
   for (double step = std::exp2(std::floor(std::log2(most))); step >= 1; step /= 2) {
     const double longer = capacity.longest_request + step;
     if (longer <= most &&
-        requests_that_fit(replica, capacity, longer, serving.max_prefill_tokens) >= 1)
+        requests_that_fit(replica, capacity, longer, tokens_in_flight(replica)) >= 1)
       capacity.longest_request = longer;
   }
   const double tokens = replica.problem.request_tokens();

@@ -1,8 +1,11 @@
 #pragma once
 
-#include "serving/replica.h"
+#include "serving/pools.h"
 
 namespace autotune {
+
+// For the CUDA context and graphs, outside the fraction.
+inline constexpr double kLeastHeadroom = 1.5 * kGiB;
 
 // One rank of a stage, in whole bytes.
 struct ServedMemory {
@@ -15,20 +18,14 @@ struct ServedMemory {
   [[nodiscard]] double warmup_peak() const { return weights + activations + logits + outside; }
 };
 
-struct Capacity {
+struct Capacity : Pools {
   std::vector<ServedMemory> stages;
-  std::size_t fullest = 0;  // the stage that sets `blocks`
-  double blocks = 0;
   double longest_request = 0;  // up to the problem's most_tokens
   int requests = 0;            // of the load, at once; at most max_batch
 };
 
-// From the operators, whatever a profile has measured.
-WarmupPeak estimate_warmup(Replica& replica, const ServedStage& stage);
+ServedMemory memory_of(Replica& replica, const ServedStage& stage);
 
 Capacity capacity_of(Replica& replica);
-
-// What a stage's cache takes once its blocks are handed out.
-double cache_bytes(const Replica& replica, const Capacity& capacity, std::size_t stage);
 
 }  // namespace autotune

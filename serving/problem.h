@@ -17,13 +17,16 @@ struct EngineTraits {
   bool mixes_phases = true;       // a step may hold both prefill and decoding
   bool widens_vocabulary = true;  // pads it further where tp does not divide it
   bool refines_blocks = false;    // lets tp cut an expert's fp8 block, by repeating its scale
+  bool splits_pools = false;      // windows and recurrent states have pools of a fixed size
+  bool groups_layers = false;     // one pool, of blocks that span equally many layers of one kind
 };
 
 inline EngineTraits traits_of(Engine engine) {
   using Share = EngineTraits::Share;
-  if (engine == Engine::sglang) return {.share = Share::weights_and_cache, .mixes_phases = false};
+  if (engine == Engine::sglang)
+    return {.share = Share::weights_and_cache, .mixes_phases = false, .splits_pools = true};
   if (engine == Engine::trtllm) return {.share = Share::what_is_free};
-  return {.widens_vocabulary = false, .refines_blocks = true};
+  return {.widens_vocabulary = false, .refines_blocks = true, .groups_layers = true};
 }
 
 // What a warm-up holds beside the weights.
@@ -32,7 +35,8 @@ struct WarmupPeak {
   double sampling = 0;  // on the last stage
 };
 
-// Everything that a serving estimate depends on but the layout, with every default filled in.
+// Everything that a serving estimate depends on but the layout. settled_for() fills in the defaults
+// that depend on that.
 struct ServingProblem {
   Model model;
   Cluster cluster;
@@ -43,6 +47,7 @@ struct ServingProblem {
   // The cache must hold serving.max_model_len. Where the job leaves that open it is the usual
   // request, and longer ones are admitted up to this.
   int most_tokens = 0;
+  bool limits_length = false;  // the job states max_model_len
 
   [[nodiscard]] int request_tokens() const { return serving.input_tokens + serving.output_tokens; }
 };

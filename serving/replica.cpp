@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "serving/engine.h"
+
 namespace autotune {
 namespace {
 
@@ -30,6 +32,14 @@ bool only_trains(const Operator& op) {
     return exchange->forward == Collective::none || op.name == "loss_sums" ||
            op.name == "tp_target";
   return std::holds_alternative<HostSync>(op.work) || op.name == "loss" || op.name == "rearrange";
+}
+
+// Every rank gets the tokens of all replicas, whichever experts they chose.
+void gather_all_tokens(Block& block, double bytes) {
+  for (Operator& op : block) {
+    if (op.name == "dispatch") op.work = Exchange{Group::ep, bytes, Collective::all_gather};
+    if (op.name == "combine") op.work = Exchange{Group::ep, bytes, Collective::reduce_scatter};
+  }
 }
 
 }  // namespace
@@ -73,7 +83,7 @@ Replica::Replica(const ServingProblem& the_problem, const Layout& the_layout)
 }
 
 // Every tp rank has every token, which the experts' block describes as each bringing its share.
-// Their results are then summed, or gathered if an all-to-all has returned them to their owners.
+// Their results are then summed, or gathered if an exchange has returned them to their owners.
 const Block& Replica::operators(BlockKind kind, double tokens) {
   as_trained_.training.seq_len = static_cast<int>(std::fmax(1, std::round(tokens)));
   const bool experts = kind == BlockKind::moe;
@@ -84,12 +94,15 @@ const Block& Replica::operators(BlockKind kind, double tokens) {
             .etp = layout.ep > 1 ? 1 : layout.tp,
             .sequence_parallel = experts},
            kind, block_);
-  const bool dispatches = attention_ranks(layout) > 1;
+  const TokenExchange way = token_exchange_of(problem, layout);
+  const bool dispatches = way != TokenExchange::none;
   std::erase_if(block_, [&](const Operator& op) {
     const auto* exchange = std::get_if<Exchange>(&op.work);
     return only_trains(op) ||
            (experts && exchange != nullptr && !(dispatches && exchange->group == Group::ep));
   });
+  if (experts && way == TokenExchange::all_gather)
+    gather_all_tokens(block_, hidden_bytes(tokens * attention_ranks(layout)));
   if (experts && !block_.empty() && layout.tp > 1) {
     block_.push_back(
         {"tp_reduce", Exchange{Group::tp, hidden_bytes(tokens), Collective::all_reduce}});

@@ -53,7 +53,8 @@ struct Quantization {
   std::string method;                     // the config's quant_method
   std::vector<QuantizedWeights> weights;  // the first gives the checkpoint's precision
   KvPrecision cache = KvPrecision::automatic;
-  std::string unread;  // why the config's settings could not be read; only serving needs them
+  bool act_order = false;  // GPTQ's desc_act: the weights of a group are not neighbours
+  std::string unread;      // why the config's settings could not be read; only serving needs them
 
   bool operator==(const Quantization&) const = default;
 };

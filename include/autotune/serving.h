@@ -10,7 +10,11 @@ namespace autotune {
 
 enum class Engine { vllm, sglang, trtllm };
 
-// A zero takes the engine's default, or follows from the other keys.
+// How tokens reach the experts of other replicas.
+enum class TokenExchange { none, all_gather, all_to_all, deepep };
+
+// A zero takes the engine's default, or follows from the other keys. Where that depends on the
+// layout it stays zero, and ServingFigures::settings has a plan's value.
 struct Serving {
   Engine engine = Engine::vllm;
   WeightPrecision weight_precision = WeightPrecision::automatic;
@@ -47,11 +51,14 @@ struct LoadPoint {
 
 // Tokens and requests are the whole deployment's. Times are 0 if not even one request fits.
 struct ServingFigures : LoadPoint {
+  Serving settings;  // the job's, as the engine runs them under this layout
+  TokenExchange token_exchange = TokenExchange::none;
   Bytes kv_bytes_per_token = 0;    // on the rank that sets kv_blocks, with every layer in full
   Bytes kv_bytes_per_request = 0;  // there, in whole blocks, with windows and states
   Bytes warmup_peak_bytes = 0;     // there: all that is not cache
   std::int64_t kv_blocks = 0;      // of one replica
   std::int64_t kv_tokens = 0;
+  double kv_window_share = 0;        // of kv_tokens, in the windows' own pool; 0: there is none
   std::int64_t longest_request = 0;  // tokens that fit, up to max_model_len or the context
   int max_concurrency = 0;           // requests of the load that can run at once
   bool meets_targets = false;

@@ -101,7 +101,7 @@ class Serving:
     max_memory: int | None
     reserved_memory: int
     max_model_len: int | None
-    max_prefill_tokens: int
+    max_prefill_tokens: int | None
     max_batch: int
     chunked_prefill: bool
     input_tokens: int

@@ -70,11 +70,13 @@ class Estimate(Result):
 
     # A serving job has these, and lacks the fields that only training has.
     serving: Serving
+    token_exchange: str
     kv_bytes_per_token: int
     kv_bytes_per_request: int
     warmup_peak_bytes: int
     kv_blocks: int
     kv_tokens: int
+    kv_window_share: float | None
     longest_request: int
     max_concurrency: int
     concurrency: int

@@ -1,4 +1,5 @@
 #include "src/api/problem.h"
+#include "serving/engine.h"
 
 #include <fmt/format.h>
 
@@ -77,7 +78,7 @@ bool same_warmup(const Job& measured, const ServingProblem& problem) {
   const Serving& serving = measured.serving.value();
   return same_layers(model, problem.model) && model.layers == problem.model.layers &&
          model.experts == problem.model.experts &&
-         serving.max_prefill_tokens == problem.serving.max_prefill_tokens &&
+         serving.max_prefill_tokens == prefill_limit(problem.serving, problem.cluster.gpu, 1) &&
          serving.max_batch == problem.serving.max_batch;
 }
 
@@ -141,6 +142,7 @@ ServingProblem serving_problem_of(const Job& job) {
   ServingProblem problem{whole.model, whole.cluster, *whole.serving,
                          built_in_calibration(whole.cluster.gpu), fitted};
   problem.most_tokens = most_request_tokens(*whole.serving, whole.model);
+  problem.limits_length = problem.serving.max_model_len > 0;
   problem.serving.max_model_len = std::max(problem.serving.max_model_len, problem.request_tokens());
   if (!whole.cluster.profile.empty())
     apply_to_serving(read_profile(whole.cluster.profile), job, problem);

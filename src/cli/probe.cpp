@@ -10,6 +10,7 @@
 #include "model/blocks.h"
 #include "model/names.h"
 #include "profiler/baselines.h"
+#include "serving/engine.h"
 #include "serving/rules.h"
 #include "src/api/problem.h"
 #include "src/cli/console.h"
@@ -74,7 +75,7 @@ Json warmups_json(const Job& job, const ProfileOptions& options) {
   const ServingProblem problem = serving_problem_of(job);
   std::set<int> tps;
   for (const Layout& layout : served_layouts(problem, job.layout)) tps.insert(layout.tp);
-  const int tokens = problem.serving.max_prefill_tokens;
+  const int tokens = prefill_limit(problem.serving, problem.cluster.gpu, 1);
   const int prompts = ceil_div(tokens, problem.serving.max_model_len);
   Job measured{job.model,
                job.cluster,

@@ -10,8 +10,9 @@ autotune_folder(
   megatron_split.cpp
   megatron_state.cpp
   refusals.cpp
-  servers.cpp
+  server.cpp
   settings.cpp
+  sglang.cpp
   shell.cpp
   simai.cpp
   slurm.cpp
@@ -22,5 +23,6 @@ autotune_folder(
   trainer.cpp
   trainer_script.cpp
   trl.cpp
+  vllm.cpp
   workloads.cpp)
 target_link_libraries(autotune_export PUBLIC autotune_model PRIVATE autotune_api)

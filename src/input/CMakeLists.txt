@@ -32,5 +32,5 @@ autotune_folder(
   yaml_reader.cpp
   ${CMAKE_CURRENT_BINARY_DIR}/embedded_files.cpp)
 
-target_link_libraries(autotune_input PUBLIC autotune_model nlohmann_json::nlohmann_json
+target_link_libraries(autotune_input PUBLIC autotune_serving nlohmann_json::nlohmann_json
                       PRIVATE ${AUTOTUNE_YAML_CPP})

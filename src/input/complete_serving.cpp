@@ -6,6 +6,7 @@
 #include "model/names.h"
 #include "model/quantization.h"
 #include "model/units.h"
+#include "serving/engine.h"
 #include "src/input/complete_serving.h"
 #include "src/input/fields.h"
 
@@ -13,26 +14,6 @@ namespace autotune {
 namespace {
 
 constexpr int kUsualTokens = 1024;  // in and out
-
-// The engines' own, which depend on the device's memory. SGLang derives its fraction, and leaves
-// the activations outside it.
-Serving engine_defaults(Engine engine, const Device& gpu) {
-  const double gib = static_cast<double>(gpu.memory) / kGiB;
-  const int large = gib >= 160 ? 16384 : 8192;
-  if (engine == Engine::sglang)
-    return {.block_size = 1,
-            .memory_fraction = 0.85,
-            .max_prefill_tokens = gib < 60 ? 4096 : large,
-            .max_batch = 2048};
-  if (engine == Engine::trtllm)
-    return {
-        .block_size = 32, .memory_fraction = 0.9, .max_prefill_tokens = 8192, .max_batch = 2048};
-  const bool small = gib < 70 || gpu.architecture == Architecture::ampere;
-  return {.block_size = 16,
-          .memory_fraction = 0.9,
-          .max_prefill_tokens = small ? 2048 : large,
-          .max_batch = small ? 256 : 1024};
-}
 
 void require_serving(bool holds, const char* key, const std::string& complaint) {
   if (!holds)
@@ -72,6 +53,10 @@ void complete_cache_precision(Serving& serving, const Model& model, const Device
   require_serving(
       serving.engine != Engine::sglang || precision < KvPrecision::int8, "kv_precision",
       fmt::format("= {} does not exist in SGLang on GPUs; use fp8", name_of(precision)));
+  require_serving(
+      serving.engine != Engine::vllm || model.kv_lora_rank == 0 || precision < KvPrecision::int8,
+      "kv_precision",
+      fmt::format("= {} does not exist in vLLM for latent attention; use fp8", name_of(precision)));
 }
 
 void complete_memory(Serving& serving, const Serving& usual, const Device& gpu) {
@@ -83,7 +68,8 @@ void complete_memory(Serving& serving, const Serving& usual, const Device& gpu) 
                               gib(serving.max_memory), gib(gpu.memory)));
   if (serving.max_memory == 0 && serving.memory_fraction == 0)
     serving.memory_fraction = usual.memory_fraction;
-  const double limit = gib(serving.max_memory) + serving.memory_fraction * gib(gpu.memory);
+  const double share = serving.memory_fraction > 0 ? serving.memory_fraction : 1;
+  const double limit = serving.max_memory > 0 ? gib(serving.max_memory) : share * gib(gpu.memory);
   require_serving(gib(serving.reserved_memory) < limit, "reserved_memory",
                   fmt::format("= {:.2f} GiB leaves nothing of the limit of {:.2f} GiB; lower it",
                               gib(serving.reserved_memory), limit));
@@ -121,7 +107,13 @@ void complete_lengths(Serving& serving, const Model& model) {
                               serving.output_tokens, beyond));
 }
 
-void complete_batches(Serving& serving, const Serving& usual) {
+void complete_batches(Serving& serving, const Serving& usual, const Model& model) {
+  // Replicas that share experts divide the default prefill, so it stays open for the layout.
+  if (serving.max_prefill_tokens == 0 && serving.chunked_prefill && model.experts > 0 &&
+      serving.engine != Engine::trtllm) {
+    if (serving.max_batch == 0) serving.max_batch = usual.max_batch;
+    return;
+  }
   const int longest = std::max(serving.max_model_len, serving.input_tokens + serving.output_tokens);
   const int whole = serving.chunked_prefill ? 0 : longest;
   if (serving.max_prefill_tokens == 0)
@@ -146,13 +138,13 @@ void complete_serving(Serving& serving, const Model& model, const Device& gpu) {
   if (model.head > 0)
     throw Error("model.head",
                 "model.head is a critic's or a classifier's, which generates no tokens; use lm");
-  const Serving usual = engine_defaults(serving.engine, gpu);
+  const Serving usual = engine_defaults(serving.engine, model, gpu);
   if (serving.block_size == 0) serving.block_size = usual.block_size;
   complete_weight_precision(serving, model, gpu);
   complete_cache_precision(serving, model, gpu);
   complete_memory(serving, usual, gpu);
   complete_lengths(serving, model);
-  complete_batches(serving, usual);
+  complete_batches(serving, usual, model);
 }
 
 int most_request_tokens(const Serving& serving, const Model& model) {

@@ -4,7 +4,8 @@
 
 namespace autotune {
 
-// Fills in the engine's defaults, and refuses limits that contradict each other.
+// Fills in the engine's defaults that do not depend on the layout, and refuses limits that
+// contradict each other.
 void complete_serving(Serving& serving, const Model& model, const Device& gpu);
 
 // The longest request that a completed job admits, however large its cache is.

@@ -83,6 +83,7 @@ Quantization read_quantization(const DocNode& settings, std::string_view model_t
     const QuantizationRules rules = read_quantization_rules(settings, quantization.method);
     quantization.weights = apply_rules(rules, settings, model_type, model);
     quantization.cache = rules.cache;
+    quantization.act_order = rules.act_order;
   } catch (const Error& error) {
     quantization.unread = error.what();
   }

@@ -101,6 +101,12 @@ WeightFormat gptq_format(const Value& settings, const Value& own) {
                           !is_set(own, "sym", is_set(settings, "sym", true)));
 }
 
+// The order means nothing where a whole row shares one scale.
+bool reorders_groups(const Value& settings, const Value& own) {
+  return is_set(own, "desc_act", is_set(settings, "desc_act")) &&
+         gptq_format(settings, own).group > 0;
+}
+
 // The keys of a config that stands inside a job have had their hyphens respelled.
 std::string with_hyphens(std::string key) {
   for (std::size_t at = 0; at + 1 < key.size(); ++at) {
@@ -118,11 +124,15 @@ void read_gptq(const Value& settings, QuantizationRules& rules) {
       const std::string key = with_hyphens(entry.key);
       const bool skips = key.starts_with("-:");
       QuantizationRule& rule = rules.named.emplace_back();
-      if (!skips) rule.format = gptq_format(settings, dynamic.entry(entry));
+      if (!skips) {
+        rule.format = gptq_format(settings, dynamic.entry(entry));
+        rules.act_order |= reorders_groups(settings, dynamic.entry(entry));
+      }
       rule.modules.add("re:" + key.substr(skips || key.starts_with("+:") ? 2 : 0), dynamic);
     }
   }
   rules.with_head = is_set(settings, "lm_head");
+  rules.act_order |= reorders_groups(settings, settings);
   const WeightFormat format = gptq_format(settings, settings);
   if (const std::optional<Value> only = setting(settings, "modules_in_block_to_quantize")) {
     rules.named.emplace_back(QuantizationRule{format}).modules.add_all(*only);

@@ -21,6 +21,7 @@ struct QuantizationRules {
   WeightFormat rest;
   bool with_head = false;  // in the rest
   bool only_experts = false;
+  bool act_order = false;
   KvPrecision cache = KvPrecision::automatic;
 };
 

@@ -89,7 +89,8 @@ Field weights_list(std::vector<QuantizedWeights>& member) {
 
 Fields quantization_fields(Quantization& quantization) {
   return {text("method", quantization.method), weights_list(quantization.weights),
-          choice("cache", quantization.cache), text("unread", quantization.unread)};
+          choice("cache", quantization.cache), flag("act_order", quantization.act_order),
+          text("unread", quantization.unread)};
 }
 
 }  // namespace

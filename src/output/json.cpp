@@ -98,7 +98,7 @@ Json serving_json(const Serving& serving) {
           {"max_memory", if_known(serving.max_memory)},
           {"reserved_memory", serving.reserved_memory},
           {"max_model_len", if_known(serving.max_model_len)},
-          {"max_prefill_tokens", serving.max_prefill_tokens},
+          {"max_prefill_tokens", if_known(serving.max_prefill_tokens)},
           {"max_batch", serving.max_batch},
           {"chunked_prefill", serving.chunked_prefill},
           {"input_tokens", serving.input_tokens},
@@ -126,11 +126,15 @@ void add_serving(Json& json, const ServingFigures& figures) {
   for (const char* key : {"dispatcher", "micro_batches", "oom_risk", "expert_imbalance",
                           "survives_imbalance", "days", "cost", "host_required_bytes"})
     json.erase(key);
-  json.update({{"kv_bytes_per_token", figures.kv_bytes_per_token},
+  constexpr auto kExchanges = std::to_array({"none", "all-gather", "all-to-all", "deepep"});
+  json.update({{"serving", serving_json(figures.settings)},
+               {"token_exchange", kExchanges.at(static_cast<std::size_t>(figures.token_exchange))},
+               {"kv_bytes_per_token", figures.kv_bytes_per_token},
                {"kv_bytes_per_request", figures.kv_bytes_per_request},
                {"warmup_peak_bytes", figures.warmup_peak_bytes},
                {"kv_blocks", figures.kv_blocks},
                {"kv_tokens", figures.kv_tokens},
+               {"kv_window_share", if_known(figures.kv_window_share)},
                {"longest_request", figures.longest_request},
                {"max_concurrency", figures.max_concurrency}});
   json.update(point_json(figures));

@@ -29,13 +29,36 @@ std::string curve_table(const Estimate& plan, Style style) {
   return table(columns, rows, style);
 }
 
+std::string describe_limits(const Serving& serving) {
+  std::string text;
+  if (serving.max_model_len > 0) text = counted(serving.max_model_len, "token") + " a request";
+  if (serving.max_prefill_tokens > 0) {
+    text += text.empty() ? counted(serving.max_prefill_tokens, "token")
+                         : ", " + grouped(serving.max_prefill_tokens);
+    text += " a step";
+  }
+  return fmt::format("at most {}{}{} a replica", text, text.empty() ? "" : " and ",
+                     counted(serving.max_batch, "request"));
+}
+
+// What the layout has settled, where the job's own line does not say it.
+std::string describe_settled(const Serving& asked, const Serving& settings) {
+  std::string text;
+  if (settings.memory_fraction != asked.memory_fraction)
+    text += fmt::format("; memory fraction {:g}", settings.memory_fraction);
+  if (settings.max_prefill_tokens != asked.max_prefill_tokens)
+    text += fmt::format("; {} a step", counted(settings.max_prefill_tokens, "token"));
+  return text;
+}
+
 std::string describe_cache(const Job& job, const Estimate& plan) {
   const ServingFigures& figures = plan.serving.value();
   return fmt::format(
-      "{} of {} on each replica, and {} in all; {} bytes a token on the fullest GPU; {} at once",
-      counted(figures.kv_blocks, "block"), counted(job.serving.value().block_size, "token"),
+      "{} of {} on each replica, and {} in all; {} bytes a token on the fullest GPU; {} at once{}",
+      counted(figures.kv_blocks, "block"), counted(figures.settings.block_size, "token"),
       counted(figures.kv_tokens, "token"), grouped(figures.kv_bytes_per_token),
-      counted(figures.max_concurrency, "request"));
+      counted(figures.max_concurrency, "request"),
+      describe_settled(job.serving.value(), figures.settings));
 }
 
 }  // namespace
@@ -55,17 +78,14 @@ std::vector<std::string> load_cells(const LoadPoint& point, const Layout& layout
 }
 
 std::string describe_serving(const Serving& serving) {
-  std::string text = fmt::format(
-      "{}, {} weights, {} cache, {}; at most {}{} a step and {} a replica; {} in and "
-      "{} out, {} batches",
-      name_of(serving.engine), name_of(serving.weight_precision), name_of(serving.kv_precision),
-      serving.max_memory > 0 ? gib(serving.max_memory) + " GiB"
-                             : fmt::format("memory fraction {:g}", serving.memory_fraction),
-      serving.max_model_len > 0 ? counted(serving.max_model_len, "token") + " a request, " : "",
-      serving.max_model_len > 0 ? grouped(serving.max_prefill_tokens)
-                                : counted(serving.max_prefill_tokens, "token"),
-      counted(serving.max_batch, "request"), counted(serving.input_tokens, "token"),
-      grouped(serving.output_tokens), serving.static_batch ? "static" : "continuous");
+  std::string text = fmt::format("{}, {} weights, {} cache", name_of(serving.engine),
+                                 name_of(serving.weight_precision), name_of(serving.kv_precision));
+  if (serving.max_memory > 0) text += ", " + gib(serving.max_memory) + " GiB";
+  if (serving.memory_fraction > 0)
+    text += fmt::format(", memory fraction {:g}", serving.memory_fraction);
+  text += fmt::format("; {}; {} in and {} out, {} batches", describe_limits(serving),
+                      counted(serving.input_tokens, "token"), grouped(serving.output_tokens),
+                      serving.static_batch ? "static" : "continuous");
   if (serving.reserved_memory > 0) text += "; " + gib(serving.reserved_memory) + " GiB reserved";
   if (serving.max_ttft_ms > 0)
     text += fmt::format("; first token within {:g} ms", serving.max_ttft_ms);

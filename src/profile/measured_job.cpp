@@ -2,6 +2,7 @@
 
 #include "autotune/autotune.h"
 #include "model/units.h"
+#include "serving/engine.h"
 
 namespace autotune {
 
@@ -17,7 +18,10 @@ Job measured_job(Job job, Framework modules, bool own_script) {
   }
   job.cluster.profile.clear();
   job.current = {};
-  return complete(std::move(job));
+  job = complete(std::move(job));
+  if (job.serving)
+    job.serving->max_prefill_tokens = prefill_limit(*job.serving, job.cluster.gpu, 1);
+  return job;
 }
 
 }  // namespace autotune

@@ -136,7 +136,7 @@ TEST_CASE("1% more tokens or requests move the throughput by no more than a tile
       };
       double tiles = 0;
       if (key == &Serving::input_tokens)
-        tiles = std::max(added(64), added(problem.serving.max_prefill_tokens));
+        tiles = std::max(added(64), added(before.serving.value().settings.max_prefill_tokens));
       if (key == &Serving::concurrency) tiles = added(64 * layout.dp * layout.pp);
       CAPTURE(size, larger);
       CHECK(std::abs(std::log(after.tokens_per_s / before.tokens_per_s)) < 0.06 + tiles);

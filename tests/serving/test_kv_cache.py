@@ -17,17 +17,17 @@ def served(model, gpus=1, pp=1, **serving):
     return autotune.estimate(job, tp=gpus // pp, pp=pp)
 
 
-# layers x KV heads on the rank x head size x (key and value) x bytes
+# layers x KV heads on the rank x head size x (key and value) x bytes; integers have a scale
 @pytest.mark.parametrize(
     ("model", "keys", "token"),
     [
         ("llama2-7b", {}, 32 * 32 * 128 * 2 * 2),
         ("llama3-8b", {"block_size": 48}, 32 * 8 * 128 * 2 * 2),
-        ("llama3-8b", {"kv_precision": "int4"}, 32 * 8 * 128),
+        ("llama3-8b", {"kv_precision": "int4"}, 32 * 8 * 2 * (64 + 4)),
         ("llama3-70b", {"gpus": 4, "kv_precision": "fp8"}, 80 * 2 * 128 * 2),
         ("llama3-70b", {"gpus": 16}, 80 * 1 * 128 * 2 * 2),
         ("llama3-70b", {"gpus": 8, "pp": 2, "block_size": 1}, 40 * 2 * 128 * 2 * 2),
-        ("deepseek-v2-lite", {"gpus": 2}, 27 * (512 + 64) * 2),
+        ("deepseek-v2-lite", {"gpus": 2, "block_size": 64}, 27 * (512 + 64) * 2),
     ],
 )
 def test_blocks_are_what_the_warm_up_and_the_reserve_leave(model, keys, token):
@@ -103,8 +103,63 @@ def test_a_recurrent_layer_keeps_a_state_whatever_the_length():
     state = 36 * (32 * 128 * 128 * 4 + 3 * 8192 * 2) // 2
     token = 12 * 1 * 256 * 2 * 2
     for tokens in (1024, 65536):
-        plan = served("qwen3-next-80b-a3b", 2, input_tokens=tokens - 16, output_tokens=16)
-        assert plan.kv_bytes_per_request == state + tokens * token
+        lengths = {"input_tokens": tokens - 16, "output_tokens": 16}
+        plan = served("qwen3-next-80b-a3b", 4, 2, engine="sglang", **lengths)
+        assert plan.kv_bytes_per_request == (state + tokens * token) // 2
+
+
+# A layer's state at tp 4 is 536,576 bytes, or 524 tokens of 1 KiB.
+def test_vllm_enlarges_its_blocks_until_one_holds_a_state():
+    plan = served("qwen3-next-80b-a3b", 4, input_tokens=1000, output_tokens=100)
+    assert plan.serving.block_size == 528
+    assert plan.kv_bytes_per_request == (36 + 12 * 3) * 528 * 1024
+
+
+def test_sglang_sets_a_state_aside_for_each_request_that_it_may_run():
+    state, token = 36 * (32 * 128 * 128 * 4 + 3 * 8192 * 2) // 4, 12 * 256 * 2 * 2
+    keys = {"engine": "sglang", "memory_fraction": 0.75}
+    few, more = (served("qwen3-next-80b-a3b", 4, max_batch=batch, **keys) for batch in (8, 108))
+    assert few.kv_tokens - more.kv_tokens == pytest.approx(100 * state / token, abs=1)
+    most = served("qwen3-next-80b-a3b", 4, **keys)
+    assert most.serving.max_batch == most.max_concurrency < 2048
+
+
+# Gemma 3 has 10 layers with full attention, so vLLM makes six groups of ten from its other 52.
+def test_vllm_pays_for_whole_groups_of_layers():
+    plan = served("gemma3-27b", input_tokens=500, output_tokens=12)
+    assert plan.kv_bytes_per_request == 70 * 512 * 16 * 128 * 2 * 2
+
+
+def test_sglang_splits_its_pools_for_the_usual_request():
+    short, long = (served("gemma3-27b", 2, engine="sglang", input_tokens=n) for n in (100, 32000))
+    assert short.kv_window_share == 1
+    assert long.kv_tokens * long.kv_window_share > 1024 * long.max_concurrency
+    layer = 8 * 128 * 2 * 2
+    for plan in (short, long):
+        pools = plan.kv_tokens * (10 + 52 * plan.kv_window_share) * layer
+        assert pools == pytest.approx(plan.stages[0].memory.kv_cache)
+    assert long.max_concurrency == long.kv_tokens // 33024 > 2 * (short.kv_tokens // 33024)
+
+
+def shared_experts(engine, **serving):
+    keys = {"gpu": "h200", "gpus": 16, "tp": 1, "ep": 16}
+    return autotune.estimate("deepseek-v3", serving={"engine": engine, **serving}, **keys)
+
+
+# Two buffers with a row of 7,168 values for each of 8 choices of 16 replicas' 8,192 tokens.
+def test_experts_that_gather_hold_the_tokens_of_all_replicas():
+    plan = shared_experts("vllm", max_prefill_tokens=8192, max_model_len=4096)
+    assert plan.token_exchange == "all-gather"
+    assert 28 * GIB < plan.stages[0].memory.activations < 32 * GIB
+    usual = shared_experts("vllm")
+    assert usual.serving.max_prefill_tokens == 2048
+    assert usual.kv_tokens > 1.5 * plan.kv_tokens
+
+
+def test_deepep_takes_no_more_than_1024_tokens_from_a_rank():
+    plan = shared_experts("sglang", input_tokens=8, output_tokens=8, memory_fraction=0.7)
+    assert (plan.token_exchange, plan.serving.max_batch) == ("deepep", 1024)
+    assert plan.stages[0].memory.activations >= 4 * 256 * 1024 * 7168 * 2
 
 
 def test_the_longest_request_that_fits_is_named_and_fits():

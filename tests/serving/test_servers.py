@@ -95,6 +95,7 @@ def test_experts_across_nodes_make_one_server_of_both(rank):
     vllm = launched("vllm", DEEPSEEK, "engine=vllm", *keys, **node)
     assert (vllm["--tensor-parallel-size"], vllm["--data-parallel-size"]) == ("2", "8")
     assert "--enable-expert-parallel" in vllm
+    assert vllm["--all2all-backend"] == "allgather_reducescatter"
     assert ("--headless" in vllm) == (rank == "1")
     sglang = launched("sglang", DEEPSEEK, *keys, **node)
     assert [sglang[f"--{size}-size"] for size in ("tp", "ep", "attn-dp")] == ["16", "16", "8"]
@@ -164,3 +165,53 @@ def test_a_server_admits_the_models_context_and_not_only_the_usual_request(tmp_p
     assert (
         launched("sglang", job, "engine=sglang", "max_model_len=4k")["--context-length"] == "4096"
     )
+
+
+def test_deepep_gets_room_for_the_batch_and_only_the_experts_that_it_can_run():
+    keys = {"gpu": "h200", "gpus": 8, "tp": 1, "ep": 8, "serving": {"engine": "sglang"}}
+    launch = autotune.estimate("qwen3-30b-a3b", **keys).export("sglang")
+    batch = int(launch.arguments[launch.arguments.index("--max-running-requests") + 1]) // 8
+    assert 128 < batch <= int(launch.environment["SGLANG_DEEPEP_NUM_MAX_DISPATCH_TOKENS_PER_RANK"])
+    assert "deepep" in launch.arguments
+    for model, other in [("gpt-oss-120b", {}), ("qwen3-30b-a3b", {"gpu": "a100"})]:
+        plan = autotune.estimate(model, **keys | other)
+        assert plan.token_exchange == "all-gather"
+        assert "deepep" not in plan.export("sglang").arguments
+
+
+@pytest.mark.parametrize(
+    ("model", "gpu", "serving", "key"),
+    [
+        ("llama3-8b", "h100", {"block_size": 8}, "serving.block_size"),
+        ("glm-5", "h200", {"block_size": 16}, "serving.block_size"),
+        ("deepseek-v2-lite", "b200", {"block_size": 16}, "serving.block_size"),
+        ("deepseek-v2-lite", "h100", {"kv_precision": "int8"}, "serving.kv_precision"),
+        ("deepseek-v2-lite", "a100", {"kv_precision": "fp8"}, "serving.kv_precision"),
+        ("glm-5", "a100", {}, "cluster.gpu"),
+        ("llama3-8b", "b200", {"engine": "sglang", "block_size": 1}, "serving.block_size"),
+        ("glm-5", "h200", {"engine": "sglang", "max_prefill_tokens": 4000}, "max_prefill_tokens"),
+    ],
+    ids=str,
+)
+def test_a_plan_without_an_attention_kernel_is_not_exported(model, gpu, serving, key):
+    job = {"model": model, "cluster": {"gpu": gpu, "gpus": 32}, "serving": serving}
+    done = run(f"export --to {serving.get('engine', 'vllm')}", job)
+    assert (done.returncode, done.stdout) == (2, "")
+    assert key in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("settings", "says"),
+    [
+        ({"quant_method": "bitsandbytes", "load_in_4bit": True}, "bitsandbytes"),
+        ({"quant_method": "gptq", "bits": 4, "desc_act": True}, "desc_act"),
+        ({"quant_method": "gptq", "bits": 4, "dynamic": {"up": {"desc_act": True}}}, "desc_act"),
+    ],
+)
+def test_a_checkpoint_that_only_sglang_loads_is_not_exported_to_vllm(settings, says, tmp_path):
+    job = served_config(tmp_path, quantization_config=settings)
+    done = run("export --to vllm", job)
+    assert (done.returncode, done.stdout) == (2, "")
+    assert says in done.stderr
+    assert run("export --to sglang", job, "engine=sglang").returncode == 0
+    assert run("export --to vllm", job, "weight_precision=bf16").returncode == 0
