@@ -15,6 +15,7 @@
 #include "serving/load.h"
 #include "serving/memory.h"
 #include "serving/rules.h"
+#include "serving/settings.h"
 #include "src/api/problem.h"
 
 namespace autotune {
@@ -22,7 +23,9 @@ namespace {
 
 constexpr auto kServedFigures = std::to_array({"kv_tokens", "ttft_ms", "tpot_ms", "tokens/s"});
 constexpr std::size_t kMemoryConstants = 3;  // the first of constants_of()
-constexpr double kServingStiffness = 2e-3;
+// How firmly a constant is held at its start.
+constexpr double kMemoryStiffness = 2e-5;
+constexpr double kServingStiffness = 1e-2;
 constexpr double kFewDeployments = 5;  // a source with this many counts half
 constexpr double kInsideRange = 0.8;
 
@@ -62,6 +65,7 @@ std::vector<Deployment> read_deployments(std::istream& in) {
     const Job job = parse_job(line);
     added.problem = serving_problem_of(job);
     added.layout = served_layout(added.problem, job.layout);
+    added.problem = settled_for(std::move(added.problem), added.layout);
   }
   return all;
 }
@@ -85,12 +89,11 @@ Errors errors_of(std::vector<Deployment>& all, const ServingConstants& constants
   return errors;
 }
 
-// Every group counts about the same, however many figures it has.
+// Each kind of figure of each group counts about the same, however many there are.
 void add_residuals(std::vector<Residual>& list, const Errors& errors) {
   for (const auto& [group, figures] : errors) {
-    double count = kFewDeployments;
-    for (const std::vector<double>& some : figures) count += static_cast<double>(some.size());
     for (const std::vector<double>& some : figures) {
+      const double count = kFewDeployments + static_cast<double>(some.size());
       for (const double error : some) list.push_back({error, 1 / count});
     }
   }
@@ -108,7 +111,7 @@ ServingConstants fit_serving(std::vector<Deployment>& all, const std::string& le
                     }));
     };
     fit_least_squares(memory ? named.first(kMemoryConstants) : named.subspan(kMemoryConstants), add,
-                      memory ? kServingStiffness / 100 : kServingStiffness);
+                      memory ? kMemoryStiffness : kServingStiffness);
     if (!memory) add(residuals);
   }
   std::vector<double> sizes;
@@ -135,11 +138,13 @@ void fit_and_report(const std::filesystem::path& folder) {
 
   fmt::print("Median errors of serving: fitted, and with the source left out\n{:<20}", "source");
   for (const char* name : kServedFigures) fmt::print("{:>18}", name);
+  std::map<std::string, ServingConstants> without;
   for (const auto& [group, fitted] :
        errors_of(all, constants, [](const Deployment&) { return true; })) {
     const std::string& name = group.first;
-    const Errors unseen = errors_of(all, fit_serving(all, name),
-                                    [&](const Deployment& each) { return each.source == name; });
+    if (!without.contains(name)) without[name] = fit_serving(all, name);
+    const Errors unseen =
+        errors_of(all, without[name], [&](const Deployment& each) { return each.source == name; });
     fmt::print("\n{:<20}", group.second ? name + ", MoE" : name);
     for (std::size_t i = 0; i < fitted.size(); ++i)
       fmt::print("{:>10}{:>8}", median_cell(fitted[i]), median_cell(unseen.at(group)[i]));

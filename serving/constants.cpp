@@ -11,7 +11,6 @@ std::vector<Constant> constants_of(ServingConstants& c) {
           {"step_host_s", &c.step_host_s, 1e-5, 2e-2},
           {"request_host_s", &c.request_host_s, 1e-7, 1e-3},
           {"layer_host_s", &c.layer_host_s, 1e-5, 5e-3},
-          {"gemm_rate", &c.gemm_rate, 0.4, 1.2},
           {"thin_rate", &c.thin_rate, 0.3, 1},
           {"weight_bandwidth", &c.weight_bandwidth, 0.4, 1.1},
           {"expert_rate", &c.expert_rate, 0.1, 1.1},

@@ -18,7 +18,6 @@ struct ServingConstants {
   Seconds step_host_s = 5e-4;     // scheduling, sampling and streaming that the GPU waits for
   Seconds request_host_s = 5e-6;  // the same, for each request of the step
   Seconds layer_host_s = 3e-4;    // to launch a layer of a prefill, which no graph holds
-  double gemm_rate = 1;           // of the arithmetic, against training's sustained rate
   double thin_rate = 0.65;        // the most of the peak that a GEMM of one tile of rows reaches
   double weight_bandwidth = 1;    // against the GEMM curve's
   double expert_rate = 0.8;       // of fused expert kernels' arithmetic, against a dense GEMM

@@ -13,22 +13,28 @@ namespace {
 
 // The rows that a decoding kernel multiplies, however few heads share a key.
 constexpr double kQueryRows = 16;
-constexpr double kLatentQueryRows = 64;          // MLA's
+constexpr double kHopperQueryRows = 64;  // the least that its tensor cores take at full rate
+constexpr double kLatentQueryRows = 64;  // MLA's
 constexpr double kOwnAllReduceBytes = 8 * kMiB;  // above it, engines leave the work to NCCL
 constexpr double kThinRows = 64;                 // a GEMM's smallest tile
 constexpr double kGraphTokens = 512;             // the largest step that a CUDA graph holds
 
-// The training curves, where kernels follow each other inside a CUDA graph and mostly read.
-Calibration served_curves(const ServingProblem& problem) {
+bool in_graph(const StepLoad& load) {
+  return load.prefill == 0 || load.decoding + load.prefill <= kGraphTokens;
+}
+
+// The training curves, for kernels that mostly read. Inside a CUDA graph they follow each other
+// more closely.
+Calibration served_curves(const ServingProblem& problem, const StepLoad& load) {
   const ServingConstants& constants = problem.constants;
   Calibration curves = problem.calibration;
   for (const Precision precision : {Precision::bf16, Precision::fp8}) {
     GemmCurve& curve = precision == Precision::fp8 ? curves.gemm_fp8 : curves.gemm;
-    curve.efficiency *= curves.run.gemm_rate(precision) * constants.gemm_rate;
+    curve.efficiency *= curves.run.gemm_rate(precision);
     curve.bandwidth *= constants.weight_bandwidth;
-    curve.latency_s = constants.kernel_s;
+    if (in_graph(load)) curve.latency_s = constants.kernel_s;
   }
-  curves.stream.latency_s = constants.kernel_s;
+  if (in_graph(load)) curves.stream.latency_s = constants.kernel_s;
   return curves;
 }
 
@@ -39,7 +45,7 @@ class StepPricer {
         problem_(replica.problem),
         device_(problem_.cluster.gpu),
         load_(load),
-        curves_(served_curves(problem_)),
+        curves_(served_curves(problem_, load)),
         cache_(layer_cache(replica)) {}
 
   TimeByCause block(BlockKind kind) {
@@ -187,11 +193,13 @@ class StepPricer {
     const double keys = load_.decoding * (window > 0 ? std::fmin(window, context) : context);
     const double bytes = keys * cache_.token + load_.decoding * context * cache_.index;
     const double heads = replica_.query_heads();
-    const double products =
-        model.kv_lora_rank > 0
-            ? std::max(heads, kLatentQueryRows) *
-                  (2 * model.kv_lora_rank + model.qk_rope_head_dim) / constants.latent_rate
-            : std::max(heads, kQueryRows * replica_.kv_heads()) * 2 * model.head_dim;
+    const double rows =
+        device_.architecture == Architecture::hopper ? kHopperQueryRows : kQueryRows;
+    const double products = model.kv_lora_rank > 0
+                                ? std::max(heads, kLatentQueryRows) *
+                                      (2 * model.kv_lora_rank + model.qk_rope_head_dim) /
+                                      constants.latent_rate
+                                : std::max(heads, rows * replica_.kv_heads()) * 2 * model.head_dim;
     const Seconds compute_s =
         2 * keys * products / (peak_flops(device_, Precision::bf16) * curves_.attention.forward);
     const bool rocm_latent = model.kv_lora_rank > 0 && device_.architecture == Architecture::cdna3;
@@ -227,7 +235,6 @@ TimeByCause step_time(Replica& replica, const StepLoad& load, int in_flight) {
     if (has_block(replica.problem.model, kind))
       blocks[static_cast<std::size_t>(kind)] = pricer.block(kind);
   }
-  const bool launched = load.prefill > 0 && load.decoding + load.prefill > kGraphTokens;
 
   TimeByCause whole{.host = constants.step_host_s + load.decoding * constants.request_host_s};
   Seconds slowest_s = 0;
@@ -235,7 +242,7 @@ TimeByCause step_time(Replica& replica, const StepLoad& load, int in_flight) {
     TimeByCause time;
     for (const BlockKind kind : kServedBlocks)
       add_causes(time, blocks[static_cast<std::size_t>(kind)], stage.count(kind));
-    if (launched)
+    if (!in_graph(load))
       time.host = std::fmax(0, stage.layers * constants.layer_host_s - total_time(time));
     if (stage.count(BlockKind::head) == 0) time.pp_communication = pricer.send();
     slowest_s = std::max(slowest_s, total_time(time));
