@@ -58,7 +58,7 @@ class Job:
         return [str(self.file), *(f"--set={setting}" for setting in self.settings.split())]
 
     def ask(self, *verb: str) -> dict[str, Any]:
-        command = [BINARY, *verb, *self.arguments(), "--json"]
+        command = [str(BINARY), *verb, *self.arguments(), "--json"]
         done = subprocess.run(command, capture_output=True, text=True, check=False)
         if not done.stdout:
             raise RuntimeError(done.stderr)

@@ -66,8 +66,8 @@ def cases(device: str, model: str) -> dict[str, str]:
 def rows(device: str, folder: Path) -> Iterator[Row]:
     write_inputs(folder, device == "cpu")
     model = f"model={folder / 'model'}"
-    inputs = ["--model_name_or_path", folder / "model", "--dataset_name", folder / "data"]
-    trial = ["--output_dir", folder / "out", "--max_steps", "8", "--save_strategy", "no"]
+    inputs = ["--model_name_or_path", f"{folder}/model", "--dataset_name", f"{folder}/data"]
+    trial = ["--output_dir", f"{folder}/out", "--max_steps", "8", "--save_strategy", "no"]
     trial += ["--use_cpu", "true"] * (device == "cpu")
     environment = {
         "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",

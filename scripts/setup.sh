@@ -180,6 +180,7 @@ has_gpu() { [[ -e /dev/nvidiactl ]]; }
 # From here on, need_python installs PyPI's PyTorch, since the tests' own has no CUDA.
 use_cuda_python() {
   python_prefix=$root/.cache/python-cuda
+  # shellcheck disable=SC2034  # the callers use it
   with_python[1]=-DPython_EXECUTABLE=$python_prefix/bin/python
 }
 

@@ -1,18 +1,14 @@
-"""What the oracles of vLLM and SGLang share: plans, their checkpoints' configs, and stand-ins."""
+"""What the oracles of vLLM and SGLang share: plans, their checkpoints' configs, and forks."""
 
 import gc
-import importlib.abc
-import importlib.util
 import json
 import multiprocessing
 import os
 import subprocess
 import sys
 import traceback
-import types
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
-from unittest.mock import MagicMock
 
 import autotune
 from autotune._probe.architectures import config_of
@@ -94,35 +90,6 @@ def stay_offline():
             raise RuntimeError(f"the engine tried {event}{arguments[1:]}")
 
     sys.addaudithook(refuse)
-
-
-class _Anything(types.ModuleType):
-    def __getattr__(self, name):
-        if name.startswith("__"):
-            raise AttributeError(name)
-        setattr(self, name, MagicMock(name=f"{self.__name__}.{name}"))
-        return getattr(self, name)
-
-
-class _StandIns(importlib.abc.MetaPathFinder, importlib.abc.Loader):
-    def __init__(self, names):
-        self.prefixes = tuple(f"{name}." for name in names)
-
-    def find_spec(self, name, path, target=None):
-        if f"{name}.".startswith(self.prefixes):
-            return importlib.util.spec_from_loader(name, self, is_package=True)
-        return None
-
-    def create_module(self, spec):
-        return _Anything(spec.name)
-
-    def exec_module(self, module):
-        pass
-
-
-def stand_in_for(*modules):
-    """Lets compiled kernels, and packages that configuration never calls, be imported."""
-    sys.meta_path.insert(0, _StandIns(modules))
 
 
 def in_child(function, *arguments):

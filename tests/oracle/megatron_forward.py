@@ -57,7 +57,7 @@ def built(launch):
         mock.patch.object(WrappedTorchNorm, "__new__", lambda _, **keys: Norm(**keys)),
         mock.patch(
             f"{core}.tensor_parallel.get_cuda_rng_tracker",
-            lambda: mock.Mock(fork=contextlib.nullcontext),
+            return_value=mock.Mock(fork=contextlib.nullcontext),
         ),
         process_groups(args, rank=0),
         tensors_on("cpu"),

@@ -1,4 +1,4 @@
-"""Megatron-Bridge's own recipes take the best plans of the presets, and keep nothing against them."""
+"""Megatron-Bridge's own recipes take the presets' best plans, and keep nothing against them."""
 
 import json
 import re

@@ -8,7 +8,8 @@ from types import SimpleNamespace
 from unittest import mock
 
 import torch
-from heavy.servers import CAPABILITIES, command_of, in_child, stand_in_for, stay_offline
+from heavy.servers import CAPABILITIES, command_of, in_child, stay_offline
+from heavy.stand_ins import stand_in_for
 
 stay_offline()
 stand_in_for("sgl_kernel", "flashinfer", "torchvision")

@@ -10,7 +10,8 @@ from unittest import mock
 import torch
 import torch.distributed._symmetric_memory as symmetric_memory
 from command import ROOT
-from heavy.servers import CAPABILITIES, command_of, in_child, stand_in_for, stay_offline
+from heavy.servers import CAPABILITIES, command_of, in_child, stay_offline
+from heavy.stand_ins import stand_in_for
 
 os.environ |= {"VLLM_NO_USAGE_STATS": "1", "VLLM_HOST_IP": "127.0.0.1"}
 os.environ["VLLM_HAS_FLASHINFER_CUBIN"] = "1"  # or it would look for a server that has them
