@@ -7,6 +7,7 @@
 #include "model/autocast.h"
 #include "model/ddp.h"
 #include "model/offload.h"
+#include "model/transformers.h"
 
 namespace autotune {
 namespace {
@@ -103,6 +104,28 @@ double copied_bytes(const Problem& problem, const Layout& layout, const ShardCos
   return bytes;
 }
 
+// Sequences of unequal length are padded. Under sdpa each layer then keeps a mask, and keys and
+// values for every query head, as it does with a window. A job cannot rule that batch out.
+double padding_share(const Problem& problem, const Layout& layout, const ShardCost& shard,
+                     const Holdings& held) {
+  const Training& training = problem.training;
+  if (!runs_sdpa(training, layout) || layout.micro_batch == 1 || training.document_len > 0)
+    return 0;
+  double kept = 0;
+  for (std::size_t index = 0; index < kBlockKinds; ++index) {
+    const auto kind = static_cast<BlockKind>(index);
+    if (held.blocks[index] == 0 || kind == BlockKind::embedding || kind == BlockKind::head)
+      continue;
+    for (const Operator& op : shard[kind].operators) kept += held.blocks[index] * op.kept;
+  }
+  const Model& model = problem.model;
+  const double tokens = 1.0 * layout.micro_batch * training.seq_len / layout.cp;
+  const double repeated = 2.0 * (model.heads - model.kv_heads) * model.head_dim / layout.tp;
+  const double layers = held.blocks[static_cast<std::size_t>(BlockKind::attention)];
+  const double more = layers * tokens * (training.seq_len + repeated) * problem.activation_bytes();
+  return kept > 0 ? more / kept : 0;
+}
+
 }  // namespace
 
 StageState stage_state(const Problem& problem, const Layout& layout, const ShardCost& shard,
@@ -134,7 +157,8 @@ StageState stage_state(const Problem& problem, const Layout& layout, const Shard
       .buffers = kWorkspaceBytes + sharding.state({.padding = held.padding}).total() +
                  sharding.buffers(holdings.gatherable, holdings.trained),
       .optimizer_transient = sharding.optimizer_transient(held) + held.matrices.transient,
-      .outside = outside_allocator(problem, layout)};
+      .outside = outside_allocator(problem, layout),
+      .padding = padding_share(problem, layout, shard, holdings)};
   // A profile measures Adam on the GPU.
   if (problem.layers && problem.training.optimizer == Optimizer::adam &&
       !offloads_optimizer(layout.offload)) {
@@ -178,8 +202,8 @@ StageMemory stage_memory(const Problem& problem, const StageState& state, const 
       static_cast<double>(problem.cluster.gpu.memory) - state.outside - memory.allocated;
   memory.reserved = memory.allocated + std::max(least, std::min(cached, free));
   memory.evicted = std::clamp(cached - free, 0.0, cached);
-  memory.likely =
-      std::max(memory.allocated, scales.needed * (memory.allocated + least + state.outside));
+  const double unseen = least + state.outside + state.padding * in_flight.activations;
+  memory.likely = std::max(memory.allocated, scales.needed * (memory.allocated + unseen));
   memory.error = (problem.traits().megatron_rules ? kMegatronError : slack.error) * memory.likely;
   // Buffers that NCCL's stream still holds cannot be reused, so a cache that has no room for them
   // overflows again in every pass. Within the model's error of the limit, that is only likely.

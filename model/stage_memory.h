@@ -16,6 +16,7 @@ struct StageState {
   double optimizer_transient = 0;
   double gathered = 0;  // by sequence parallelism in one pass, into buffers that are not reused
   double outside = 0;   // of PyTorch's allocator: the CUDA context and communication buffers
+  double padding = 0;   // what a padded batch would keep besides, as a share of the activations
 
   [[nodiscard]] double allocated() const { return model.total() + buffers; }
 };

@@ -179,4 +179,16 @@ TEST_CASE("a tight plan does not win, but is offered beside the safe one") {
   CHECK_FALSE(search(preset_job("llama3.2-1b", {"seq_len=512"})).faster);
 }
 
+TEST_CASE("a plan under sdpa leaves room for the masks of a padded batch") {
+  const auto required = [](const std::string& attention, const std::string& batch) {
+    const Overrides keys{"framework=transformers", "zero_stage=3", "recompute=none",
+                         "attention=" + attention, "micro_batch=" + batch};
+    return static_cast<double>(estimate(preset_job("llama3-8b", keys)).required_bytes);
+  };
+  // In 32 layers and 16 bits: two masks, and keys and values for 24 more heads.
+  const double by_hand = 32 * 2 * (2.0 * 4096 * 4096 + 2.0 * 8192 * 24 * 128);
+  CHECK(required("cudnn", "2") - required("flash2", "2") == Approx(by_hand).epsilon(0.1));
+  CHECK(required("cudnn", "1") - required("flash2", "1") < 0.01 * by_hand);
+}
+
 }  // namespace autotune
