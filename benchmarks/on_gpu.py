@@ -95,7 +95,7 @@ def around_megatron(args: argparse.Namespace) -> Iterator[Row]:
         for key, figure, unit in (("step_s", "step s", 1), ("peak_allocated_bytes", "GiB", GIB)):
             if trial["measured"][key]:
                 yield compared(
-                    case, figure, trial["measured"][key] / unit, trial["before"][key] / unit
+                    case, figure, trial["measured"][key] / unit, trial["predicted"][key] / unit
                 )
 
 

@@ -10,9 +10,10 @@ from command import MEGATRON_EXAMPLES, ROOT
 from importing import imported
 from oracle.random_jobs import random_job
 
-# No flag says these: a name, what a checkpoint states for serving, a document's length, and a
+# No flag says these: a name, what a checkpoint states for serving, what depends on the data, and a
 # choice that Megatron makes itself.
-UNSAID = {"name", "context_length", "quantization", "document_len", "tokens", "dispatcher"}
+OF_THE_DATA = ("document_len", "expert_imbalance")
+UNSAID = {"name", "context_length", "quantization", *OF_THE_DATA, "tokens", "dispatcher"}
 PRESETS = sorted(path.stem for path in (ROOT / "data" / "models").glob("*.yaml"))
 
 
@@ -25,8 +26,8 @@ def assert_round_trip(folder, job, **keys):
     plan = autotune.estimate(job, **keys | {"layout": launch.layout})
     original = json.loads(plan._answer.job_json())
     cluster = {key: value for key, value in original["cluster"].items() if key != "gpus"}
-    document_len = original["training"].get("document_len")
-    result = imported(folder, str(launch), cluster=cluster, document_len=document_len)
+    data = {key: original["training"].get(key) for key in OF_THE_DATA}
+    result = imported(folder, str(launch), cluster=cluster, **data)
     (folder / "job.yaml").write_text(result.text)
     again = autotune.estimate(folder / "job.yaml")
 

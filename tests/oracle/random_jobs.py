@@ -143,6 +143,14 @@ def random_layout(dice, model):
     return layout
 
 
+def runnable(kernel, model):
+    """In place of one that Transformer Engine lacks for the model."""
+    if model["dropout"] and "sliding_window" in model:
+        return "unfused"
+    newer = kernel == "flash3" and (model["dropout"] or "kv_lora_rank" in model)
+    return "cudnn" if newer or (kernel != "unfused" and model.get("attention_sinks")) else kernel
+
+
 def random_job(seed, kind):
     dice = Dice(f"{kind} {seed}")
     model = random_model(dice, kind)
@@ -163,7 +171,7 @@ def random_job(seed, kind):
         "global_batch": dice.mostly([96], [4, 16, 20, 30], 0.25),
         "precision": precision,
         "grad_precision": "fp32" if precision == "fp32" else dice.choice(["fp32", "bf16"]),
-        "attention": dice.choice(kernels),
+        "attention": runnable(dice.choice(kernels), model),
         "fused_kernels": dice.chance(0.8),
         "capacity_factor": dice.mostly([0], [1.25], 0.3) if "experts" in model else 0,
         "dispatcher": dice.choice(["auto", "all-to-all", "deepep", "deepep"]),

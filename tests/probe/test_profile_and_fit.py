@@ -40,7 +40,7 @@ def test_the_search_uses_the_profile_and_says_so(profile):
 @pytest.mark.parametrize("tp", [1, 4])
 def test_three_points_predict_the_peak_of_a_deeper_longer_model(profile, tp):
     keys = {"layers": 5, "seq_len": 1536, "gpus": tp, "tp": tp, "global_batch": 1}
-    predicted = planner.estimate(TINY, profile=profile, **keys)
+    predicted = planner.estimate(TINY, profile=profile, zero_stage=3, **keys)  # weights in bf16
     assert peak_of(predicted) == pytest.approx(record(predicted).peak_bytes, rel=0.03)
 
 
@@ -48,6 +48,7 @@ def test_three_points_predict_the_peak_of_a_deeper_longer_model(profile, tp):
 def test_the_users_own_script_corrects_what_the_job_gets_wrong(tmp_path):
     profile = measure(tmp_path, "--set=fused_kernels=true", "--set=vocab=64", "--run", SCRIPT)
     keys = {"vocab": 64, "layers": 6, "seq_len": 1536, "gpus": 2, "tp": 2, "global_batch": 1}
+    keys["zero_stage"] = 3
     real = record(planner.estimate(TINY, **keys)).peak_bytes
     assert peak_of(planner.estimate(TINY, fused_kernels=True, **keys)) < 0.75 * real
     corrected = planner.estimate(TINY, fused_kernels=True, profile=profile, **keys)

@@ -6,10 +6,14 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from autotune._error import Error
-
 PRIVATE = 0o600  # for what holds a user's command or its output, where a token may stand
 PRIVATE_FOLDER = 0o700
+
+
+def _refusal(path: Path, complaint: str) -> Exception:
+    from autotune._error import Error  # late, as a script's Python loads this file without it
+
+    return Error(f"{path}: {complaint}; give another --out")
 
 
 def mode_of(path: Path) -> int | None:
@@ -54,7 +58,7 @@ def _replacing(path: Path, data: bytes, mode: int | None) -> Iterator[Path]:
         yield target
         draft.replace(target)
     except OSError as error:
-        raise Error(f"{path}: cannot be written: {error.strerror}; give another --out") from error
+        raise _refusal(path, f"cannot be written: {error.strerror}") from error
     finally:
         with contextlib.suppress(OSError):
             draft.unlink()
@@ -86,6 +90,4 @@ def spare(source: str | os.PathLike[str], *outputs: Path) -> None:
     """Refuses to write over an input, under any name or link."""
     for output in outputs:
         if output.exists() and os.path.exists(source) and output.samefile(source):
-            raise Error(
-                f"{output}: writing here would replace the input {source}; give another --out"
-            )
+            raise _refusal(output, f"writing here would replace the input {source}")

@@ -32,8 +32,9 @@ for root in ROOTS:
 
 
 def modules_of(package):
-    modules = [f"{root}.{package}" for root in ROOTS]
-    return [each for each in modules if importlib.util.find_spec(f"megatron.bridge.{each}")]
+    folder = package.split(".")[0]
+    roots = [root for root in ROOTS if importlib.util.find_spec(f"megatron.bridge.{root}.{folder}")]
+    return [f"{root}.{package}" for root in roots]
 
 
 def recipes_of(module):

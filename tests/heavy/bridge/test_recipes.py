@@ -27,7 +27,7 @@ PRESETS = {
     "kimi-k2": ("kimi", "kimi_k2", 1024),
     "gpt-oss-20b": ("gpt_oss", "gpt_oss_20b", 16),
     "gpt-oss-120b": ("gpt_oss", "gpt_oss_120b", 64),
-    "gpt3-175b": ("gpt", "gpt3_175b", 256),
+    "gpt3-175b": ("gpt.gpt3_175b", "gpt3_175b", 256),
 }
 
 
