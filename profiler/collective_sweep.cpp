@@ -155,9 +155,8 @@ bool sweep_collectives(const Team& team, const Peers& peers, const std::vector<G
       const std::vector<Seconds> by_rank =
           sweep_sizes(team, *communicator, {collective, 0, worst}, run.measurements);
       if (collective == Collective::send && !by_rank.empty()) {
-        for (const std::string& link : peers.slow_links(groups, by_rank)) {
-          run.findings.push_back(link);
-        }
+        const auto slow = peers.slow_links(groups, by_rank);
+        run.findings.insert(run.findings.end(), slow.begin(), slow.end());
       }
       // NCCL connects on first use, and training uses few groups for all six.
       if (collective == Collective::reduce_scatter) {

@@ -52,7 +52,7 @@ FieldJson written_fields(const Fields& fields) {
   FieldJson section = FieldJson::object();
   for (const Field& field : fields) {
     FieldJson value = field.write();
-    if (!value.is_null() && value != "") section[field.name] = std::move(value);
+    if (!value.is_null() && value != FieldJson("")) section[field.name] = std::move(value);
   }
   return section;
 }
