@@ -272,6 +272,9 @@ void check_for_bridge(const Job& job, const Layout& layout) {
   config.require(job.model.block_pattern.empty(), "model.block_pattern",
                  "its hybrid models are split by their pattern, which is not written; set the "
                  "sizes of `estimate` in the recipe");
+  config.require(job.model.index_top_k == 0, "model.index_top_k",
+                 "it builds sparse attention as a hybrid model, and splits that by its own rules; "
+                 "export to megatron");
   config.require(job.model.head == 0, "model.head",
                  "its recipes have a language-model head; use lm");
   if (job.training.document_len == 0) return;

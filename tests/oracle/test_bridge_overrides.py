@@ -96,3 +96,8 @@ def test_what_bridge_lacks_is_refused(keys, fault):
     done = run(EXPORT, JOB, *keys.split())
     assert (done.returncode, done.stdout) == (2, "")
     assert f"cannot express {fault}:" in done.stderr
+
+
+def test_sparse_attention_is_refused_as_bridge_splits_it_by_itself():
+    refusal = run(EXPORT, JOB, "model=glm-5", "layers=8", "mtp_layers=0", "ep=8", "etp=1").stderr
+    assert "cannot express model.index_top_k" in refusal

@@ -50,8 +50,8 @@ def launched(gpus, major):
 def recipe(name, hf_config):
     """`name` is module:function. The model's config stands in for the Hub's."""
     module, function = name.split(":")
-    local = AutoBridge.from_hf_config(hf_config)
-    with mock.patch.object(AutoBridge, "from_hf_pretrained", return_value=local):
+    local = mock.Mock(side_effect=lambda *_, **__: AutoBridge.from_hf_config(hf_config))
+    with mock.patch.object(AutoBridge, "from_hf_pretrained", local):
         return getattr(recipes_of(module), function)()
 
 

@@ -36,7 +36,7 @@ def recipes(preset):
     package, start, _ = PRESETS[preset]
     for module in real_bridge.modules_of(package):
         for name in dir(real_bridge.recipes_of(module)):
-            if re.fullmatch(rf"{start}.*_(pretrain|sft)(_\d+gpu_(h100|gb200).*)?_config", name):
+            if re.fullmatch(rf"{start}(_.*)?_(pretrain|sft)(_\d+gpu_(h100|gb200).*)?_config", name):
                 yield f"{module}:{name}"
 
 
