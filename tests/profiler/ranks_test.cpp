@@ -130,7 +130,7 @@ TEST_CASE("a collective that never ends raises the alarm") {
 // Its library takes 500 bytes once, and each communicator 70.
 struct CountingBackend : Backend {
   DeviceReport report() override { return {.used_bytes = used}; }
-  [[nodiscard]] Pace pace() const override { return {.largest_message = 1}; }
+  [[nodiscard]] Pace pace() const override { return {.largest_message = 1 << 16}; }
   std::unique_ptr<Workload> prepare(const Task& task) override { return cpu->prepare(task); }
   std::unique_ptr<Communicator> connect(Rendezvous& world, const std::vector<int>& group) override {
     used += used == 0 ? 570 : 70;
