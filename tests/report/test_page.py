@@ -49,9 +49,10 @@ def report(browser, tmp_path):
 
 @pytest.mark.parametrize("job", [LLAMA, MIXTRAL], ids=lambda path: path.stem)
 def test_a_click_shows_that_plan_and_its_flags(report, job):
-    plans = ask("search", job)["plans"]
+    found = ask("search", job)
+    plans = found["plans"]
     with report("search", job) as page:
-        assert page.locator("circle.mark").count() == len(plans)
+        assert page.locator("circle.mark").count() == len(plans) + bool(found["faster"])
         assert "the runner-up" in page.inner_text("#verdict")
         for row in (3, 1):
             page.click(f"tr[data-row='{row}']")
