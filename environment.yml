@@ -6,6 +6,7 @@ dependencies:
   - cmake>=3.25
   - ninja
   - eigen
+  - libboost-headers
   - fmt
   - yaml-cpp
   - nlohmann_json

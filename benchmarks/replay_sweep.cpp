@@ -13,11 +13,11 @@
 #include <iterator>
 #include <sstream>
 
-#include "fitting/evidence.h"
-#include "model/factors.h"
+#include "model/hardware/factors.h"
+#include "scripts/fitting/evidence.h"
 #include "search/resolve.h"
-#include "tuning/forecast.h"
-#include "tuning/policy.h"
+#include "search/tuning/forecast.h"
+#include "search/tuning/policy.h"
 
 namespace autotune {
 namespace {

@@ -2,7 +2,7 @@
 # libraries behind it to build.
 add_library(autotune_library SHARED)
 add_library(autotune::autotune ALIAS autotune_library)
-foreach(folder model input api output export import report runs)
+foreach(folder model_core job api formats output calibrate)
   target_sources(autotune_library PRIVATE $<TARGET_OBJECTS:autotune_${folder}>)
   target_link_libraries(autotune_library PRIVATE autotune_${folder})
 endforeach()

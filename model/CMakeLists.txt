@@ -1,61 +1,10 @@
-autotune_folder(
-  autotune_model
-  attention_block.cpp
-  attention_core.cpp
-  autocast.cpp
-  blocks.cpp
-  borrowing.cpp
-  calibration.cpp
-  chunks.cpp
-  collective_time.cpp
-  context_rules.cpp
-  critical_path.cpp
-  ddp.cpp
-  delta_net_block.cpp
-  dispatch.cpp
-  end_blocks.cpp
-  estimate.cpp
-  factors.cpp
-  fetching.cpp
-  framework.cpp
-  grid.cpp
-  in_flight.cpp
-  judge.cpp
-  kernel_time.cpp
-  launch_rules.cpp
-  layout.cpp
-  least_squares.cpp
-  lora.cpp
-  mamba_block.cpp
-  mixer_rules.cpp
-  mlp_block.cpp
-  moe_block.cpp
-  notes.cpp
-  offload.cpp
-  parameters.cpp
-  quantization.cpp
-  recurrent_block.cpp
-  reducer.cpp
-  routing.cpp
-  rules.cpp
-  schedule_order.cpp
-  shard.cpp
-  shard_cost.cpp
-  sharding.cpp
-  sparse_attention.cpp
-  split.cpp
-  stage_memory.cpp
-  state_rules.cpp
-  state_time.cpp
-  step.cpp
-  step_end.cpp
-  survival.cpp
-  timeline.cpp
-  timing.cpp
-  topology.cpp
-  transformers.cpp
-  uncertainty.cpp
-  unit_cost.cpp
-  units_of_model.cpp
-  workload.cpp)
-target_link_libraries(autotune_model PRIVATE Eigen3::Eigen)
+# Each folder may use only those before it.
+set(before "")
+foreach(folder core ranks layers hardware state cost pipeline rules step fit)
+  autotune_folder(autotune_model_${folder} FOLDER ${folder})
+  target_link_libraries(autotune_model_${folder} PUBLIC ${before})
+  set(before autotune_model_${folder})
+endforeach()
+add_library(autotune_model ALIAS ${before})
+target_include_directories(autotune_model_pipeline SYSTEM PRIVATE ${AUTOTUNE_BOOST})
+target_link_libraries(autotune_model_fit PRIVATE Eigen3::Eigen)

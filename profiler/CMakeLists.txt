@@ -1,33 +1,6 @@
-autotune_folder(
-  autotune_profiler
-  aiob.cpp
-  baselines.cpp
-  collective_sweep.cpp
-  cpu/backend.cpp
-  cpu/communicator.cpp
-  cpu/kernels.cpp
-  fit.cpp
-  kernel_sweep.cpp
-  launch.cpp
-  layer_fit.cpp
-  layer_profile.cpp
-  link_fit.cpp
-  modelled_baseline.cpp
-  peers.cpp
-  plan.cpp
-  profile.cpp
-  readers/layer_times.cpp
-  readers/nccl_tests.cpp
-  readers/pasted.cpp
-  readers/topology.cpp
-  rendezvous.cpp
-  sampler.cpp
-  self_check.cpp
-  socket.cpp
-  task.cpp
-  tensors.cpp)
-target_link_libraries(autotune_profiler PUBLIC autotune_model PRIVATE Eigen3::Eigen
-                                                                      Threads::Threads)
+autotune_folder(autotune_profiler EXCEPT cuda/)
+target_link_libraries(autotune_profiler PUBLIC autotune_model autotune_text
+                      PRIVATE Eigen3::Eigen Threads::Threads)
 
 if(AUTOTUNE_CUDA_FOUND)
   add_subdirectory(cuda)

@@ -15,9 +15,17 @@ autotune_options(_core)
 # the system's older libstdc++, and a later `import torch` would fail.
 target_link_options(_core PRIVATE LINKER:--disable-new-dtags)
 
+set(package ${CMAKE_CURRENT_BINARY_DIR}/autotune)
+file(MAKE_DIRECTORY ${package})
+add_executable(write_records write_records.cpp)
+target_link_libraries(write_records PRIVATE autotune_output)
+autotune_options(write_records)
+add_custom_command(OUTPUT ${package}/_records.py COMMAND write_records ${package}/_records.py
+                   DEPENDS write_records)
+add_custom_target(records ALL DEPENDS ${package}/_records.py)
+
 if(NOT SKBUILD)
   # Links to the sources and the command make this folder of the build a PYTHONPATH.
-  set(package ${CMAKE_CURRENT_BINARY_DIR}/autotune)
   set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
   file(MAKE_DIRECTORY ${package}/bin)
   file(CREATE_LINK ${PROJECT_BINARY_DIR}/autotune ${package}/bin/autotune SYMBOLIC)
@@ -34,6 +42,7 @@ set_target_properties(_core PROPERTIES INSTALL_RPATH $ORIGIN/lib)
 set_target_properties(autotune_library PROPERTIES INSTALL_RPATH $ORIGIN)
 set_target_properties(autotune PROPERTIES INSTALL_RPATH $ORIGIN/../lib)
 install(TARGETS _core DESTINATION autotune)
+install(FILES ${package}/_records.py DESTINATION autotune)
 install(TARGETS autotune_library DESTINATION autotune/lib)
 install(TARGETS autotune DESTINATION autotune/bin)
 if(TARGET autotune-cuda)

@@ -2,10 +2,12 @@
 
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include <array>
 #include <chrono>
 #include <future>
 #include <memory>
@@ -79,6 +81,11 @@ std::string html_of(const Answer& answer) {
   return std::visit(write, answer.result);
 }
 
+bool serves(const Answer& answer) {
+  const auto* both = std::get_if<Comparison>(&answer.result);
+  return (both != nullptr ? both->job : *answer.job).kind() == JobKind::serving;
+}
+
 std::string csv_of(const Answer& answer) {
   const auto* swept = std::get_if<SweepResult>(&answer.result);
   return swept == nullptr ? "" : to_csv(*swept);
@@ -128,9 +135,9 @@ std::vector<Answer> parts(const Answer& answer) {
 }
 
 // Runs work(options) on a thread of its own, so that this one can see Ctrl-C.
-template <class Work>
-auto interruptibly(SearchOptions options, Work work) {
-  std::packaged_task<decltype(work(options))(const SearchOptions&)> task(work);
+template <class Options = SearchOptions, class Work>
+auto interruptibly(Options options, Work work) {
+  std::packaged_task<decltype(work(options))(const Options&)> task(work);
   auto result = task.get_future();
   const std::jthread worker([&](std::stop_token stop) {  // leaving this scope stops it
     options.stop = std::move(stop);
@@ -186,6 +193,27 @@ void define_runs(nb::module_& module) {
         return Texts{to_json(result), to_text(result)};
       },
       unlocked);
+  module.def(
+      "fit",
+      [](const std::vector<std::filesystem::path>& paths, const std::filesystem::path& job,
+         const Overrides& overrides, const std::vector<std::filesystem::path>& check,
+         const std::filesystem::path& out) {
+        FitResult result = fit(paths, {job, overrides, check, out});
+        result.warnings.insert(result.warnings.begin(), {result.profile, result.report});
+        return result.warnings;
+      },
+      unlocked);
+  module.def(
+      "profile",
+      [](const SharedJob& s, const std::filesystem::path& out, bool hardware,
+         const std::string& device, const std::string& run, const std::vector<int>& batch,
+         const std::vector<int>& seq, bool sharded, std::optional<int> timeout, int seconds,
+         const std::filesystem::path& aiob, const std::string& python, const std::string& command) {
+        const ProfileOptions all{out,     hardware, device,  run,  batch,  seq,
+                                 sharded, timeout,  seconds, aiob, python, command};
+        return interruptibly(
+            all, [&s](const ProfileOptions& options) { return profile(*s.job, options); });
+      });
   module.def("plan_trials", [](const SharedJob& s, std::string_view journal,
                                std::string_view source, int count, int threads) {
     return interruptibly({.threads = threads}, [&](const SearchOptions& options) {
@@ -223,8 +251,11 @@ void raise_error(const std::exception_ptr& thrown, void* /*payload*/) {
     const auto text = [](std::string_view bytes) {
       return nb::steal(PyUnicode_DecodeFSDefaultAndSize(bytes.data(), std::ssize(bytes)));
     };
+    constexpr std::array kKinds{"bad_input", "illegal_layout", "cancelled", "failed"};
     const nb::object type = nb::module_::import_("autotune._error").attr("Error");
-    PyErr_SetObject(type.ptr(), type(text(message), text(error.key())).ptr());
+    PyErr_SetObject(type.ptr(), type(text(message), text(error.key()),
+                                     kKinds.at(static_cast<std::size_t>(error.kind())))
+                                    .ptr());
   }
 }
 
@@ -240,6 +271,7 @@ void define(nb::module_& module) {
       .def("to_csv", csv_of, unlocked)
       .def("job_json",
            [](const Answer& a) { return a.job->cluster.gpus == 0 ? "" : to_json(*a.job); })
+      .def("serves", serves)
       .def("headline", headline)
       .def("parts", parts);
 

@@ -94,13 +94,13 @@ def same_trace(old: str, new: str) -> bool:
 
 
 def same(question: Question, old: Answer, new: Answer) -> bool:
-    if old == new or old[0::2] != new[0::2]:
+    if old == new or old[0::2] != new[0::2] or not new[1]:
         return old == new
     if "trace" in question[0]:
         return same_trace(old[1], new[1])
     if {"--json", "deepspeed"} & set(question[0]):
         return bool(json.loads(old[1]) == json.loads(new[1]))
-    if {"accelerate", "trl"} & set(question[0]):
+    if {"accelerate", "trl", "megatron-bridge"} & set(question[0]):
         return bool(yaml.safe_load(old[1]) == yaml.safe_load(new[1]))
     return False
 

@@ -2,8 +2,8 @@
 """Regenerate every constant under data/fitted/ from published measurements.
 
 DATA holds kernels/{gemm,attention,collectives}.csv, runs/*.csv, and serving/*.csv with hf_configs/;
-docs/accuracy.md describes them. This script only translates the tables: the fit is fitting/, on the
-library's own model.
+docs/accuracy.md describes them. This script only translates the tables: the fit is in
+scripts/fitting/, on the library's own model.
 """
 
 from __future__ import annotations

@@ -5,7 +5,7 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 conda_prefix=$root/.env
 python_prefix=$root/.cache/python
 build_packages=(g++ cmake ninja-build libeigen3-dev libfmt-dev libyaml-cpp-dev nlohmann-json3-dev
-  libcli11-dev)
+  libcli11-dev libboost-dev)
 cuda_wheels=(nvidia-{cuda-nvcc,cuda-crt,cuda-nvrtc,nvvm}"==13.0.88"
   nvidia-cuda-{cccl,culibos}"==13.0.85"
   nvidia-cuda-runtime==13.0.96 nvidia-cublas==13.1.0.3 nvidia-cudnn-cu13==9.19.0.56
@@ -184,9 +184,15 @@ use_cuda_python() {
   with_python[1]=-DPython_EXECUTABLE=$python_prefix/bin/python
 }
 
+# Paths count from the checkout, so that the build of a copy finds the same objects.
+use_ccache() {
+  if has ccache; then export CMAKE_CXX_COMPILER_LAUNCHER=ccache CCACHE_BASEDIR=$root; fi
+}
+
 # build_and_test PRESET [CMAKE_OPTION...]: every target, then the C++ tests.
 build_and_test() (
   cd "$root" || exit
+  use_ccache
   cmake --log-level=WARNING --preset "$@"
   cmake --build --preset "$1"
   ctest --preset "$1" --parallel "$(getconf _NPROCESSORS_ONLN)"

@@ -1,12 +1,5 @@
-autotune_folder(
-  autotune_search
-  advice.cpp
-  balancer.cpp
-  bounds.cpp
-  explorer.cpp
-  options.cpp
-  resolve.cpp
-  search.cpp
-  space.cpp
-  splits.cpp)
+autotune_folder(autotune_search EXCEPT tuning/)
 target_link_libraries(autotune_search PUBLIC autotune_model PRIVATE Threads::Threads)
+
+autotune_folder(autotune_tuning FOLDER tuning)
+target_link_libraries(autotune_tuning PUBLIC autotune_search)

@@ -6,7 +6,7 @@
 #include <numeric>
 #include <queue>
 
-#include "model/collective_time.h"
+#include "model/hardware/collective_time.h"
 
 namespace autotune {
 namespace {
@@ -21,36 +21,38 @@ constexpr double kLeastGain = 1e-3;    // of a move, as a share of the step
 
 }  // namespace
 
-Balancer::Balancer(const Problem& problem) : problem_(problem), before_(problem.model.layers + 1) {
-  for (int layer = 0; layer < problem.model.layers; ++layer)
-    layers_.push_back(unit_of(layer_kind(problem.model, layer)));
-}
+Balancer::Balancer(const Problem& problem)
+    : problem_(problem), layers_(problem.towers.decoder().layers), before_(layers_.size() + 1) {}
 
-void Balancer::set_costs(const Layout& layout, const Placements& placements, const ShardCost& shard,
-                         const UnitCosts& costs) {
-  PerUnit<Cost> units;
-  for (std::size_t i = 0; i < kUnits; ++i) {
-    const PassCost& pass = costs.values[i].pass;
-    if (pass.forward_s == 0) continue;  // the model has no such unit
-    PerUnit<int> one;
-    one.values[i] = 1;
-    const StageState state = stage_state(problem_, layout, shard, one);
-    units.values[i] = {pass.forward_s, pass.backward_s,
-                       step_end(problem_, layout, placements, state).optimizer_s};
+void Balancer::set_costs(const Layout& layout, const Placements& placements,
+                         const PricedBlocks& blocks, const LayerCosts& costs) {
+  const Towers& towers = problem_.towers;
+  std::vector<Cost> kinds(costs.size());
+  std::vector<int> one(costs.size());
+  for (std::size_t kind = 0; kind < costs.size(); ++kind) {
+    one[kind] = 1;
+    const StageState state = stage_state(problem_, layout, blocks, one);
+    one[kind] = 0;
+    kinds[kind] = {costs[kind].pass.forward_s, costs[kind].pass.backward_s,
+                   step_end(problem_, layout, placements, state).optimizer_s};
   }
   for (std::size_t i = 0; i < layers_.size(); ++i)
-    before_[i + 1] = before_[i].plus(units[layers_[i]]);
-  const int mtp_layers = problem_.model.mtp_layers;
-  embedding_ = units[Unit::embedding];
-  const Cost& head = units[Unit::head];
-  const Cost rerun{head.forward_s, head.backward_s};  // with the same weights
-  tail_ = head.plus(units[Unit::mtp].plus(rerun), mtp_layers);
+    before_[i + 1] = before_[i].plus(kinds[layers_[i]]);
+  embedding_ = kinds[towers.kind_at(Place::embedding)];
+  for (const Tower& tower : std::span(towers.list).first(towers.list.size() - 1)) {
+    for (const int kind : tower.layers) embedding_ = embedding_.plus(kinds[kind]);
+  }
+  tail_ = kinds[towers.kind_at(Place::head)];
+  if (const int mtp_layers = problem_.model.mtp_layers; mtp_layers > 0) {
+    const Cost rerun{tail_.forward_s, tail_.backward_s};  // with the same weights
+    tail_ = tail_.plus(kinds[towers.kind_at(Place::mtp)].plus(rerun), mtp_layers);
+  }
   send_s_ = collective_time(Collective::send, hidden_state_bytes(problem_, layout),
                             {2, placements.pp.domains() == 1 ? 2 : 1}, problem_);
 }
 
 // All that a chunk runs but its layers.
-Balancer::Cost Balancer::outer_units(int chunk) const {
+Balancer::Cost Balancer::ends_in(int chunk) const {
   const Cost cost = chunk == 0 ? embedding_ : Cost{};
   return chunk + 1 == split_.chunks() ? cost.plus(tail_) : cost;
 }
@@ -64,16 +66,15 @@ Balancer::Boundary Balancer::layers_within(Boundary start, Seconds work_s) const
 
 // Returns the slowest stage's optimizer.
 Seconds Balancer::price_chunks() {
-  const bool blocking = pipeline_.vpp == 1 || !problem_.traits().overlaps_sends;
-  const Seconds held_s = send_s_ * (blocking ? 1 : problem_.calibration.run.overlap_cost);
+  const Seconds held_s = send_s_ * held_by_sends(problem_, pipeline_);
   optimizers_.assign(pipeline_.pp, 0);
   int layer = 0;
   for (int chunk = 0; chunk < split_.chunks(); ++chunk) {
     const int end = layer + split_.layers[chunk];
-    const Cost cost = before_[end].plus(before_[layer], -1).plus(outer_units(chunk));
+    const Cost cost = before_[end].plus(before_[layer], -1).plus(ends_in(chunk));
     times_[chunk] = {cost.forward_s + (chunk + 1 < split_.chunks() ? held_s : 0),
                      cost.backward_s + (chunk > 0 ? held_s : 0), send_s_ - held_s};
-    optimizers_[chunk % pipeline_.pp] += cost.optimizer_s;
+    optimizers_[stages_[chunk]] += cost.optimizer_s;
     layer = end;
   }
   return std::ranges::max(optimizers_);
@@ -93,9 +94,9 @@ void Balancer::fill_below_mean() {
 
   auto start = before_.cbegin();
   for (int chunk = 0; chunk < split_.chunks(); ++chunk) {
-    const bool beside_head = chunk % pp == pp - 1 && chunk + 1 < split_.chunks();
+    const bool beside_head = stages_[chunk] == stages_.back() && chunk + 1 < split_.chunks();
     const auto end =
-        layers_within(start, (beside_head ? last_share_s : share_s) - outer_units(chunk).passes());
+        layers_within(start, (beside_head ? last_share_s : share_s) - ends_in(chunk).passes());
     split_.layers[chunk] = static_cast<int>(end - start);
     start = end;
   }
@@ -111,13 +112,15 @@ void Balancer::deal_out(int layers) {
   std::vector<std::pair<double, int>> stages(pp);  // the load negated, so that the least is on top
   for (int chunk = 0; chunk < split_.chunks(); ++chunk) {
     loads[chunk] = load(times_[chunk].forward_s + times_[chunk].backward_s);
-    stages[chunk % pp] = {stages[chunk % pp].first - loads[chunk], chunk % pp};
+    const int stage = stages_[chunk];
+    stages[stage] = {stages[stage].first - loads[chunk], stage};
   }
   std::priority_queue lightest(std::less<>(), std::move(stages));
   for (; layers > 0; --layers) {
     const auto [negated, stage] = lightest.top();
-    int best = stage;
-    for (int chunk = stage + pp; chunk < split_.chunks(); chunk += pp) {
+    int best = pipeline_.chunk_on(stage, 0);
+    for (int index = 1; index < pipeline_.vpp; ++index) {
+      const int chunk = pipeline_.chunk_on(stage, index);
       if (loads[chunk] <= loads[best]) best = chunk;
     }
     ++split_.layers[best];
@@ -144,10 +147,10 @@ bool Balancer::pack_within(Seconds step_s) {
   Seconds earlier_s = 0;
   auto start = before_.cbegin();
   for (int stage = 0; stage < pipeline_.pp; ++stage) {
-    const int own = micro_batches - warmup_passes(pipeline_, stage);
+    const int own = micro_batches - pipeline_.schedule->warmup_passes(pipeline_, stage);
     Seconds most_s = (step_s - earlier_s) / micro_batches;
     if (own > 2) most_s = std::min(most_s, (step_s + earlier_s - 2 * all_s) / (own - 2));
-    const Seconds outer_s = outer_units(stage).passes();
+    const Seconds outer_s = ends_in(stage).passes();
     if (outer_s > most_s) return false;
     const auto end = layers_within(start, most_s - outer_s);
     split_.layers[stage] = static_cast<int>(end - start);
@@ -171,9 +174,9 @@ void Balancer::pack() {
 // Endless if it surely does not beat `to_beat`.
 Seconds Balancer::step_time(Seconds to_beat) {
   const Seconds optimizer_s = price_chunks();
-  earliest_finish(pipeline_, times_, finish_);
+  pipeline_.schedule->earliest_finish(pipeline_, times_, finish_);
   if (finish_[0] + optimizer_s >= to_beat) return kEndless;
-  walker_.finish_times(pipeline_, times_, finish_);
+  pipeline_.schedule->finish_times(pipeline_, times_, finish_, storage_);
   return finish_[0] + optimizer_s;
 }
 
@@ -221,7 +224,9 @@ void Balancer::climb() {
 
 std::vector<Split> Balancer::splits(const Pipeline& pipeline) {
   pipeline_ = pipeline;
-  const int chunks = pipeline.pp * pipeline.vpp;
+  const int chunks = pipeline.chunks();
+  stages_.resize(chunks);
+  for (int chunk = 0; chunk < chunks; ++chunk) stages_[chunk] = pipeline.stage_of(chunk);
   times_.resize(chunks);
   finish_.resize(pipeline.pp);
   std::vector<Split> splits;

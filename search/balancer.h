@@ -1,12 +1,11 @@
 #pragma once
 
-// Splits a model's layers over a pipeline's chunks by what each unit costs.
+// Splits a model's layers over a pipeline's chunks by what each costs.
 
 #include <vector>
 
-#include "model/critical_path.h"
-#include "model/split.h"
-#include "model/step_end.h"
+#include "model/pipeline/split.h"
+#include "model/step/step.h"
 
 namespace autotune {
 
@@ -15,8 +14,8 @@ class Balancer {
  public:
   explicit Balancer(const Problem& problem);
 
-  void set_costs(const Layout& layout, const Placements& placements, const ShardCost& shard,
-                 const UnitCosts& costs);
+  void set_costs(const Layout& layout, const Placements& placements, const PricedBlocks& blocks,
+                 const LayerCosts& costs);
 
   // A split that levels the stages' work and, without interleaving, one that favours the early
   // stages. Those of a short pipeline are then improved layer by layer. Needs pp > 1.
@@ -26,7 +25,7 @@ class Balancer {
   std::vector<Split> splits(const Pipeline& pipeline);
 
  private:
-  // Of some units: their passes for one micro-batch, and their optimizer for the step.
+  // Of some layers: their passes for one micro-batch, and their optimizer for the step.
   struct Cost {
     Seconds forward_s = 0;
     Seconds backward_s = 0;
@@ -52,21 +51,22 @@ class Balancer {
   Seconds step_time(Seconds to_beat);
   [[nodiscard]] Boundary layers_within(Boundary start, Seconds work_s) const;
   [[nodiscard]] Cost total() const { return before_.back().plus(embedding_).plus(tail_); }
-  [[nodiscard]] Cost outer_units(int chunk) const;
+  [[nodiscard]] Cost ends_in(int chunk) const;
 
   const Problem& problem_;
-  std::vector<Unit> layers_;
-  std::vector<Cost> before_;  // the sum of the layers before each, and of them all
-  Cost embedding_;
-  Cost tail_;  // the MTP layers and the heads
+  const std::vector<int>& layers_;  // the kind of each
+  std::vector<Cost> before_;        // the sum of the layers before each, and of them all
+  Cost embedding_;                  // with the towers before it
+  Cost tail_;                       // the MTP layers and the heads
   Seconds send_s_ = 0;
 
   Pipeline pipeline_;
+  std::vector<int> stages_;  // of each chunk
   Split split_;
   std::vector<ChunkTime> times_;
   std::vector<Seconds> optimizers_;  // of each stage
   std::vector<Seconds> finish_;
-  ScheduleWalker walker_;
+  std::any storage_;  // the schedule's
 };
 
 }  // namespace autotune

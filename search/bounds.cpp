@@ -3,9 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "model/in_flight.h"
-#include "model/kernel_time.h"
-#include "model/parameters.h"
+#include "model/hardware/kernel_time.h"
+#include "model/layers/counts.h"
 
 namespace autotune {
 namespace {
@@ -44,10 +43,10 @@ struct BlockTimes {
 
 constexpr auto both = [](const PassCost& pass) { return pass.forward_s + pass.backward_s; };
 
-template <class Count, class Amount>
-double sum_over(const PerUnit<Count>& units, const UnitCosts& costs, Amount amount) {
+double sum_over(const auto& layers, const LayerCosts& costs, auto amount) {
   double sum = 0;
-  for (std::size_t i = 0; i < kUnits; ++i) sum += units.values[i] * amount(costs.values[i].pass);
+  for (std::size_t kind = 0; kind < costs.size(); ++kind)
+    sum += layers[kind] * amount(costs[kind].pass);
   return sum;
 }
 
@@ -55,15 +54,17 @@ double sum_over(const PerUnit<Count>& units, const UnitCosts& costs, Amount amou
 
 Bounds::Bounds(const Problem& problem, bool may_offload)
     : problem_(problem),
-      units_(Chunks(problem.model, Split{{problem.model.layers}}, 1).on_stage(0)),
+      layers_(problem.towers.counts(problem.model.mtp_layers)),
+      commonest_(problem.towers.kind_at(Place::body)),
+      one_commonest_(layers_.size()),
       room_(room_of(problem)),
       straggling_(straggling_share(problem)),
       least_state_(least_state(problem, may_offload)) {
-  for (std::size_t i = 0; i < kUnits; ++i)
-    blocks_.values[i] = blocks_of(problem.model, static_cast<Unit>(i));
-  for (const Unit unit : {Unit::windowed_dense, Unit::moe, Unit::windowed_moe}) {
-    if (units_[unit] > units_[commonest_]) commonest_ = unit;
+  for (int kind = 0; kind < std::ssize(layers_); ++kind) {
+    if (problem.towers.kinds[kind].in_body() && layers_[kind] > layers_[commonest_])
+      commonest_ = kind;
   }
+  one_commonest_[commonest_] = 1;
 }
 
 Seconds Bounds::spread(const Layout& layout, Seconds work) const {
@@ -71,31 +72,34 @@ Seconds Bounds::spread(const Layout& layout, Seconds work) const {
          (1 + straggling_);
 }
 
-Seconds Bounds::time(const Layout& layout, const UnitCosts& costs,
-                     const PerUnit<double>& waited_for) const {
-  return spread(layout, sum_over(units_, costs, both)) +
+Seconds Bounds::time(const Layout& layout, const LayerCosts& costs,
+                     std::span<const double> waited_for) const {
+  return spread(layout, sum_over(layers_, costs, both)) +
          sum_over(waited_for, costs, both) * (1 + straggling_);
 }
 
 // Without interleaving, a step T holds a stage's work m times and that of each earlier stage once.
 // So a stage takes at most 1/m of what the earlier ones leave of T, and all take T (1 - (1 -
 // 1/m)^pp).
-Seconds Bounds::time(const Layout& layout, const UnitCosts& costs) const {
-  const Seconds work = sum_over(units_, costs, both);
-  if (layout.vpp > 1) return spread(layout, work);
+Seconds Bounds::time(const Layout& layout, const LayerCosts& costs) const {
+  const Seconds work = sum_over(layers_, costs, both);
+  if (layout.vpp > 1 || !pipeline_of(layout).schedule->waits_at_both_ends())
+    return spread(layout, work);
   const double left = std::pow(1 - 1.0 / problem_.micro_batches(layout), layout.pp);
   return work / (1 - left) * (1 + straggling_);
 }
 
-Seconds Bounds::time(const Layout& layout, const UnitCosts& costs, const Chunks& chunks) const {
+Seconds Bounds::time(const Layout& layout, const LayerCosts& costs, const Chunks& chunks) const {
   const int micro_batches = problem_.micro_batches(layout);
+  const bool waiting = pipeline_of(layout).schedule->waits_at_both_ends();
   Seconds waits = 0;
   Seconds longest = 0;
   for (int stage = 0; stage < layout.pp; ++stage) {
     longest =
         std::max(longest, waits + micro_batches * sum_over(chunks.on_stage(stage), costs, both));
-    chunks.for_each_unit(stage, 0, [&](Unit unit, int times, bool /*recomputed*/) {
-      waits += times * both(costs[unit].pass);
+    if (!waiting) continue;
+    chunks.for_each_run(stage, 0, [&](int kind, int times, bool /*recomputed*/) {
+      waits += times * both(costs[kind].pass);
     });
   }
   return longest * (1 + straggling_);
@@ -104,59 +108,59 @@ Seconds Bounds::time(const Layout& layout, const UnitCosts& costs, const Chunks&
 template <class TimesOf>
 Seconds Bounds::time_of_blocks(const Layout& layout, TimesOf times_of) const {
   Seconds work = 0;
-  for (std::size_t i = 0; i < kUnits; ++i) {
-    if (units_.values[i] == 0) continue;
+  for (std::size_t i = 0; i < layers_.size(); ++i) {
+    if (layers_[i] == 0) continue;
     BlockTimes sum;
-    for (const BlockKind kind : blocks_.values[i].list()) {
-      const BlockTimes block = times_of(kind);
+    for (const int index : problem_.towers.kinds[i].blocks) {
+      const BlockTimes block = times_of(index);
       sum = {sum.gpu_s + block.gpu_s, sum.host_s + block.host_s, sum.dp_s + block.dp_s};
     }
     // A forward pass that waits for its router may hide all of the lesser time.
     const double serial = problem_.model.experts > 0 ? 0 : problem_.calibration.run.host_serial;
-    work += units_.values[i] * std::max(sum.dp_s, overlapped(sum.gpu_s, sum.host_s, serial));
+    work += layers_[i] * std::max(sum.dp_s, overlapped(sum.gpu_s, sum.host_s, serial));
   }
   return spread(layout, work);
 }
 
-Seconds Bounds::time(const Layout& layout, const ShardCost& shard) const {
-  return time_of_blocks(layout, [&shard](BlockKind kind) {
-    const PricedBlock& block = shard[kind];
+Seconds Bounds::time(const Layout& layout, const PricedBlocks& blocks) const {
+  return time_of_blocks(layout, [&blocks](int index) {
+    const PricedBlock& block = blocks[index];
     return BlockTimes{block.gpu_s, block.host_s, block.forward.dp_s + block.backward.dp_s};
   });
 }
 
 // An MoE block's FLOPs are the same at every ep and etp, and only the routed operators change
 // with these.
-Seconds Bounds::time_of_slice(const Layout& layout, const ShardCost& shard) const {
+Seconds Bounds::time_of_slice(const Layout& layout, const PricedBlocks& blocks) const {
   const Calibration& calibration = problem_.calibration;
-  const PricedBlock& moe = shard[BlockKind::moe];
   const auto& layers = problem_.layers;
   const double slowdown =
       layers ? std::min(layers->moe.forward.gemm, layers->moe.backward.gemm) : 1;
-  BlockTimes least;
-
-  for (std::size_t i = 0; i < moe.operators.size(); ++i) {
-    const Operator& op = moe.operators[i];
-    const Price& price = moe.prices[i];
-    if (!op.routed) {
-      least.gpu_s += price.forward_s + price.backward_s;
-      least.host_s += price.forward_host_s + price.backward_host_s;
-    } else if (const auto* matmul = std::get_if<Matmul>(&op.work)) {
-      const Precision precision = matmul->forward.precision;
-      least.gpu_s += 3 * slowdown * matmul->forward.flops() / calibration.run.gemm_rate(precision) /
-                     best_gemm_flops(precision, problem_.cluster.gpu, calibration);
+  return time_of_blocks(layout, [&](int index) {
+    const PricedBlock& block = blocks[index];
+    BlockTimes least;
+    for (std::size_t i = 0; i < block.operators.size(); ++i) {
+      const Operator& op = block.operators[i];
+      const Price& price = block.prices[i];
+      if (!op.routed) {
+        least.gpu_s += price.forward_s + price.backward_s;
+        least.host_s += price.forward_host_s + price.backward_host_s;
+      } else if (const auto* matmul = std::get_if<Matmul>(&op.work)) {
+        const Precision precision = matmul->forward.precision;
+        least.gpu_s += 3 * slowdown * matmul->forward.flops() /
+                       calibration.run.gemm_rate(precision) /
+                       best_gemm_flops(precision, problem_.cluster.gpu, calibration);
+      }
     }
-  }
-  return time_of_blocks(layout, [&](BlockKind kind) {
-    return kind == BlockKind::moe ? least : BlockTimes{shard[kind].gpu_s, shard[kind].host_s};
+    return least;
   });
 }
 
-double Bounds::memory_of_slice(const ShardCost& shard) const {
+double Bounds::memory_of_slice(const PricedBlocks& blocks) const {
   double most = least_state_;
   // A profile may have measured less than the operators say.
-  for (std::size_t kind = 0; !problem_.layers && kind < kBlockKinds; ++kind) {
-    for (const Operator& op : shard[static_cast<BlockKind>(kind)].operators) {
+  for (int block = 0; !problem_.layers && block < blocks.size(); ++block) {
+    for (const Operator& op : blocks[block].operators) {
       // A routed operator's transient can shrink with ep; what it keeps cannot.
       most = std::max(most, op.kept + (op.routed ? 0 : op.backward_transient));
     }
@@ -164,85 +168,86 @@ double Bounds::memory_of_slice(const ShardCost& shard) const {
   return most + problem_.calibration.outside.context_bytes;
 }
 
-Seconds Bounds::extra_work(const PerUnit<int>& units, const UnitCosts& plain,
-                           const UnitCosts& costs) {
+Seconds Bounds::extra_work(LayerCounts layers, const LayerCosts& plain, const LayerCosts& costs) {
   const auto backward = [](const PassCost& pass) { return pass.backward_s; };
-  return sum_over(units, costs, backward) - sum_over(units, plain, backward);
+  return sum_over(layers, costs, backward) - sum_over(layers, plain, backward);
 }
 
-Seconds Bounds::extra_work(const Chunks& chunks, int pp, int stage, int layers,
-                           const UnitCosts& plain, const UnitCosts& whole) {
+Seconds Bounds::extra_work(const Chunks& chunks, const Pipeline& pipeline, int stage, int layers,
+                           const LayerCosts& plain, const LayerCosts& whole) {
   Seconds extra = 0;
-  for (int chunk = stage; chunk < chunks.split().chunks(); chunk += pp) {
-    chunks.for_each_unit(chunk, layers, [&](Unit unit, int times, bool recomputed) {
-      if (recomputed) extra += times * (whole[unit].pass.backward_s - plain[unit].pass.backward_s);
-    });
+  for (int index = 0; index < pipeline.vpp; ++index) {
+    chunks.for_each_run(
+        pipeline.chunk_on(stage, index), layers, [&](int kind, int times, bool recomputed) {
+          if (recomputed)
+            extra += times * (whole[kind].pass.backward_s - plain[kind].pass.backward_s);
+        });
   }
   return extra;
 }
 
-double Bounds::state(const Layout& layout, const ShardCost& shard) const {
-  const StageState whole = stage_state(problem_, layout, shard, units_);
+double Bounds::state(const Layout& layout, const PricedBlocks& blocks) const {
+  const StageState whole = stage_state(problem_, layout, blocks, layers_);
   return whole.model.total() / layout.pp + whole.outside;
 }
 
-bool Bounds::state_can_fit(const Layout& layout, const ShardCost& shard) const {
+bool Bounds::state_can_fit(const Layout& layout, const PricedBlocks& blocks) const {
   constexpr double kRounding = 1 - 1e-9;
   const Cluster& cluster = problem_.cluster;
-  const StageState whole = stage_state(problem_, layout, shard, units_);
+  const StageState whole = stage_state(problem_, layout, blocks, layers_);
   const double host = whole.model.host / layout.pp * cluster.gpus / nodes_of(cluster);
   return (whole.model.total() / layout.pp + whole.outside) * kRounding <= room_ &&
          host * kRounding <= static_cast<double>(cluster.host_memory);
 }
 
-double Bounds::layer_state(const Layout& layout, const ShardCost& shard) const {
-  PerUnit<int> one;
-  one[commonest_] = 1;
-  return stage_state(problem_, layout, shard, one).model.total();
+double Bounds::layer_state(const Layout& layout, const PricedBlocks& blocks) const {
+  return stage_state(problem_, layout, blocks, one_commonest_).model.total();
 }
 
 bool Bounds::layers_can_fit(const Layout& layout, double layer_state,
-                            const UnitCosts& costs) const {
-  const Pipeline pipeline{layout.pp, layout.vpp, problem_.micro_batches(layout)};
+                            const LayerCosts& costs) const {
+  const Pipeline pipeline = pipeline_of(problem_, layout);
   const double kept = costs[commonest_].pass.kept.total();
   double layers = 0;
-  for (int stage = layout.pp - 1; stage >= 0 && layers < units_[commonest_]; --stage) {
-    const double fitting =
-        std::floor(room_ / (layer_state + whole_micro_batches_held(pipeline, stage) * kept));
+  for (int stage = layout.pp - 1; stage >= 0 && layers < layers_[commonest_]; --stage) {
+    const double fitting = std::floor(
+        room_ / (layer_state + pipeline.schedule->least_in_flight(pipeline, stage) * kept));
     // No earlier stage holds fewer micro-batches.
-    if (layers + fitting * (stage + 1) < units_[commonest_]) return false;
+    if (layers + fitting * (stage + 1) < layers_[commonest_]) return false;
     layers += fitting;
   }
-  return layers >= units_[commonest_];
+  return layers >= layers_[commonest_];
 }
 
-double Bounds::excess(const Layout& layout, const Chunks& chunks, const Step& step,
-                      const UnitCosts& costs, int stage) const {
-  const Pipeline pipeline{layout.pp, layout.vpp, problem_.micro_batches(layout)};
+double Bounds::excess(const Chunks& chunks, const Step& step, const LayerCosts& costs,
+                      int stage) const {
+  const Pipeline& pipeline = step.pipeline();
   const StageState& state = step.state(stage);
   return sum_over(chunks.on_stage(stage), costs,
                   [](const PassCost& pass) { return pass.kept.activations; }) -
-         (room_ - state.allocated() - state.outside) / whole_micro_batches_held(pipeline, stage);
+         (room_ - state.allocated() - state.outside) /
+             pipeline.schedule->least_in_flight(pipeline, stage);
 }
 
 bool Bounds::split_can_fit(const Layout& layout, const Chunks& chunks, const Step& step,
-                           const UnitCosts& costs) const {
+                           const LayerCosts& costs) const {
   for (int stage = 0; stage < layout.pp; ++stage) {
-    if (excess(layout, chunks, step, costs, stage) > 0) return false;
+    if (excess(chunks, step, costs, stage) > 0) return false;
   }
   return true;
 }
 
 int Bounds::fewest_recomputed(const Layout& layout, const Chunks& chunks, const Step& step,
-                              const UnitCosts& plain, const UnitCosts& whole) const {
+                              const LayerCosts& plain, const LayerCosts& whole) const {
   double saving = 1;  // of the layer that saves most
-  for (const Unit unit : {Unit::dense, Unit::windowed_dense, Unit::moe, Unit::windowed_moe}) {
+  for (std::size_t kind = 0; kind < plain.size(); ++kind) {
+    if (!problem_.towers.kinds[kind].in_body()) continue;
     saving =
-        std::max(saving, plain[unit].pass.kept.activations - whole[unit].pass.kept.activations);
+        std::max(saving, plain[kind].pass.kept.activations - whole[kind].pass.kept.activations);
   }
   double layers = 0;
   for (int stage = 0; stage < layout.pp; ++stage)
-    layers = std::max(layers, excess(layout, chunks, step, plain, stage) / saving / layout.vpp);
+    layers = std::max(layers, excess(chunks, step, plain, stage) / saving / layout.vpp);
   return static_cast<int>(std::min<double>(layers, chunks.largest()));
 }
 

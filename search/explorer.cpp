@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "autotune/error.h"
-#include "model/offload.h"
+#include "model/state/offload.h"
 
 namespace autotune {
 namespace {
@@ -27,16 +27,17 @@ double rounded_up(double cost) {
 
 }  // namespace
 
-Explorer::Explorer(const Space& space, const SearchOptions& options, Ranking ranking)
+Explorer::Explorer(const Space& space, const SearchOptions& options)
     : space_(space),
       problem_(space.problem()),
-      ranking_(ranking),
       prune_(options.prune),
       stop_(options.stop),
-      bounds_(problem_,
-              std::ranges::any_of(space.variants(), offloads_optimizer, &Variant::offload)),
+      bounds_(problem_, std::ranges::any_of(space.variants(),
+                                            [](const Variant& each) {
+                                              return offloads_optimizer(each.values.offload);
+                                            })),
       step_(problem_),
-      prices_(space.variants().size(), Prices{.shard = ShardCost(problem_)}),
+      prices_(space.variants().size(), Prices{.blocks = PricedBlocks(problem_)}),
       balancer_(problem_) {}
 
 bool Explorer::beaten(double bound, double cost) const {
@@ -54,30 +55,28 @@ Explorer::Prices* Explorer::prices_for(std::size_t variant, const Sizes& sizes) 
   sizes.apply_to(prices.layout, problem_.cluster.gpus);
   if (!space_.apply_variant(variant, prices.layout)) return nullptr;
   prices.placements = place_groups(problem_.cluster, prices.layout);
-  if (prices.shard.update(prices.layout, prices.placements)) prices.stale = true;
+  if (prices.blocks.update(prices.layout, prices.placements)) prices.stale = true;
   return &prices;
 }
 
-void Explorer::price_units(Prices& prices) {
+void Explorer::price_layers(Prices& prices) {
   if (!std::exchange(prices.stale, false)) return;
-  prices.plain = unit_costs(problem_, prices.layout, prices.shard, 0);
-  prices.whole = recomputed_unit_costs(problem_, prices.layout, prices.shard);
+  prices.plain = layer_costs(problem_, prices.layout, prices.blocks, 0);
+  prices.whole = recomputed_layer_costs(problem_, prices.layout, prices.blocks);
   prices.selective.clear();
 }
 
-// The costs of the units that the option does not recompute whole.
-const UnitCosts& Explorer::costs_under(Prices& prices, std::size_t option) {
+// The costs of the layers that the option does not recompute whole.
+const LayerCosts& Explorer::costs_under(Prices& prices, std::size_t option) {
   const Modules recomputed = space_.recompute()[option].modules;
   if (recomputed == 0) return prices.plain;
   prices.selective.resize(space_.recompute().size());
-  std::optional<UnitCosts>& costs = prices.selective[option];
-  if (!costs) costs = unit_costs(problem_, prices.layout, prices.shard, recomputed);
+  std::optional<LayerCosts>& costs = prices.selective[option];
+  if (!costs) costs = layer_costs(problem_, prices.layout, prices.blocks, recomputed);
   return *costs;
 }
 
-void Explorer::check_stop() const {
-  if (stop_.stop_requested()) throw Error("", "the search was stopped");
-}
+void Explorer::check_stop() const { throw_if_stopped(stop_); }
 
 // Every variant counts, since one that is illegal without a pipeline may be legal with one.
 Seconds Explorer::least_time(const Slice& slice) {
@@ -88,14 +87,14 @@ Seconds Explorer::least_time(const Slice& slice) {
   Prices& prices = prices_.front();
   Sizes{slice}.apply_to(prices.layout, gpus);
   for (const Variant& variant : space_.variants()) {
-    if (variant.zero_stage != space_.variants().front().zero_stage) continue;
+    if (variant.values.zero_stage != space_.variants().front().values.zero_stage) continue;
     variant.apply_to(prices.layout, problem_.cluster);
     // Nothing travels in a layer's passes at this stage, and autocast makes no copies.
     prices.layout.zero_stage = 1;
     prices.layout.shard_size = 0;
-    prices.shard.update(prices.layout, place_groups(problem_.cluster, prices.layout));
-    if (beaten(bounds_.memory_of_slice(prices.shard), bounds_.room())) continue;
-    least = std::min(least, bounds_.time_of_slice(prices.layout, prices.shard));
+    prices.blocks.update(prices.layout, place_groups(problem_.cluster, prices.layout));
+    if (beaten(bounds_.memory_of_slice(prices.blocks), bounds_.room())) continue;
+    least = std::min(least, bounds_.time_of_slice(prices.layout, prices.blocks));
   }
   prices.stale = true;
   return least;
@@ -107,8 +106,8 @@ Seconds Explorer::least_time(const Sizes& sizes) {
   for (std::size_t variant = 0; variant < prices_.size(); ++variant) {
     const Prices* prices = prices_for(variant, sizes);
     if (prices == nullptr) continue;
-    const Seconds time = bounds_.time(prices->layout, prices->shard);
-    if (time < least && (!prune_ || bounds_.state_can_fit(prices->layout, prices->shard)))
+    const Seconds time = bounds_.time(prices->layout, prices->blocks);
+    if (time < least && (!prune_ || bounds_.state_can_fit(prices->layout, prices->blocks)))
       least = time;
   }
   return least;
@@ -149,19 +148,19 @@ double Explorer::guess_least_memory(const Sizes& sizes) {
   for (std::size_t variant = 0; variant < prices_.size(); ++variant) {
     Prices* prices = prices_for(variant, sizes);
     if (prices == nullptr) continue;
-    price_units(*prices);
+    price_layers(*prices);
     Usage largest;
-    for (const UnitCost& unit : prices->whole.values) largest.raise_to(unit.pass.backward_peak);
+    for (const LayerCost& kind : prices->whole) largest.raise_to(kind.pass.backward_peak);
     const double inputs = problem_.model.layers * hidden_state_bytes(problem_, prices->layout);
     least =
-        std::min(least, bounds_.state(prices->layout, prices->shard) + largest.total() + inputs);
+        std::min(least, bounds_.state(prices->layout, prices->blocks) + largest.total() + inputs);
   }
   return least;
 }
 
-Explorer::Prices& Explorer::prices_of(const Schedule& schedule) {
-  Prices& prices = prices_[schedule.variant];
-  prices.layout.vpp = schedule.interleaving->vpp;
+Explorer::Prices& Explorer::prices_of(const Branch& branch) {
+  Prices& prices = prices_[branch.variant];
+  prices.layout.vpp = branch.interleaving->vpp;
   return prices;
 }
 
@@ -171,15 +170,15 @@ double Explorer::to_beat(const Leaders& leaders) const {
   return std::min(leaders.threshold(), winners_.begin()->second.cost);
 }
 
-bool Explorer::layers_can_fit(const Prices& prices, const UnitCosts& costs) const {
+bool Explorer::layers_can_fit(const Prices& prices, const LayerCosts& costs) const {
   return !prune_ || bounds_.layers_can_fit(prices.layout, prices.layer_state, costs);
 }
 
 // Recomputing more never takes less time or keeps more, so the extremes are asked first.
-bool Explorer::has_hopeful_options(Schedule& schedule, double to_beat) {
-  if (schedule.hopeful) return !schedule.hopeful->empty();
-  auto& hopeful = schedule.hopeful.emplace();
-  Prices& prices = prices_of(schedule);
+bool Explorer::has_hopeful_options(Branch& branch, double to_beat) {
+  if (branch.hopeful) return !branch.hopeful->empty();
+  auto& hopeful = branch.hopeful.emplace();
+  Prices& prices = prices_of(branch);
   const Layout& layout = prices.layout;
   if (!layers_can_fit(prices, prices.whole)) return false;
 
@@ -189,8 +188,8 @@ bool Explorer::has_hopeful_options(Schedule& schedule, double to_beat) {
     if (!offload_admits(problem_, layout.offload, option.mode)) continue;
     const auto within = [&option](Modules set) { return (set & ~option.modules) == 0; };
     if (std::any_of(too_slow_.begin(), too_slow_.end(), within)) continue;
-    const UnitCosts& costs = costs_under(prices, index);
-    const Seconds least = bounds_.time(layout, costs, schedule.waited_for);
+    const LayerCosts& costs = costs_under(prices, index);
+    const Seconds least = bounds_.time(layout, costs, branch.waited_for);
     if (beaten(least, to_beat)) {
       too_slow_.push_back(option.modules);
     } else if (option.mode == Recompute::full || layers_can_fit(prices, costs)) {
@@ -201,28 +200,28 @@ bool Explorer::has_hopeful_options(Schedule& schedule, double to_beat) {
   return !hopeful.empty();
 }
 
-void Explorer::try_split(Schedule& schedule, const Chunks& chunks, std::size_t split,
+void Explorer::try_split(Branch& branch, const Chunks& chunks, std::size_t split,
                          const Leaders& leaders) {
   check_stop();
-  Prices& prices = prices_of(schedule);
+  Prices& prices = prices_of(branch);
   const Layout& layout = prices.layout;
-  const std::size_t variant = schedule.variant;
+  const std::size_t variant = branch.variant;
   effort_ -= chunks.split().chunks();
-  step_.set_split(layout, prices.placements, prices.shard, chunks);
+  step_.set_split(layout, prices.placements, prices.blocks, chunks);
   step_.set_recomputation({&prices.plain, &prices.whole, 0});
   const Seconds least_plain = step_.least_time();
   if (beaten(least_plain, to_beat(leaders))) return;
   const Step::Bottleneck bottleneck = step_.bottleneck();
 
   const bool listed = space_.splits_are_listed();
-  for (const auto& [least, index] : *schedule.hopeful) {
+  for (const auto& [least, index] : *branch.hopeful) {
     const RecomputeOption& option = space_.recompute()[index];
     Candidate& winner = winners_[{space_.variants()[variant].group,
                                   listed || space_.vpp_is_listed() ? layout.vpp : 0,
                                   listed ? split : 0, option.group}];
     const double limit = std::min(winner.cost, leaders.threshold());
     if (beaten(std::max(least, least_plain), limit)) continue;
-    const UnitCosts& costs = costs_under(prices, index);
+    const LayerCosts& costs = costs_under(prices, index);
     const Seconds extra_s =
         Bounds::extra_work(chunks.on_stage(bottleneck.stage), prices.plain, costs);
     if (beaten(bottleneck.least_s + bottleneck.slope * extra_s, limit)) continue;
@@ -238,7 +237,7 @@ void Explorer::try_recomputation(Prices& prices, const Chunks& chunks, Position 
                                  Candidate& winner) {
   const Layout& layout = prices.layout;
   const RecomputeOption& option = space_.recompute()[position.option];
-  const UnitCosts& costs = costs_under(prices, position.option);
+  const LayerCosts& costs = costs_under(prices, position.option);
   const bool full = option.mode == Recompute::full;
   if (prune_ && !bounds_.split_can_fit(layout, chunks, step_, full ? prices.whole : costs)) return;
   auto [fewest, most] = option.chunk_layers(layout.vpp, chunks.largest());
@@ -249,8 +248,8 @@ void Explorer::try_recomputation(Prices& prices, const Chunks& chunks, Position 
   const auto capacity = static_cast<double>(problem_.cluster.gpu.memory);
   for (position.layers = fewest; position.layers <= most; ++position.layers) {
     const double to_beat = std::min(winner.cost, leaders.threshold());
-    const Seconds extra_s = Bounds::extra_work(chunks, layout.pp, bottleneck.stage, position.layers,
-                                               costs, prices.whole);
+    const Seconds extra_s = Bounds::extra_work(chunks, step_.pipeline(), bottleneck.stage,
+                                               position.layers, costs, prices.whole);
     if (beaten(bottleneck.least_s + bottleneck.slope * extra_s, to_beat)) break;
     step_.set_recomputation({&costs, &prices.whole, position.layers});
     const Seconds bound = step_.least_time();
@@ -266,30 +265,30 @@ void Explorer::try_recomputation(Prices& prices, const Chunks& chunks, Position 
   }
 }
 
-std::vector<Explorer::Schedule> Explorer::schedules_of(const Sizes& sizes, const Leaders& leaders) {
-  std::vector<Schedule> schedules;
+std::vector<Explorer::Branch> Explorer::branches_of(const Sizes& sizes, const Leaders& leaders) {
+  std::vector<Branch> branches;
   for (std::size_t variant = prices_.size(); variant-- > 0;) {
     Prices* prices = prices_for(variant, sizes);
     if (prices == nullptr ||
-        beaten(bounds_.time(prices->layout, prices->shard), leaders.threshold()))
+        beaten(bounds_.time(prices->layout, prices->blocks), leaders.threshold()))
       continue;
-    price_units(*prices);
-    prices->layer_state = bounds_.layer_state(prices->layout, prices->shard);
+    price_layers(*prices);
+    prices->layer_state = bounds_.layer_state(prices->layout, prices->blocks);
     for (const Interleaving& interleaving : space_.interleavings(sizes.pp)) {
       prices->layout.vpp = interleaving.vpp;
       if (legal_schedule(problem_, prices->layout, OnRefusal::answer))
-        schedules.push_back({variant, &interleaving, interleaving.waited_for});
+        branches.push_back({variant, &interleaving, interleaving.waited_for});
     }
   }
-  return schedules;
+  return branches;
 }
 
 // The most promising first, so that few of the others need a walk.
-void Explorer::try_splits_by_count(std::vector<Schedule>& schedules, const Leaders& leaders) {
+void Explorer::try_splits_by_count(std::vector<Branch>& branches, const Leaders& leaders) {
   std::vector<std::tuple<Seconds, std::size_t, std::size_t>> order;
-  for (std::size_t index = 0; index < schedules.size(); ++index) {
-    const Interleaving& interleaving = *schedules[index].interleaving;
-    const Prices& prices = prices_of(schedules[index]);
+  for (std::size_t index = 0; index < branches.size(); ++index) {
+    const Interleaving& interleaving = *branches[index].interleaving;
+    const Prices& prices = prices_of(branches[index]);
     if (beaten(bounds_.time(prices.layout, prices.plain, interleaving.waited_for),
                leaders.threshold()))
       continue;
@@ -301,14 +300,14 @@ void Explorer::try_splits_by_count(std::vector<Schedule>& schedules, const Leade
   std::sort(order.begin(), order.end());
   for (const auto& [least, index, split] : order) {
     if (effort_ <= 0 || beaten(least, to_beat(leaders))) break;
-    Schedule& schedule = schedules[index];
-    if (!has_hopeful_options(schedule, to_beat(leaders))) continue;
-    try_split(schedule, schedule.interleaving->splits[split], split, leaders);
+    Branch& branch = branches[index];
+    if (!has_hopeful_options(branch, to_beat(leaders))) continue;
+    try_split(branch, branch.interleaving->splits[split], split, leaders);
   }
 }
 
 // Recomputed layers cost more and the head does not, which shifts the balance.
-const UnitCosts& Explorer::likely_costs(const Prices& prices) const {
+const LayerCosts& Explorer::likely_costs(const Prices& prices) const {
   const std::vector<RecomputeOption>& options = space_.recompute();
   const auto full = std::ranges::count(options, Recompute::full, &RecomputeOption::mode);
   const bool recomputes =
@@ -317,28 +316,29 @@ const UnitCosts& Explorer::likely_costs(const Prices& prices) const {
   return recomputes ? prices.whole : prices.plain;
 }
 
-void Explorer::try_splits_by_cost(std::vector<Schedule>& schedules, const Leaders& leaders) {
-  const UnitCosts* balanced_for = nullptr;
-  for (Schedule& schedule : schedules) {
-    const Prices& prices = prices_of(schedule);
+void Explorer::try_splits_by_cost(std::vector<Branch>& branches, const Leaders& leaders) {
+  const LayerCosts* balanced_for = nullptr;
+  for (Branch& branch : branches) {
+    const Prices& prices = prices_of(branch);
     const Layout& layout = prices.layout;
     if (effort_ <= 0 || beaten(bounds_.time(layout, prices.plain), to_beat(leaders))) continue;
     if (!layers_can_fit(prices, prices.whole)) continue;
     effort_ -= 1LL * layout.pp * layout.vpp;
-    const UnitCosts& costs = likely_costs(prices);
+    const LayerCosts& costs = likely_costs(prices);
     if (std::exchange(balanced_for, &costs) != &costs)
-      balancer_.set_costs(layout, prices.placements, prices.shard, costs);
-    const std::vector<Chunks>& tried = schedule.interleaving->splits;
+      balancer_.set_costs(layout, prices.placements, prices.blocks, costs);
+    const std::vector<Chunks>& tried = branch.interleaving->splits;
     std::size_t index = tried.size();
-    for (Split& split : balancer_.splits({layout.pp, layout.vpp, problem_.micro_batches(layout)})) {
+    const Pipeline pipeline = pipeline_of(problem_, layout);
+    for (Split& split : balancer_.splits(pipeline)) {
       ++index;
       if (std::ranges::count(tried, split, &Chunks::split) > 0 || !space_.admits(split)) continue;
-      const Chunks chunks(problem_.model, std::move(split), layout.pp);
+      const Chunks chunks(problem_, std::move(split), pipeline);
       if (beaten(bounds_.time(layout, prices.plain, chunks), to_beat(leaders))) continue;
-      schedule.waited_for = units_waited_for(chunks, layout.pp);
-      schedule.hopeful.reset();
-      if (has_hopeful_options(schedule, to_beat(leaders)))
-        try_split(schedule, chunks, index, leaders);
+      const std::vector<double> waits = layers_waited_for(chunks, pipeline);
+      branch.waited_for = waits;
+      branch.hopeful.reset();
+      if (has_hopeful_options(branch, to_beat(leaders))) try_split(branch, chunks, index, leaders);
     }
   }
 }
@@ -347,9 +347,9 @@ void Explorer::try_splits_by_cost(std::vector<Schedule>& schedules, const Leader
 bool Explorer::try_sizes(const Sizes& sizes, const Leaders& leaders, std::int64_t effort) {
   winners_.clear();
   effort_ = effort;
-  std::vector<Schedule> schedules = schedules_of(sizes, leaders);
-  try_splits_by_count(schedules, leaders);
-  if (sizes.pp > 1 && !space_.splits_are_listed()) try_splits_by_cost(schedules, leaders);
+  std::vector<Branch> branches = branches_of(sizes, leaders);
+  try_splits_by_count(branches, leaders);
+  if (sizes.pp > 1 && !space_.splits_are_listed()) try_splits_by_cost(branches, leaders);
   return effort_ > 0;
 }
 
@@ -364,7 +364,7 @@ void Explorer::find_smallest(const Sizes& sizes, Leaders& leaders) {
   for (std::size_t variant = 0; variant < prices_.size(); ++variant) {
     Prices* prices = prices_for(variant, sizes);
     if (prices == nullptr) continue;
-    price_units(*prices);
+    price_layers(*prices);
     Layout& layout = prices->layout;
     const std::vector<Interleaving>& all = space_.interleavings(sizes.pp);
     const auto plainest =
@@ -374,7 +374,7 @@ void Explorer::find_smallest(const Sizes& sizes, Leaders& leaders) {
         });
     for (std::size_t split = 0; plainest != all.end() && split < plainest->splits.size(); ++split) {
       const Chunks& chunks = plainest->splits[split];
-      step_.set_split(layout, prices->placements, prices->shard, chunks);
+      step_.set_split(layout, prices->placements, prices->blocks, chunks);
       for (std::size_t index = space_.recompute().size(); index-- > 0;) {
         const RecomputeOption& option = space_.recompute()[index];
         if (!offload_admits(problem_, layout.offload, option.mode)) continue;

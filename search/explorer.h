@@ -20,7 +20,9 @@ enum class Ranking {
 // One thread's view of a space, with the prices that it has already worked out.
 class Explorer {
  public:
-  Explorer(const Space& space, const SearchOptions& options, Ranking ranking);
+  Explorer(const Space& space, const SearchOptions& options);
+
+  void rank_by(Ranking ranking) { ranking_ = ranking; }
 
   // Throws if the caller has asked the search to stop.
   void check_stop() const;
@@ -55,48 +57,47 @@ class Explorer {
   struct Prices {
     Layout layout;
     Placements placements;
-    ShardCost shard;
+    PricedBlocks blocks;
     double layer_state = 0;
     bool stale = true;  // what follows is that of an earlier shard
-    UnitCosts plain;
-    UnitCosts whole;                                  // every layer recomputed
-    std::vector<std::optional<UnitCosts>> selective;  // by recompute option, on demand
+    LayerCosts plain;
+    LayerCosts whole;                                  // every layer recomputed
+    std::vector<std::optional<LayerCosts>> selective;  // by recompute option, on demand
   };
   using Winners = std::map<std::tuple<int, int, std::size_t, int>, Candidate>;
 
   // A variant with an interleaving.
-  struct Schedule {
+  struct Branch {
     std::size_t variant = 0;
     const Interleaving* interleaving = nullptr;
-    PerUnit<double> waited_for;  // under each split that is tried next
+    std::span<const double> waited_for;  // under each split that is tried next
     // The recompute options that may win, by their least time; on demand.
     std::optional<std::vector<std::pair<Seconds, std::size_t>>> hopeful;
   };
 
   [[nodiscard]] double risk_weight(double oom_risk) const;
   Prices* prices_for(std::size_t variant, const Sizes& sizes);
-  void price_units(Prices& prices);
+  void price_layers(Prices& prices);
   Seconds least_time(const Sizes& sizes);
-  const UnitCosts& costs_under(Prices& prices, std::size_t option);
-  Prices& prices_of(const Schedule& schedule);
+  const LayerCosts& costs_under(Prices& prices, std::size_t option);
+  Prices& prices_of(const Branch& branch);
   [[nodiscard]] double to_beat(const Leaders& leaders) const;
-  std::vector<Schedule> schedules_of(const Sizes& sizes, const Leaders& leaders);
-  [[nodiscard]] bool layers_can_fit(const Prices& prices, const UnitCosts& costs) const;
-  bool has_hopeful_options(Schedule& schedule, double to_beat);
+  std::vector<Branch> branches_of(const Sizes& sizes, const Leaders& leaders);
+  [[nodiscard]] bool layers_can_fit(const Prices& prices, const LayerCosts& costs) const;
+  bool has_hopeful_options(Branch& branch, double to_beat);
   bool try_sizes(const Sizes& sizes, const Leaders& leaders, std::int64_t effort);
   void offer_winners(Leaders& leaders) const;
-  void try_splits_by_count(std::vector<Schedule>& schedules, const Leaders& leaders);
-  [[nodiscard]] const UnitCosts& likely_costs(const Prices& prices) const;
-  void try_splits_by_cost(std::vector<Schedule>& schedules, const Leaders& leaders);
-  void try_split(Schedule& schedule, const Chunks& chunks, std::size_t split,
-                 const Leaders& leaders);
+  void try_splits_by_count(std::vector<Branch>& branches, const Leaders& leaders);
+  [[nodiscard]] const LayerCosts& likely_costs(const Prices& prices) const;
+  void try_splits_by_cost(std::vector<Branch>& branches, const Leaders& leaders);
+  void try_split(Branch& branch, const Chunks& chunks, std::size_t split, const Leaders& leaders);
   void try_recomputation(Prices& prices, const Chunks& chunks, Position position,
                          const Step::Bottleneck& bottleneck, const Leaders& leaders,
                          Candidate& winner);
 
   const Space& space_;
   const Problem& problem_;
-  Ranking ranking_;
+  Ranking ranking_ = Ranking::safe_first;
   bool prune_;
   std::stop_token stop_;
   Bounds bounds_;

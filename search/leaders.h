@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "autotune/layout.h"
-#include "model/split.h"
+#include "model/pipeline/split.h"
 
 namespace autotune {
 

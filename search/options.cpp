@@ -7,25 +7,26 @@
 #include <numeric>
 
 #include "autotune/error.h"
-#include "model/names.h"
-#include "model/offload.h"
-#include "model/transformers.h"
+#include "model/core/names.h"
+#include "model/state/offload.h"
+#include "model/state/sharder.h"
 
 namespace autotune {
 namespace {
 
 constexpr int kLongSequence = 16384;  // below it, cp stays too small for two levels to pay
 
-// Multiplies the list by one more key's values.
+// Multiplies the list by one more key's values. `member` is that key in the layout `of`.
 template <class Value>
-void vary(std::vector<Variant>& variants, Value Variant::*key, const std::vector<Value>& chosen,
-          const std::vector<Value>& otherwise) {
+void vary(std::vector<Variant>& variants, Layout& of, Value& member,
+          const std::vector<Value>& chosen, const std::vector<Value>& otherwise) {
   const std::vector<Value>& values = chosen.empty() ? otherwise : chosen;
   std::vector<Variant> product;
   for (const Variant& variant : variants) {
+    of = variant.values;
     for (std::size_t i = 0; i < values.size(); ++i) {
-      Variant& next = product.emplace_back(variant);
-      next.*key = values[i];
+      member = values[i];
+      Variant& next = product.emplace_back(Variant{.values = of, .group = variant.group});
       if (!chosen.empty()) next.group = static_cast<int>(variant.group * values.size() + i);
     }
   }
@@ -39,12 +40,10 @@ bool has(const std::vector<Value>& list, Value value) {
 
 // The default first. Stage 0 is never better than 1, nor FSDP's stage 2 than 3 without resharding.
 std::vector<int> zero_stages(const Problem& problem, const LayoutChoices& choices) {
-  const FrameworkTraits& traits = problem.traits();
+  const FrameworkSpec& spec = problem.spec();
   const std::vector<int>& shard_sizes = choices.shard_size;
   const Lora& lora = problem.training.lora;
-  if (traits.sharder == Sharder::none) return {1};
-  if (traits.sharder == Sharder::deepspeed) return {1, 2, 3};
-  if (traits.zero_stage != 3) return {1, 3};
+  if (spec.zero_stage != 3) return sharder_of(problem).facts.searched_zero_stages;
   // On one GPU the Trainer runs without FSDP, and quantised weights are there to spare it.
   const bool unsharded = problem.cluster.gpus == 1 || lora.base_precision != BasePrecision::bf16;
   if (lora.rank > 0 && unsharded && shard_sizes.empty()) return {0, 3};
@@ -54,15 +53,15 @@ std::vector<int> zero_stages(const Problem& problem, const LayoutChoices& choice
 
 // The default first. Where there is a ring, all-gather serves only a sliding window.
 std::vector<CpExchange> cp_exchanges(const Problem& problem) {
-  const FrameworkTraits& traits = problem.traits();
+  const FrameworkSpec& spec = problem.spec();
   if (problem.model.index_top_k > 0) return {CpExchange::all_gather};  // it has no other
-  if (!traits.has_ring) return {CpExchange::all_gather, CpExchange::all_to_all};
+  if (!spec.has_ring) return {CpExchange::all_gather, CpExchange::all_to_all};
   std::vector<CpExchange> exchanges;
-  if (traits.passes_keys) exchanges.push_back(CpExchange::ring);
-  if (traits.exchanges_heads) exchanges.push_back(CpExchange::all_to_all);
-  if (traits.megatron_rules && problem.training.seq_len >= kLongSequence)
+  if (spec.passes_keys) exchanges.push_back(CpExchange::ring);
+  if (spec.exchanges_heads) exchanges.push_back(CpExchange::all_to_all);
+  if (spec.transformer_engine && problem.training.seq_len >= kLongSequence)
     exchanges.push_back(CpExchange::two_level);
-  if (traits.passes_keys && problem.model.sliding_window > 0)
+  if (spec.passes_keys && problem.model.sliding_window > 0)
     exchanges.push_back(CpExchange::all_gather);
   return exchanges;
 }
@@ -71,16 +70,12 @@ std::vector<CpExchange> cp_exchanges(const Problem& problem) {
 std::vector<Modules> useful_module_sets(const Problem& problem) {
   const Model& model = problem.model;
   const bool unfused = problem.training.attention == Attention::unfused;
-  Modules useful = unfused && problem.traits().recomputes_core_attn && !problem.traits().runs_peft
-                       ? modules::core_attn
-                       : 0;
-  if (problem.traits().megatron_rules) {
-    if (has_block(model, BlockKind::mlp)) useful |= modules::mlp;
-    if (model.kv_lora_rank > 0) useful |= modules::mla_up_proj | modules::layernorm;
-    if (model.experts > 0) useful |= modules::moe | modules::moe_act | modules::layernorm;
-    if (model.shared_expert_ffn_hidden > 0) useful |= modules::shared_experts;
-  }
-  useful &= ~modules_ruled_out(problem);
+  Modules useful = unfused ? modules::core_attn : 0;
+  if (problem.towers.has(Part::mlp)) useful |= modules::mlp;
+  if (model.kv_lora_rank > 0) useful |= modules::mla_up_proj | modules::layernorm;
+  if (model.experts > 0) useful |= modules::moe | modules::moe_act | modules::layernorm;
+  if (model.shared_expert_ffn_hidden > 0) useful |= modules::shared_experts;
+  useful &= problem.spec().searched_modules & ~modules_ruled_out(problem);
   std::vector<Modules> sets;
   for (Modules set = 1; set <= useful; ++set) {
     const bool twice =
@@ -129,10 +124,11 @@ std::vector<Recompute> recompute_modes(const LayoutChoices& choices) {
 }
 
 // The numbers of layers that the Trainer's arguments can recompute.
-std::vector<RecomputeOption> trainers_options(const Model& model) {
+std::vector<RecomputeOption> trainers_options(const Problem& problem) {
   std::vector<RecomputeOption> options;
-  for (int layers = 1; layers <= model.layers; ++layers) {
-    if (recompute_stride(model, layers) > 0) options.push_back({Recompute::full, 0, layers});
+  for (int layers = 1; layers <= problem.model.layers; ++layers) {
+    if (problem.towers.recompute_stride(layers) > 0)
+      options.push_back({Recompute::full, 0, layers});
   }
   return options;
 }
@@ -155,7 +151,7 @@ std::vector<RecomputeOption> options_of(Recompute mode, const Problem& problem,
   }
   if (searching && choices.recompute_layers.empty()) {
     const bool pipelined = std::ranges::any_of(choices.pp, [](int pp) { return pp > 1; });
-    if (problem.traits().runs_peft && !pipelined) return trainers_options(problem.model);
+    if (problem.spec().recomputes_by_stride && !pipelined) return trainers_options(problem);
     return {{mode, 0, RecomputeOption::kAny}};
   }
   for (const int layers : without_zero(choices.recompute_layers))
@@ -185,50 +181,51 @@ void keep_admitted(std::vector<RecomputeOption>& options, const Problem& problem
 }  // namespace
 
 void Variant::apply_to(Layout& layout, const Cluster& cluster) const {
-  layout.sequence_parallel = sequence_parallel && layout.tp > 1;
-  layout.tp_overlap = tp_overlap && layout.tp > 1;
-  layout.cp_exchange = layout.cp > 1 ? cp_exchange : CpExchange::ring;
+  const auto take = [](const LayoutKey& key, auto& to, const auto& value) {
+    if (key.chosen != Chosen::by_loop && to != value) to = value;
+  };
+  for_each_layout_key(take, layout, values);
+  if (layout.tp == 1) layout.sequence_parallel = layout.tp_overlap = false;
+  if (layout.cp == 1) layout.cp_exchange = CpExchange::ring;
   const int ranks = layout.dp * layout.cp;
-  layout.zero_stage = ranks == 1 && layout.pp == 1 ? std::max(zero_stage, lone_stage) : zero_stage;
-  const int shards = shard_size == kOneDomain
-                         ? std::gcd(ranks, std::max(1, used_domain(cluster) / layout.tp))
-                         : shard_size;
-  layout.shard_size = layout.zero_stage == 0 || shards == ranks ? 0 : shards;
+  if (ranks == 1 && layout.pp == 1) layout.zero_stage = std::max(layout.zero_stage, lone_stage);
+  if (layout.shard_size == kOneDomain)
+    layout.shard_size = std::gcd(ranks, std::max(1, used_domain(cluster) / layout.tp));
+  if (layout.zero_stage == 0 || layout.shard_size == ranks) layout.shard_size = 0;
   const bool inverted = pipeline_inverts_resharding && layout.pp > 1;
-  layout.reshard_after_forward = reshard_after_forward != inverted || layout.zero_stage < 3;
-  layout.dp_overlap = dp_overlap;
-  if (layout.order != order) layout.order = order;
-  layout.offload = offload;
+  layout.reshard_after_forward = values.reshard_after_forward != inverted || layout.zero_stage < 3;
 }
 
+// Of two plans that cost the same, the earlier variant wins.
 std::vector<Variant> variants_of(const Problem& problem, const LayoutChoices& choices) {
-  const FrameworkTraits& traits = problem.traits();
+  const FrameworkSpec& spec = problem.spec();
+  const SharderFacts& sharder = sharder_of(problem).facts;
   const std::vector both{true, false};
 
   std::vector<Variant> variants(1);
-  vary(variants, &Variant::sequence_parallel, choices.sequence_parallel,
-       traits.sequence_parallel ? both : std::vector{false});
-  vary(variants, &Variant::tp_overlap, choices.tp_overlap,
-       traits.megatron_rules ? std::vector{false, true} : std::vector{false});
-  vary(variants, &Variant::cp_exchange, choices.cp_exchange, cp_exchanges(problem));
-  vary(variants, &Variant::zero_stage, choices.zero_stage, zero_stages(problem, choices));
+  Layout of;
+  vary(variants, of, of.sequence_parallel, choices.sequence_parallel,
+       spec.sequence_parallel ? both : std::vector{false});
+  vary(variants, of, of.tp_overlap, choices.tp_overlap,
+       spec.transformer_engine ? std::vector{false, true} : std::vector{false});
+  vary(variants, of, of.cp_exchange, choices.cp_exchange, cp_exchanges(problem));
+  vary(variants, of, of.zero_stage, choices.zero_stage, zero_stages(problem, choices));
   // PyTorch's FSDP makes both of these a matter of one argument.
-  const bool fsdp = traits.sharder == Sharder::fsdp;
-  vary(variants, &Variant::shard_size, choices.shard_size,
-       fsdp ? std::vector{0, Variant::kOneDomain} : std::vector{0});
-  vary(variants, &Variant::reshard_after_forward, choices.reshard_after_forward,
-       fsdp ? both : std::vector{true});
-  // Its pipeline holds all weights either way, so there resharding only adds gathers.
-  for (Variant& variant : variants)
-    variant.pipeline_inverts_resharding = fsdp && choices.reshard_after_forward.empty();
-  vary(variants, &Variant::dp_overlap, choices.dp_overlap, {true});
-  vary(variants, &Variant::order, choices.order, {Layout{}.order});
-  vary(variants, &Variant::offload, choices.offload, {Offload::none});
+  vary(variants, of, of.shard_size, choices.shard_size,
+       sharder.wraps ? std::vector{0, Variant::kOneDomain} : std::vector{0});
+  vary(variants, of, of.reshard_after_forward, choices.reshard_after_forward,
+       sharder.wraps ? both : std::vector{true});
+  const auto take_given = [&](const LayoutKey& key, auto& member, const auto& given) {
+    if (key.chosen == Chosen::by_default && !given.empty()) vary(variants, of, member, given, {});
+  };
+  for_each_layout_key(take_given, of, choices);
+
   for (Variant& variant : variants) {
-    if (!choices.zero_stage.empty() || !offloads_optimizer(variant.offload)) continue;
-    // DeepSpeed's stage 1 would leave whole gradients on the GPU.
-    const int alone = traits.sharder == Sharder::deepspeed ? 2 : 1;
-    variant.lone_stage = offloads_parameters(variant.offload) ? 3 : alone;
+    // FSDP's pipeline holds all weights either way, so there resharding only adds gathers.
+    variant.pipeline_inverts_resharding = sharder.wraps && choices.reshard_after_forward.empty();
+    const Offload offload = variant.values.offload;
+    if (choices.zero_stage.empty() && offloads_optimizer(offload))
+      variant.lone_stage = offloads_parameters(offload) ? 3 : sharder.offloads_gradients_from;
   }
   return variants;
 }

@@ -4,28 +4,20 @@
 
 #include <vector>
 
-#include "model/chunks.h"
-#include "model/rules.h"
+#include "model/pipeline/chunks.h"
+#include "model/rules/rules.h"
 
 namespace autotune {
 
 // A `group` numbers the values of the keys that the user listed. The search keeps the best plan of
 // each group, so that every listed value can appear.
 
-// sequence_parallel, tp_overlap, cp_exchange, the sharding, dp_overlap, order and offload.
+// A value for each key that the search has no loop for.
 struct Variant {
   static constexpr int kOneDomain = -1;  // as shard_size: the ranks that share NVLink
-  bool sequence_parallel = false;
-  bool tp_overlap = false;
-  CpExchange cp_exchange = CpExchange::ring;
-  int zero_stage = 1;
+  Layout values;
   int lone_stage = 0;  // the least on one rank, where only offload has a use for the later stages
-  int shard_size = 0;
-  bool reshard_after_forward = true;
   bool pipeline_inverts_resharding = false;  // so that the default comes first at every pp
-  bool dp_overlap = true;
-  std::string order;
-  Offload offload = Offload::none;
   int group = 0;
 
   // A key that means nothing at the layout's sizes gets its neutral value.

@@ -5,11 +5,11 @@
 #include <algorithm>
 
 #include "autotune/error.h"
-#include "model/estimate.h"
-#include "model/grid.h"
-#include "model/launch_rules.h"
-#include "model/layout_keys.h"
-#include "model/priced_layout.h"
+#include "model/core/launch_limits.h"
+#include "model/core/layout_keys.h"
+#include "model/ranks/grid.h"
+#include "model/step/estimate.h"
+#include "model/step/priced_layout.h"
 #include "search/balancer.h"
 #include "search/options.h"
 #include "search/splits.h"
@@ -17,25 +17,10 @@
 namespace autotune {
 namespace {
 
-constexpr int kLargestSize = 1 << 24;
-constexpr int kLastZeroStage = 3;
-
-template <class Visit>
-void for_each_size(const LayoutChoices& choices, Visit visit) {
-  visit("layout.tp", choices.tp);
-  visit("layout.pp", choices.pp);
-  visit("layout.dp", choices.dp);
-  visit("layout.cp", choices.cp);
-  visit("layout.ep", choices.ep);
-  visit("layout.etp", choices.etp);
-  visit("layout.vpp", choices.vpp);
-  visit("layout.micro_batch", choices.micro_batch);
-}
-
 void refuse_lists(const LayoutChoices& choices) {
-  const auto one = [](std::string_view name, const auto& list) {
+  const auto one = [](const LayoutKey& each, const auto& list) {
     if (list.size() <= 1) return;
-    const std::string key = fmt::format("layout.{}", name);
+    const std::string key = fmt::format("layout.{}", each.name);
     throw Error(key,
                 fmt::format("{} lists {} values, but this needs one layout; give one value, or "
                             "use `autotune search`",
@@ -84,20 +69,20 @@ void apply_recomputation(const RecomputeOption& option, const Split& split, Layo
   option.apply_to(layout, option.chunk_layers(layout.vpp, std::ranges::max(split.layers)).first);
 }
 
-// By what the layout's units cost with its recomputation.
+// By what the layout's layers cost with its recomputation.
 std::vector<Split> splits_by_cost(const Problem& problem, const Layout& layout,
                                   const RecomputeOption& option) {
   const Placements placements = place_groups(problem.cluster, layout);
-  ShardCost shard(problem);
-  shard.update(layout, placements);
+  PricedBlocks blocks(problem);
+  blocks.update(layout, placements);
   const bool whole =
       option.mode == Recompute::full && (option.stage_layers == RecomputeOption::kAll ||
                                          option.stage_layers >= problem.model.layers / layout.pp);
   Balancer balancer(problem);
-  balancer.set_costs(layout, placements, shard,
-                     whole ? recomputed_unit_costs(problem, layout, shard)
-                           : unit_costs(problem, layout, shard, option.modules));
-  return balancer.splits({layout.pp, layout.vpp, problem.micro_batches(layout)});
+  balancer.set_costs(layout, placements, blocks,
+                     whole ? recomputed_layer_costs(problem, layout, blocks)
+                           : layer_costs(problem, layout, blocks, option.modules));
+  return balancer.splits(pipeline_of(problem, layout));
 }
 
 // Of the splits by count and those by cost, the fastest that fits, or else the fastest.
@@ -117,32 +102,19 @@ Split best_split(const Problem& problem, Layout layout, const RecomputeOption& o
 
 }  // namespace
 
-void check_choices(const LayoutChoices& choices) {
-  const auto within = [](const char* key, const std::vector<int>& list, int least = 1,
-                         int most = kLargestSize) {
-    for (const int value : list) {
-      if (value >= least && value <= most) continue;
-      throw Error(key, fmt::format("{} = {} must be from {} to {}", key, value, least, most));
-    }
-  };
-  for_each_size(choices, within);
-  within("layout.first_stage_layers", choices.first_stage_layers, 0);
-  within("layout.last_stage_layers", choices.last_stage_layers, 0);
-  within("layout.recompute_layers", choices.recompute_layers, 0);
-  within("layout.shard_size", choices.shard_size, 0);
-  within("layout.zero_stage", choices.zero_stage, 0, kLastZeroStage);
+void check_orders(const LayoutChoices& choices) {
   for (const std::string& order : choices.order) static_cast<void>(Grid({}, order));
 }
 
 Resolved first_layout(const Problem& problem, const LayoutChoices& choices) {
-  check_choices(choices);
+  check_orders(choices);
   const Splitter splitter(problem, choices);
   Resolved resolved{.layout = first_sizes(problem, choices, splitter)};
   Layout& layout = resolved.layout;
   legal_sizes(problem, layout, OnRefusal::raise);
   choose_variant(problem, choices, layout);
   legal_schedule(problem, layout, OnRefusal::raise);
-  const std::vector<Split> splits = splitter.splits(layout.pp, layout.vpp, OnRefusal::raise);
+  const std::vector<Split> splits = splitter.splits(pipeline_of(layout), OnRefusal::raise);
   const RecomputeOption option = recompute_options(problem, choices, false).front();
   const bool even = problem.model.layers % (layout.pp * layout.vpp) == 0;
   resolved.split = even || splits_are_listed(choices) ? splits.front()

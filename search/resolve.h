@@ -1,7 +1,7 @@
 #pragma once
 
-#include "model/problem.h"
-#include "model/split.h"
+#include "model/layers/problem.h"
+#include "model/pipeline/split.h"
 
 namespace autotune {
 
@@ -18,7 +18,7 @@ Resolved resolve_layout(const Problem& problem, const LayoutChoices& choices);
 // The same, but with the first value of each list.
 Resolved first_layout(const Problem& problem, const LayoutChoices& choices);
 
-// Throws if a value is out of range, as it can be in choices that no job file gave.
-void check_choices(const LayoutChoices& choices);
+// Throws if an `order` is malformed.
+void check_orders(const LayoutChoices& choices);
 
 }  // namespace autotune

@@ -8,8 +8,8 @@
 #include <thread>
 
 #include "autotune/error.h"
-#include "model/estimate.h"
-#include "model/offload.h"
+#include "model/state/offload.h"
+#include "model/step/estimate.h"
 #include "search/advice.h"
 #include "search/explorer.h"
 #include "search/resolve.h"
@@ -95,11 +95,23 @@ std::optional<Candidate> find_closest(const Space& space, std::vector<Explorer>&
   return smallest.best().front();
 }
 
-std::vector<Explorer> explorers_of(const Space& space, const SearchOptions& options,
-                                   Ranking ranking = Ranking::safe_first) {
+std::vector<Explorer> explorers_of(const Space& space, const SearchOptions& options) {
   const unsigned threads =
       options.threads > 0 ? options.threads : std::max(1U, std::thread::hardware_concurrency());
-  return {threads, Explorer(space, options, ranking)};
+  return {threads, Explorer(space, options)};
+}
+
+SearchResult rank_space(const Space& space, std::vector<Explorer>& explorers, int top,
+                        bool whole_answer) {
+  const Found found = find_plans(space, explorers, top, whole_answer);
+  SearchResult result{.candidates = found.layouts};
+  const auto estimate_of = [&space](const Candidate& plan) {
+    return estimate_layout(space.problem(), plan.layout, plan.split);
+  };
+  for (const Candidate& plan : found.plans) result.plans.push_back(estimate_of(plan));
+  if (!whole_answer || !result.plans.empty() || result.candidates == 0) return result;
+  if (const auto closest = find_closest(space, explorers)) result.closest = estimate_of(*closest);
+  return result;
 }
 
 // Those that the framework has, and that go with the job's recomputation.
@@ -117,14 +129,15 @@ std::vector<Offload> possible_offloads(const Problem& problem, const LayoutChoic
 }
 
 // One search for each way to offload. Each set of sizes is listed with its best way only.
-std::vector<Estimate> offloading_plans(const Problem& problem, const LayoutChoices& given,
+std::vector<Estimate> offloading_plans(const Space& plain, const LayoutChoices& given,
                                        const SearchOptions& options, std::int64_t& layouts) {
+  const Problem& problem = plain.problem();
   std::vector<Candidate> all;
   LayoutChoices choices = given;
   for (const Offload offload : possible_offloads(problem, given)) {
     choices.offload = {offload};
     const Space space(problem, choices, given);
-    if (!space.keeps_to_export() && Space(problem, given).keeps_to_export()) continue;
+    if (!space.keeps_to_export() && plain.keeps_to_export()) continue;
     std::vector<Explorer> explorers = explorers_of(space, options);
     const Found found = find_plans(space, explorers, options.top, true);
     all.insert(all.end(), found.plans.begin(), found.plans.end());
@@ -145,10 +158,10 @@ std::vector<Estimate> offloading_plans(const Problem& problem, const LayoutChoic
 }
 
 // For a result that has no safe plan. Its tight ones go between the safe and the tight of these.
-void add_offloading_plans(SearchResult& result, const Problem& problem,
-                          const LayoutChoices& choices, const SearchOptions& options) {
+void add_offloading_plans(SearchResult& result, const Space& plain, const LayoutChoices& choices,
+                          const SearchOptions& options) {
   std::int64_t layouts = 0;
-  std::vector<Estimate> plans = offloading_plans(problem, choices, options, layouts);
+  std::vector<Estimate> plans = offloading_plans(plain, choices, options, layouts);
   if (plans.empty() || (plans.front().tight && !result.plans.empty())) return;
   for (Estimate& plan : plans) {
     plan.notes.insert(plan.notes.begin(), result.plans.empty()
@@ -162,14 +175,14 @@ void add_offloading_plans(SearchResult& result, const Problem& problem,
   result.candidates += layouts;
 }
 
-std::optional<Estimate> faster_than(const Estimate& best, const Problem& problem,
-                                    const LayoutChoices& choices, const SearchOptions& options) {
-  const Space space(problem, choices);
-  std::vector<Explorer> explorers = explorers_of(space, options, Ranking::fastest);
+std::optional<Estimate> faster_than(const Estimate& best, const Space& space,
+                                    std::vector<Explorer>& explorers) {
+  for (Explorer& explorer : explorers) explorer.rank_by(Ranking::fastest);
   const Found found = find_plans(space, explorers, 1, false, (1 - kTightGain) * best.step_s);
   if (found.plans.empty() || found.plans.front().cost > (1 - kTightGain) * best.step_s)
     return std::nullopt;
-  Estimate plan = estimate_layout(problem, found.plans.front().layout, found.plans.front().split);
+  Estimate plan =
+      estimate_layout(space.problem(), found.plans.front().layout, found.plans.front().split);
   return plan.tight ? std::optional(std::move(plan)) : std::nullopt;
 }
 
@@ -196,38 +209,32 @@ void check_options(const SearchOptions& options) {
   for (const Suggestion& suggestion : suggestions) {
     message += fmt::format(". {} = {} has a plan that fits", suggestion.key, suggestion.value);
   }
-  throw Error(key, message);
+  throw Error(key, message, ErrorKind::illegal_layout);
 }
 
 }  // namespace
 
-// Slices are explored from the most promising on, so that the bounds soon have a plan to beat.
 SearchResult rank_layouts(const Problem& problem, const LayoutChoices& choices,
                           const SearchOptions& options, bool whole_answer) {
   check_options(options);
   const Space space(problem, choices);
   std::vector<Explorer> explorers = explorers_of(space, options);
-  const Found found = find_plans(space, explorers, options.top, whole_answer);
-  SearchResult result{.candidates = found.layouts};
-  const auto estimate_of = [&problem](const Candidate& plan) {
-    return estimate_layout(problem, plan.layout, plan.split);
-  };
-  for (const Candidate& plan : found.plans) result.plans.push_back(estimate_of(plan));
-  if (!whole_answer || !result.plans.empty() || result.candidates == 0) return result;
-  if (const auto closest = find_closest(space, explorers)) result.closest = estimate_of(*closest);
-  return result;
+  return rank_space(space, explorers, options.top, whole_answer);
 }
 
 SearchResult search_layouts(const Problem& problem, const LayoutChoices& choices,
                             const SearchOptions& options) {
-  SearchResult result = rank_layouts(problem, choices, options, true);
+  check_options(options);
+  const Space space(problem, choices);
+  std::vector<Explorer> explorers = explorers_of(space, options);
+  SearchResult result = rank_space(space, explorers, options.top, true);
   const auto has_safe_plan = [&result] {
     return !result.plans.empty() && !result.plans.front().tight;
   };
   if (result.candidates > 0 && !has_safe_plan() && choices.offload.empty())
-    add_offloading_plans(result, problem, choices, options);
+    add_offloading_plans(result, space, choices, options);
   if (options.advise && has_safe_plan())
-    result.faster = faster_than(result.plans.front(), problem, choices, options);
+    result.faster = faster_than(result.plans.front(), space, explorers);
   if (options.advise) result.suggestions = suggest(problem, choices, options, result);
   if (!result.plans.empty()) result.closest.reset();
   if (result.candidates == 0) refuse_all(problem, choices, result.suggestions);

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "autotune/search.h"
-#include "model/problem.h"
+#include "model/layers/problem.h"
 
 namespace autotune {
 

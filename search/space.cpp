@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
-#include "model/grid.h"
-#include "model/launch_rules.h"
+#include "model/core/launch_limits.h"
+#include "model/ranks/grid.h"
 #include "search/resolve.h"
 #include "search/splits.h"
 
@@ -27,21 +27,21 @@ std::vector<int> chosen_or_divisors(const std::vector<int>& chosen, int whole, i
   return divisors;
 }
 
-void note_waits(Interleaving& interleaving, const Chunks& chunks, int pp) {
-  const PerUnit<double> waits = units_waited_for(chunks, pp);
-  for (std::size_t i = 0; i < kUnits; ++i) {
-    double& least = interleaving.waited_for.values[i];
-    least = interleaving.splits.size() == 1 ? waits.values[i] : std::min(least, waits.values[i]);
-  }
+void note_waits(Interleaving& interleaving, const std::vector<double>& waits) {
+  std::vector<double>& least = interleaving.waited_for;
+  if (least.empty()) least = waits;
+  for (std::size_t kind = 0; kind < waits.size(); ++kind)
+    least[kind] = std::min(least[kind], waits[kind]);
 }
 
 Interleaving interleaving_of(const Space& space, const Splitter& splitter, int pp, int vpp) {
+  const Pipeline pipeline{pp, vpp};
   Interleaving interleaving{.vpp = vpp};
-  for (Split& split : splitter.splits(pp, vpp, OnRefusal::answer)) {
+  for (Split& split : splitter.splits(pipeline, OnRefusal::answer)) {
     if (!space.admits(split)) continue;
     const Chunks& chunks =
-        interleaving.splits.emplace_back(space.problem().model, std::move(split), pp);
-    note_waits(interleaving, chunks, pp);
+        interleaving.splits.emplace_back(space.problem(), std::move(split), pipeline);
+    note_waits(interleaving, layers_waited_for(chunks, pipeline));
     for (const RecomputeOption& option : space.recompute()) {
       const auto [fewest, most] = option.chunk_layers(vpp, chunks.largest());
       interleaving.layouts += most - fewest + 1;
@@ -61,11 +61,12 @@ std::vector<int> vpp_values(const LayoutChoices& choices, const Splitter& splitt
 
 }  // namespace
 
-PerUnit<double> units_waited_for(const Chunks& chunks, int pp) {
-  PerUnit<double> waits;
-  for (int chunk = 0; chunk < pp; ++chunk) {
-    chunks.for_each_unit(chunk, 0, [&](Unit unit, int times, bool /*recomputed*/) {
-      waits[unit] += times * (pp - 1.0 - chunk) / pp;
+std::vector<double> layers_waited_for(const Chunks& chunks, const Pipeline& pipeline) {
+  const int pp = pipeline.pp;
+  std::vector<double> waits(chunks.on_stage(0).size());
+  for (int chunk = 0; pipeline.schedule->waits_at_both_ends() && chunk < pp; ++chunk) {
+    chunks.for_each_run(chunk, 0, [&](int kind, int times, bool /*recomputed*/) {
+      waits[kind] += times * (pp - 1.0 - chunk) / pp;
     });
   }
   return waits;
@@ -86,7 +87,7 @@ Space::Space(const Problem& problem, const LayoutChoices& choices, const LayoutC
       choices_(choices),
       given_(given),
       splits_are_listed_(autotune::splits_are_listed(choices)) {
-  check_choices(choices);
+  check_orders(choices);
   const Model& model = problem.model;
   const int gpus = problem.cluster.gpus;
   variants_ = variants_of(problem, choices);
@@ -129,7 +130,7 @@ bool Space::has_layout() const {
 }
 
 bool Space::admits(const Split& split) const {
-  return splits_are_listed_ || !launch_limit(problem_.training, split);
+  return splits_are_listed_ || !launch_limit(problem_.training, split.layers);
 }
 
 std::vector<Sizes> Space::sizes_of(const Slice& slice) const {
@@ -171,25 +172,26 @@ std::int64_t Space::count(const Sizes& sizes) const {
 
 bool Space::apply_variant(std::size_t index, Layout& layout) const {
   const Variant& variant = variants_[index];
-  const Variant& first = variants_.front();
-  if (layout.tp == 1 && (variant.sequence_parallel != first.sequence_parallel ||
-                         variant.tp_overlap != first.tp_overlap)) {
+  const Layout& values = variant.values;
+  const Layout& first = variants_.front().values;
+  if (layout.tp == 1 && (values.sequence_parallel != first.sequence_parallel ||
+                         values.tp_overlap != first.tp_overlap)) {
     return false;
   }
-  if (layout.cp == 1 && variant.cp_exchange != first.cp_exchange) return false;
-  if (variant.zero_stage < 3 && variant.reshard_after_forward != first.reshard_after_forward)
+  if (layout.cp == 1 && values.cp_exchange != first.cp_exchange) return false;
+  if (values.zero_stage < 3 && values.reshard_after_forward != first.reshard_after_forward)
     return false;
   // Unasked, the search shards weights only where that is well trodden: over several ranks, and
   // with no pipeline unless sharding is the framework's own default.
-  const bool lone = layout.dp * layout.cp == 1 && (variant.zero_stage > 0 || layout.tp == 1);
-  if (choices_.zero_stage.empty() && variant.zero_stage != first.zero_stage &&
-      (lone || (variant.zero_stage > 1 && layout.pp > 1)))
+  const bool lone = layout.dp * layout.cp == 1 && (values.zero_stage > 0 || layout.tp == 1);
+  if (choices_.zero_stage.empty() && values.zero_stage != first.zero_stage &&
+      (lone || (values.zero_stage > 1 && layout.pp > 1)))
     return false;
   variant.apply_to(layout, problem_.cluster);
   if (order_is_listed() && !order_covers(layout)) return false;
-  if (variant.shard_size != first.shard_size &&
-      (variant.zero_stage == 0 ||
-       (variant.shard_size == Variant::kOneDomain && layout.shard_size <= 1)))
+  if (values.shard_size != first.shard_size &&
+      (values.zero_stage == 0 ||
+       (values.shard_size == Variant::kOneDomain && layout.shard_size <= 1)))
     return false;
   return legal_options(problem_, layout, OnRefusal::answer) &&
          !(keeps_to_export_ && launch_limit(problem_.model, problem_.training, layout, given_));

@@ -25,15 +25,15 @@ struct Sizes {
   void apply_to(Layout& layout, int gpus) const;
 };
 
-// The units for which a stage waits on average, to pass the first micro-batch on and the last one
-// back.
-PerUnit<double> units_waited_for(const Chunks& chunks, int pp);
+// The layers, by kind, for which a stage waits on average, to pass the first micro-batch on and the
+// last one back.
+std::vector<double> layers_waited_for(const Chunks& chunks, const Pipeline& pipeline);
 
 struct Interleaving {
   int vpp = 1;
   std::vector<Chunks> splits;
-  PerUnit<double> waited_for;  // the least of each unit over the splits
-  std::int64_t layouts = 0;    // splits times ways to recompute
+  std::vector<double> waited_for;  // the least of each kind over the splits
+  std::int64_t layouts = 0;        // splits times ways to recompute
 };
 
 class Space {

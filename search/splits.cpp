@@ -8,7 +8,7 @@
 #include <set>
 
 #include "autotune/error.h"
-#include "model/parameters.h"
+#include "model/layers/counts.h"
 
 namespace autotune {
 namespace {
@@ -25,19 +25,21 @@ double tail_in_layers(const Problem& problem) {
 
 // Chunks of a stage are equal but for one, which is short: the last stage's last, any other's
 // first.
-void fill_stage(Split& split, int pp, int stage, int layers) {
-  const int vpp = split.chunks() / pp;
+void fill_stage(Split& split, const Pipeline& pipeline, int stage, int layers) {
+  const int pp = pipeline.pp;
+  const int vpp = pipeline.vpp;
   const int full = ceil_div(layers, vpp);
   const bool outer_takes_rest = (stage == 0 || stage == pp - 1) && full * (vpp - 1) < layers;
   for (int i = 0; i < vpp; ++i) {  // from the inside out
     const int share = outer_takes_rest ? std::min(full, layers) : ceil_div(layers, vpp - i);
-    split.layers[(stage == pp - 1 ? i : vpp - 1 - i) * pp + stage] = share;
+    split.layers[pipeline.chunk_on(stage, stage == pp - 1 ? i : vpp - 1 - i)] = share;
     layers -= share;
   }
 }
 
-std::optional<Split> with_end_stages(const Model& model, int pp, int vpp, int first, int last,
-                                     OnRefusal on) {
+std::optional<Split> with_end_stages(const Model& model, const Pipeline& pipeline, int first,
+                                     int last, OnRefusal on) {
+  const int pp = pipeline.pp;
   if (pp == 1 && first == last) last = kOpen;
   const int open_stages = pp - (first == kOpen ? 0 : 1) - (last == kOpen ? 0 : 1);
   int rest = model.layers - std::max(first, 0) - std::max(last, 0);
@@ -49,14 +51,14 @@ std::optional<Split> with_end_stages(const Model& model, int pp, int vpp, int fi
                          "stages of pp = {}; change them, or leave them out",
                          key, rest, model.layers, std::max(open_stages, 0), pp));
   }
-  Split split{std::vector<int>(static_cast<std::size_t>(pp) * vpp), pp * vpp - 1};
+  Split split{std::vector<int>(pipeline.chunks()), pipeline.chunks() - 1};
   for (int stage = 0, open = open_stages; stage < pp; ++stage) {
     int layers = stage == 0 && first != kOpen ? first : stage == pp - 1 ? last : kOpen;
     if (layers == kOpen) {  // later stages hold fewer activations, so they take what is left over
       layers = rest / open--;
       rest -= layers;
     }
-    fill_stage(split, pp, stage, layers);
+    fill_stage(split, pipeline, stage, layers);
   }
   return split;
 }
@@ -76,8 +78,10 @@ Splitter::Splitter(const Problem& problem, const LayoutChoices& choices)
 
 // The inner chunks differ by at most one layer. Each extra one goes to the stage with the least
 // work.
-Split Splitter::with_end_chunks(int pp, int vpp, int first, int last) const {
-  const int chunks = pp * vpp;
+Split Splitter::with_end_chunks(const Pipeline& pipeline, int first, int last) const {
+  const int pp = pipeline.pp;
+  const int chunks = pipeline.chunks();
+  const int head = pipeline.stage_of(chunks - 1);
   const int rest = problem_.model.layers - first - last;
   const int base = chunks > 2 ? rest / (chunks - 2) : 0;
   Split split{std::vector<int>(chunks, base), chunks - 1};
@@ -85,28 +89,28 @@ Split Splitter::with_end_chunks(int pp, int vpp, int first, int last) const {
   split.layers.back() = last;
 
   std::vector<double> work(pp);
-  std::vector<int> next(pp);  // each stage's latest inner chunk that has no extra layer
+  std::vector<int> next(pp);  // of each stage's chunks, the latest inner one with no extra layer
   for (int stage = 0; stage < pp; ++stage) {
-    work[stage] = split.stage_layers(stage, pp) + (stage == pp - 1 ? tail_ : 0);
-    next[stage] = chunks - pp + stage - (stage == pp - 1 ? pp : 0);
+    work[stage] = split.stage_layers(pipeline, stage) + (stage == head ? tail_ : 0);
+    next[stage] = pipeline.vpp - (stage == head ? 2 : 1);
   }
   for (int extra = rest - base * (chunks - 2); extra > 0; --extra) {
     int best = -1;
     for (int stage = 0; stage < pp; ++stage) {
-      if (next[stage] > 0 && (best < 0 || work[stage] <= work[best])) best = stage;
+      const bool has_room = next[stage] >= (stage == 0 ? 1 : 0);
+      if (has_room && (best < 0 || work[stage] <= work[best])) best = stage;
     }
-    ++split.layers[next[best]];
+    ++split.layers[pipeline.chunk_on(best, next[best]--)];
     ++work[best];
-    next[best] -= pp;
   }
   return split;
 }
 
 // The last chunk gives up layers for the head, and the first may give up one, since its stage holds
 // the most activations.
-std::vector<Split> Splitter::balanced(int pp, int vpp) const {
+std::vector<Split> Splitter::balanced(const Pipeline& pipeline) const {
   const int layers = problem_.model.layers;
-  const int chunks = pp * vpp;
+  const int chunks = pipeline.chunks();
   if (chunks == 1) return {Split{{layers}}};
   const int even = layers / chunks;
   const int ideal = static_cast<int>(std::lround(std::max(0.0, (layers + tail_) / chunks - tail_)));
@@ -117,18 +121,18 @@ std::vector<Split> Splitter::balanced(int pp, int vpp) const {
     for (const int first : {share, share - 1}) {
       const int rest = layers - first - last;
       if (first < 0 || last < 0 || rest < chunks - 2 || (chunks == 2 && rest > 0)) continue;
-      add_once(splits, with_end_chunks(pp, vpp, first, last));
+      add_once(splits, with_end_chunks(pipeline, first, last));
     }
   }
   if (splits.empty()) {  // more chunks than layers: the ends hold only the embedding and the head
-    splits.push_back(with_end_chunks(pp, vpp, 0, 0));
+    splits.push_back(with_end_chunks(pipeline, 0, 0));
   }
   if (layers % chunks != 0) {
     const auto busiest = [&](const Split& split) {
-      double stage_work = split.stage_layers(pp - 1, pp) + tail_;
-      for (int stage = 0; stage < pp; ++stage)
-        stage_work = std::max<double>(stage_work, split.stage_layers(stage, pp));
-      return std::tuple{stage_work, split.layers.back(), split.layers.front()};
+      double most = split.stage_layers(pipeline, pipeline.stage_of(chunks - 1)) + tail_;
+      for (int stage = 0; stage < pipeline.pp; ++stage)
+        most = std::max<double>(most, split.stage_layers(pipeline, stage));
+      return std::tuple{most, split.layers.back(), split.layers.front()};
     };
     std::stable_sort(splits.begin(), splits.end(),
                      [&](const Split& a, const Split& b) { return busiest(a) < busiest(b); });
@@ -136,9 +140,9 @@ std::vector<Split> Splitter::balanced(int pp, int vpp) const {
   return splits;
 }
 
-bool Splitter::ends_agree(const Split& split, int pp, OnRefusal on) const {
+bool Splitter::ends_agree(const Split& split, const Pipeline& pipeline, OnRefusal on) const {
   const auto agrees = [&](const std::vector<int>& allowed, int stage, const char* key) {
-    const int layers = split.stage_layers(stage, pp);
+    const int layers = split.stage_layers(pipeline, stage);
     if (allowed.empty() || std::find(allowed.begin(), allowed.end(), layers) != allowed.end())
       return true;
     if (on == OnRefusal::answer) return false;
@@ -147,20 +151,21 @@ bool Splitter::ends_agree(const Split& split, int pp, OnRefusal on) const {
                          key, allowed.front(), layers));
   };
   return agrees(choices_.first_stage_layers, 0, "layout.first_stage_layers") &&
-         agrees(choices_.last_stage_layers, pp - 1, "layout.last_stage_layers");
+         agrees(choices_.last_stage_layers, pipeline.pp - 1, "layout.last_stage_layers");
 }
 
-std::vector<Split> Splitter::splits(int pp, int vpp, OnRefusal on) const {
+std::vector<Split> Splitter::splits(const Pipeline& pipeline, OnRefusal on) const {
   std::vector<Split> splits;
   if (!written_.empty()) {
     std::copy_if(written_.begin(), written_.end(), std::back_inserter(splits),
                  [&](const Split& split) {
-                   return legal_split(problem_, pp, vpp, split, on) && ends_agree(split, pp, on);
+                   return legal_split(problem_, pipeline.pp, pipeline.vpp, split, on) &&
+                          ends_agree(split, pipeline, on);
                  });
     return splits;
   }
   if (choices_.first_stage_layers.empty() && choices_.last_stage_layers.empty())
-    return balanced(pp, vpp);
+    return balanced(pipeline);
 
   const auto or_open = [](const std::vector<int>& list) {
     return list.empty() ? std::vector{kOpen} : list;
@@ -168,7 +173,7 @@ std::vector<Split> Splitter::splits(int pp, int vpp, OnRefusal on) const {
   std::set<std::vector<int>> seen;
   for (const int first : or_open(choices_.first_stage_layers)) {
     for (const int last : or_open(choices_.last_stage_layers)) {
-      auto split = with_end_stages(problem_.model, pp, vpp, first, last, on);
+      auto split = with_end_stages(problem_.model, pipeline, first, last, on);
       if (split && seen.insert(split->layers).second) splits.push_back(std::move(*split));
     }
   }

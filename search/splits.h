@@ -5,7 +5,7 @@
 
 #include <vector>
 
-#include "model/rules.h"
+#include "model/rules/rules.h"
 
 namespace autotune {
 
@@ -20,15 +20,15 @@ class Splitter {
   Splitter(const Problem& problem, const LayoutChoices& choices);
 
   // The legal splits that the choices admit. The even one, if there is one, comes first.
-  [[nodiscard]] std::vector<Split> splits(int pp, int vpp, OnRefusal on) const;
+  [[nodiscard]] std::vector<Split> splits(const Pipeline& pipeline, OnRefusal on) const;
 
   // Those of layout.pipeline_layout.
   [[nodiscard]] const std::vector<Split>& written() const { return written_; }
 
  private:
-  [[nodiscard]] std::vector<Split> balanced(int pp, int vpp) const;
-  [[nodiscard]] Split with_end_chunks(int pp, int vpp, int first, int last) const;
-  [[nodiscard]] bool ends_agree(const Split& split, int pp, OnRefusal on) const;
+  [[nodiscard]] std::vector<Split> balanced(const Pipeline& pipeline) const;
+  [[nodiscard]] Split with_end_chunks(const Pipeline& pipeline, int first, int last) const;
+  [[nodiscard]] bool ends_agree(const Split& split, const Pipeline& pipeline, OnRefusal on) const;
 
   const Problem& problem_;
   const LayoutChoices& choices_;

@@ -1,17 +1,2 @@
-autotune_folder(
-  autotune_serving
-  cache.cpp
-  constants.cpp
-  engine.cpp
-  estimate.cpp
-  group_rules.cpp
-  load.cpp
-  memory.cpp
-  pools.cpp
-  replica.cpp
-  rules.cpp
-  search.cpp
-  settings.cpp
-  step_time.cpp
-  weights.cpp)
+autotune_folder(autotune_serving)
 target_link_libraries(autotune_serving PUBLIC autotune_model)

@@ -12,8 +12,7 @@ constexpr double kLatentScaleGroup = 128;
 constexpr double kWindowEvictionTokens = 128;  // SGLang frees what a window has left so often
 constexpr double kEvenGroups = 1.5;  // vLLM pads a kind of layer to another with less than this
 
-constexpr std::array kCachedBlocks{BlockKind::attention, BlockKind::windowed_attention,
-                                   BlockKind::recurrent};
+constexpr std::array kCachedBlocks{Cache::tokens, Cache::window, Cache::state};
 using ByCachedBlock = std::array<double, kCachedBlocks.size()>;
 
 double kv_element_bytes(KvPrecision precision) {
@@ -21,15 +20,9 @@ double kv_element_bytes(KvPrecision precision) {
   return precision == KvPrecision::fp8 || precision == KvPrecision::int8 ? 1 : 2;
 }
 
-// The scan's state in fp32, and the last inputs of the convolution.
-double state_bytes(const Model& model) {
-  const bool mamba = model.mamba_heads > 0;
-  const double values = mamba ? 1.0 * model.mamba_heads * model.mamba_head_dim
-                              : 1.0 * model.linear_value_heads * model.linear_value_head_dim;
-  const double depth = mamba ? model.mamba_state_dim : model.linear_key_head_dim;
-  const double channels =
-      values + 2 * depth * (mamba ? model.mamba_groups : model.linear_key_heads);
-  return values * depth * kFp32Bytes + channels * std::max(0, model.conv_kernel - 1) * 2;
+double state_bytes(const Towers& towers) {
+  const int scan = towers.find(Cache::state);
+  return scan < 0 ? 0 : towers.blocks[scan].kind->state_bytes(towers.blocks[scan].sizes);
 }
 
 double cached_token_bytes(const Replica& replica) {
@@ -50,7 +43,7 @@ double cached_token_bytes(const Replica& replica) {
 }
 
 // The layers of each kind that a request pays for. vLLM deals each kind into groups of one size,
-// and a block of any group is as large as that of the group with the most layers on the stage.
+// and a page of any group is as large as that of the group with the most layers on the stage.
 ByCachedBlock charged_layers(const Replica& replica, const ServedStage& stage) {
   ByCachedBlock own{};
   ByCachedBlock all{};
@@ -80,19 +73,17 @@ LayerCache layer_cache(const Replica& replica) {
   const Model& model = replica.problem.model;
   return {.token = cached_token_bytes(replica),
           .index = model.index_top_k > 0 ? model.index_head_dim + kIndexScaleBytes : 0,
-          .state = state_bytes(model) / replica.layout.tp};
+          .state = state_bytes(replica.towers()) / replica.layout.tp};
 }
 
 double bytes_per_token(const Replica& replica, const ServedStage& stage) {
   const LayerCache layer = layer_cache(replica);
-  return (stage.count(BlockKind::attention) + stage.count(BlockKind::windowed_attention)) *
-         (layer.token + layer.index);
+  return (stage.count(Cache::tokens) + stage.count(Cache::window)) * (layer.token + layer.index);
 }
 
-bool keeps_states_in_blocks(const ServingProblem& problem) {
-  return traits_of(problem.serving.engine).groups_layers &&
-         has_block(problem.model, BlockKind::recurrent) &&
-         has_block(problem.model, BlockKind::attention);
+bool keeps_states_in_pages(const ServingProblem& problem) {
+  return traits_of(problem.serving.engine).groups_layers && problem.towers.has(Cache::state) &&
+         problem.towers.has(Cache::tokens);
 }
 
 // vLLM and SGLang schedule a step while the one before it runs, and vLLM one for each stage.
@@ -103,27 +94,32 @@ double tokens_in_flight(const Replica& replica) {
          (serving.engine == Engine::vllm ? replica.layout.pp + 1.0 : 2);
 }
 
+double whole_pages(const Replica& replica, double tokens) {
+  const double page = replica.problem.serving.block_size;
+  return std::ceil(tokens / page) * page;
+}
+
 double window_tokens(const Replica& replica, double tokens, double step_tokens) {
   const ServingProblem& problem = replica.problem;
-  const double block = problem.serving.block_size;
-  const double all = std::ceil(tokens / block) * block;
+  const double page = problem.serving.block_size;
+  const double all = whole_pages(replica, tokens);
   const bool splits = traits_of(problem.serving.engine).splits_pools;
-  if (splits && !has_window_pool(problem.model, problem.serving, problem.cluster.gpu)) return all;
+  if (splits && !has_window_pool(problem)) return all;
   const double seen =
-      problem.model.sliding_window - 1 + step_tokens + (splits ? kWindowEvictionTokens + block : 0);
-  // The window starts inside a block, so it may touch one more.
-  return std::min(all, std::ceil((seen - 1) / block + 1) * block);
+      problem.model.sliding_window - 1 + step_tokens + (splits ? kWindowEvictionTokens + page : 0);
+  // The window starts inside a page, so it may touch one more.
+  return std::min(all, std::ceil((seen - 1) / page + 1) * page);
 }
 
 double request_bytes(const Replica& replica, const ServedStage& stage, double tokens,
                      double step_tokens) {
   const LayerCache layer = layer_cache(replica);
-  const double block = replica.problem.serving.block_size;
+  const double page = replica.problem.serving.block_size;
   const auto [full, windowed, recurrent] = charged_layers(replica, stage);
-  return (full * std::ceil(tokens / block) * block +
+  return (full * std::ceil(tokens / page) * page +
           windowed * window_tokens(replica, tokens, step_tokens)) *
              (layer.token + layer.index) +
-         recurrent * (keeps_states_in_blocks(replica.problem) ? block * layer.token : layer.state);
+         recurrent * (keeps_states_in_pages(replica.problem) ? page * layer.token : layer.state);
 }
 
 }  // namespace autotune

@@ -1,6 +1,7 @@
 #pragma once
 
-// What one rank keeps of a request between its tokens.
+// What one rank keeps of a request between its tokens. A page is what engines, and so our keys,
+// call a block of the cache.
 
 #include "serving/replica.h"
 
@@ -18,16 +19,19 @@ LayerCache layer_cache(const Replica& replica);
 // With a window's layers counted in full, as engines report their capacity.
 double bytes_per_token(const Replica& replica, const ServedStage& stage);
 
-bool keeps_states_in_blocks(const ServingProblem& problem);
+bool keeps_states_in_pages(const ServingProblem& problem);
 
 // The prompt's tokens that are scheduled and not yet done, at most.
 double tokens_in_flight(const Replica& replica);
 
-// What a layer with a window holds of a request, in whole blocks. It gives back the blocks that
+// The tokens that a request's pages have room for.
+double whole_pages(const Replica& replica, double tokens);
+
+// What a layer with a window holds of a request, in whole pages. It gives back the pages that
 // the window has left, which takes until the end of the steps that add `step_tokens`.
 double window_tokens(const Replica& replica, double tokens, double step_tokens);
 
-// In whole blocks, with windows and states.
+// In whole pages, with windows and states.
 double request_bytes(const Replica& replica, const ServedStage& stage, double tokens,
                      double step_tokens = 1);
 

@@ -3,7 +3,7 @@
 // What only serving shows. The values here are where a fit starts; those in use come from
 // data/fitted/serving.yaml.
 
-#include "model/calibration.h"
+#include "model/core/calibration.h"
 
 namespace autotune {
 

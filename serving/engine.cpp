@@ -3,8 +3,8 @@
 #include <array>
 #include <cmath>
 
-#include "model/blocks.h"
-#include "model/quantization.h"
+#include "model/layers/quantization.h"
+#include "model/layers/tower.h"
 
 namespace autotune {
 namespace {
@@ -126,9 +126,10 @@ int deepep_tokens(int batch) {
 }
 
 // On AMD's GPUs its attention kernels cannot use such a pool for every model.
-bool has_window_pool(const Model& model, const Serving& serving, const Device& gpu) {
-  return serving.engine == Engine::sglang && gpu.architecture != Architecture::cdna3 &&
-         has_block(model, BlockKind::windowed_attention) && has_block(model, BlockKind::attention);
+bool has_window_pool(const ServingProblem& problem) {
+  return problem.serving.engine == Engine::sglang &&
+         problem.cluster.gpu.architecture != Architecture::cdna3 &&
+         problem.towers.has(Cache::window) && problem.towers.has(Cache::tokens);
 }
 
 double sglang_fraction(const ServingProblem& problem, const Layout& layout) {

@@ -20,7 +20,7 @@ inline constexpr int kMostDeepEpTokens = 1024;
 int deepep_tokens(int batch);
 
 // Whether SGLang gives the layers that have a window a pool of their own.
-bool has_window_pool(const Model& model, const Serving& serving, const Device& gpu);
+bool has_window_pool(const ServingProblem& problem);
 
 // The share of a GPU that SGLang would give to the weights and the cache.
 double sglang_fraction(const ServingProblem& problem, const Layout& layout);

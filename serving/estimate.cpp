@@ -5,9 +5,9 @@
 #include <bit>
 #include <cmath>
 
-#include "model/kernel_time.h"
-#include "model/parameters.h"
-#include "model/quantization.h"
+#include "model/hardware/kernel_time.h"
+#include "model/layers/counts.h"
+#include "model/layers/quantization.h"
 #include "serving/cache.h"
 #include "serving/engine.h"
 #include "serving/load.h"
@@ -86,11 +86,11 @@ Stage served_stage(Replica& replica, const Capacity& capacity, std::size_t index
   const ServedStage& layers = replica.stages()[index];
   const ServedMemory& memory = capacity.stages[index];
   double parameters = 0;
-  for (const BlockKind kind : kServedBlocks) {
-    for (const Operator& op : replica.operators(kind, 1)) {
+  for (int block = 0; block < replica.blocks(); ++block) {
+    for (const Operator& op : replica.operators(block, 1)) {
       const bool shared =
-          op.name == "head" && problem.model.tied_embeddings && replica.layout.pp == 1;
-      parameters += shared ? 0 : layers.count(kind) * op.parameters;
+          op.role == Role::head && problem.model.tied_embeddings && replica.layout.pp == 1;
+      parameters += shared ? 0 : layers.blocks[block] * op.parameters;
     }
   }
   const double cache = capacity.bytes[index];
@@ -118,8 +118,8 @@ ServingFigures cache_figures(const Replica& replica, const Capacity& capacity) {
       .kv_bytes_per_token = to_bytes(bytes_per_token(replica, fullest)),
       .kv_bytes_per_request = to_bytes(request_bytes(replica, fullest, problem.request_tokens())),
       .warmup_peak_bytes = to_bytes(capacity.stages[capacity.fullest].warmup_peak()),
-      .kv_blocks = to_bytes(capacity.blocks),
-      .kv_tokens = to_bytes(capacity.blocks * problem.serving.block_size * replica.layout.dp),
+      .kv_blocks = to_bytes(capacity.pages),
+      .kv_tokens = to_bytes(capacity.pages * problem.serving.block_size * replica.layout.dp),
       .kv_window_share = capacity.window_share,
       .longest_request = std::llround(capacity.longest_request),
       .max_concurrency = of_all_replicas(replica.layout, capacity.requests)};
@@ -183,8 +183,7 @@ std::vector<std::string> serving_notes(const Replica& replica, const Capacity& c
       fmt::format(
           "Only {} of the {} requests run at once, and the first token includes the others' wait.",
           figures.max_concurrency, serving.concurrency));
-  add(has_block(problem.model, BlockKind::windowed_attention) &&
-          !traits_of(serving.engine).splits_pools,
+  add(problem.towers.has(Cache::window) && !traits_of(serving.engine).splits_pools,
       "kv_tokens charges every layer in full, as engines log it. The requests that fit count only "
       "a window's blocks.");
   add(capacity.window_share > 0,
@@ -212,8 +211,8 @@ std::vector<std::string> serving_notes(const Replica& replica, const Capacity& c
   add(serving.weight_precision > WeightPrecision::fp8,
       fmt::format("No measured run checks the times of {} weights.",
                   name_of(serving.weight_precision)));
-  add(!untimed_layers(problem.model).empty(),
-      fmt::format("The time of {} layers is an extrapolation.", untimed_layers(problem.model)));
+  add(!problem.towers.untimed().empty(),
+      fmt::format("The time of {} layers is an extrapolation.", problem.towers.untimed()));
   notes.insert(notes.end(), problem.calibration.caveats.begin(), problem.calibration.caveats.end());
   return notes;
 }

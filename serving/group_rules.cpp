@@ -4,8 +4,8 @@
 
 #include <numeric>
 
-#include "model/names.h"
-#include "model/quantization.h"
+#include "model/core/names.h"
+#include "model/layers/quantization.h"
 
 namespace autotune {
 namespace {
@@ -51,9 +51,9 @@ int whole_unit(const ServingProblem& problem, const WeightFormat& format, const 
   return refines ? std::gcd(group, kFinestExpertGroup) : group;
 }
 
-bool has_matrix_anywhere(const Model& model, Matrix matrix) {
-  for (int layer = 0; layer < model.layers; ++layer) {
-    if (has_matrix(model, matrix, layer)) return true;
+bool has_matrix_anywhere(const ServingProblem& problem, Matrix matrix) {
+  for (int layer = 0; layer < problem.model.layers; ++layer) {
+    if (problem.towers.has_matrix(matrix, layer)) return true;
   }
   return false;
 }
@@ -72,7 +72,7 @@ std::optional<Error> cut_group_refusal(const ServingProblem& problem, const Layo
     for (const SplitSide& side : split_sides(model, layout)) {
       const int unit = whole_unit(problem, weights.format, side);
       if (side.size / layout.tp % unit == 0 || !covers(weights, side.matrix) ||
-          !has_matrix_anywhere(model, side.matrix))
+          !has_matrix_anywhere(problem, side.matrix))
         continue;
       const bool expert = side.matrix == Matrix::expert_fc1 || side.matrix == Matrix::expert_fc2;
       return Error(

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "model/unit_cost.h"
+#include "model/cost/layer_cost.h"
 
 namespace autotune {
 namespace {

@@ -12,31 +12,31 @@ namespace {
 constexpr double kDeepEpBuffers = 4;
 
 // A bias stays in 16 bits.
-double operator_bytes(const ServedStage& stage, BlockKind kind, const Operator& op) {
+double operator_bytes(const ServedStage& stage, const Block& block, const Operator& op) {
   double bytes = 2 * (op.parameters + op.padding);
   const auto* matmul = std::get_if<Matmul>(&op.work);
   if (matmul == nullptr) return bytes;
   const double weights = matmul->forward.n * matmul->forward.k * matmul->forward.batch;
-  for (const auto& [format, share] : stage.formats.of(kind, op))
+  for (const auto& [format, share] : stage.formats.of(block, op))
     bytes += share * weights * (weight_bytes(format, op) - 2);
   return bytes;
 }
 
 double weights_of(Replica& replica, const ServedStage& stage) {
   const Model& model = replica.problem.model;
-  const bool shares_table = model.tied_embeddings && stage.count(BlockKind::embedding) > 0;
+  const bool shares_table = model.tied_embeddings && stage.first;
   double bytes = 0;
-  for (const BlockKind kind : kServedBlocks) {
-    for (const Operator& op : replica.operators(kind, 1)) {
-      if (op.name == "head" && shares_table) continue;
-      bytes += stage.count(kind) * operator_bytes(stage, kind, op);
+  for (int block = 0; block < replica.blocks(); ++block) {
+    for (const Operator& op : replica.operators(block, 1)) {
+      if (op.role == Role::head && shares_table) continue;
+      bytes += stage.blocks[block] * operator_bytes(stage, replica.towers().blocks[block], op);
     }
   }
   return bytes;
 }
 
 // Nothing is kept for a backward pass, so an operator holds only its input and its output.
-double largest_pair(const Block& block) {
+double largest_pair(const Operators& block) {
   double most = 0;
   double input = 0;
   for (const Operator& op : block) {
@@ -95,10 +95,11 @@ WarmupPeak estimate_warmup(Replica& replica, const ServedStage& stage) {
   const bool buffered = expert_buffers(replica) > 0 &&
                         token_exchange_of(problem, replica.layout) != TokenExchange::deepep;
   double layer = 0;
-  for (const BlockKind kind : kServedBlocks) {
-    if (buffered && kind == BlockKind::moe) continue;
-    if (stage.count(kind) > 0 && kind != BlockKind::head)
-      layer = std::max(layer, largest_pair(replica.operators(kind, tokens)));
+  for (int block = 0; block < replica.blocks(); ++block) {
+    const Part part = replica.towers().blocks[block].kind->part;
+    if (buffered && part == Part::experts) continue;
+    if (stage.blocks[block] > 0 && part != Part::head)
+      layer = std::max(layer, largest_pair(replica.operators(block, tokens)));
   }
   const double logits = 1.0 * problem.serving.max_batch * problem.model.vocab * kFp32Bytes;
   // Beside a block's own tensors: the residual stream, and its normalized copy.
@@ -118,10 +119,11 @@ ServedMemory memory_of(Replica& replica, const ServedStage& stage) {
                       .outside = std::round(
                           problem.constants.workspace_bytes +
                           (layout.tp * layout.ep > 1 ? problem.constants.communicator_bytes : 0))};
-  const bool samples = stage.count(BlockKind::head) > 0 && peak.sampling > peak.prefill;
+  const bool samples = stage.last && peak.sampling > peak.prefill;
   (samples ? memory.logits : memory.activations) =
       std::round(samples ? peak.sampling : peak.prefill);
-  if (stage.count(BlockKind::moe) > 0) memory.activations += expert_buffers(replica);
+  const int experts = replica.towers().find(Part::experts);
+  if (experts >= 0 && stage.blocks[experts] > 0) memory.activations += expert_buffers(replica);
   memory.free = free_bytes(problem, memory);
   return memory;
 }

@@ -12,12 +12,7 @@ namespace {
 constexpr double kEndless = std::numeric_limits<double>::infinity();
 constexpr double kWindowShareDigits = 1e4;
 
-double whole_blocks(const Replica& replica, double tokens) {
-  const double block = replica.problem.serving.block_size;
-  return std::ceil(tokens / block) * block;
-}
-
-double token_bytes(const Replica& replica, const ServedStage& stage, BlockKind kind) {
+double token_bytes(const Replica& replica, const ServedStage& stage, Cache kind) {
   const LayerCache layer = layer_cache(replica);
   return stage.count(kind) * (layer.token + layer.index);
 }
@@ -29,22 +24,22 @@ double state_pool_bytes(const Replica& replica) {
   if (!traits_of(serving.engine).splits_pools) return 0;
   int layers = 0;
   for (const ServedStage& stage : replica.stages())
-    layers = std::max(layers, stage.count(BlockKind::recurrent));
+    layers = std::max(layers, stage.count(Cache::state));
   return (serving.max_batch + 1.0) * layers * layer_cache(replica).state;
 }
 
 // The split that holds the most usual requests, and one of max_model_len.
 double best_window_share(const Replica& replica, const std::vector<double>& free) {
   const ServingProblem& problem = replica.problem;
-  const double length = whole_blocks(replica, problem.request_tokens());
+  const double length = whole_pages(replica, problem.request_tokens());
   const double window = window_tokens(replica, length, 1);
-  const double longest = whole_blocks(replica, problem.serving.max_model_len);
+  const double longest = whole_pages(replica, problem.serving.max_model_len);
   const double prefills = tokens_in_flight(replica);
   double requests = problem.serving.max_batch;
   double room = kEndless;  // for windows, beside the longest request
   for (std::size_t i = 0; i < free.size(); ++i) {
-    const double full = token_bytes(replica, replica.stages()[i], BlockKind::attention);
-    const double near = token_bytes(replica, replica.stages()[i], BlockKind::windowed_attention);
+    const double full = token_bytes(replica, replica.stages()[i], Cache::tokens);
+    const double near = token_bytes(replica, replica.stages()[i], Cache::window);
     requests = std::fmin(requests, (free[i] - prefills * near) / (length * full + window * near));
     if (near > 0) room = std::min(room, (free[i] - longest * full) / near);
   }
@@ -59,11 +54,11 @@ double best_window_share(const Replica& replica, const std::vector<double>& free
 
 double fit_in_split_pools(const Replica& replica, const Pools& pools, double tokens,
                           double step_tokens) {
-  const double block = replica.problem.serving.block_size;
-  const double by_length = std::floor(pools.blocks / std::ceil(tokens / block));
+  const double page = replica.problem.serving.block_size;
+  const double by_length = std::floor(pools.pages / std::ceil(tokens / page));
   if (pools.window_share == 0 || pools.window_share == 1) return by_length;
   // One request may have any chunks under way. Several leave room for those of the next.
-  const double windows = std::floor(pools.blocks * pools.window_share) * block;
+  const double windows = std::floor(pools.pages * pools.window_share) * page;
   const double each = window_tokens(replica, tokens, step_tokens);
   const double several = std::floor((windows - tokens_in_flight(replica)) / each);
   return std::min(by_length, std::max(several, windows >= each ? 1.0 : 0.0));
@@ -71,33 +66,31 @@ double fit_in_split_pools(const Replica& replica, const Pools& pools, double tok
 
 }  // namespace
 
-// Every stage gets the same blocks.
+// Every stage gets the same pages.
 Pools pools_of(const Replica& replica, const std::vector<double>& free) {
   const ServingProblem& problem = replica.problem;
   const double states = state_pool_bytes(replica);
   std::vector<double> rest = free;
   for (double& bytes : rest) bytes -= states;
   Pools pools;
-  if (has_window_pool(problem.model, problem.serving, problem.cluster.gpu))
-    pools.window_share = best_window_share(replica, rest);
-  const auto block_bytes = [&](std::size_t i) {
+  if (has_window_pool(problem)) pools.window_share = best_window_share(replica, rest);
+  const auto page_bytes = [&](std::size_t i) {
     const ServedStage& stage = replica.stages()[i];
     const double share = pools.window_share > 0 ? pools.window_share : 1;
-    return problem.serving.block_size *
-           (token_bytes(replica, stage, BlockKind::attention) +
-            share * token_bytes(replica, stage, BlockKind::windowed_attention));
+    return problem.serving.block_size * (token_bytes(replica, stage, Cache::tokens) +
+                                         share * token_bytes(replica, stage, Cache::window));
   };
   double fewest = kEndless;
   for (std::size_t i = 0; i < rest.size(); ++i) {
-    const double block = block_bytes(i);
-    if ((block == 0 && rest[i] >= 0) || rest[i] / block >= fewest) continue;
-    fewest = rest[i] / block;
+    const double page = page_bytes(i);
+    if ((page == 0 && rest[i] >= 0) || rest[i] / page >= fewest) continue;
+    fewest = rest[i] / page;
     pools.fullest = i;
-    pools.blocks = std::fmax(0, std::floor(fewest));
+    pools.pages = std::fmax(0, std::floor(fewest));
   }
   for (std::size_t i = 0; i < rest.size(); ++i) {
-    const bool shared = states == 0 && replica.stages()[i].count(BlockKind::recurrent) > 0;
-    const double taken = shared ? free[i] : pools.blocks * block_bytes(i) + states;
+    const bool shared = states == 0 && replica.stages()[i].count(Cache::state) > 0;
+    const double taken = shared ? free[i] : pools.pages * page_bytes(i) + states;
     pools.bytes.push_back(fewest < 0 ? 0 : taken);
   }
   return pools;
@@ -105,9 +98,8 @@ Pools pools_of(const Replica& replica, const std::vector<double>& free) {
 
 double requests_that_fit(const Replica& replica, const Pools& pools, double tokens,
                          double step_tokens) {
-  const Model& model = replica.problem.model;
   if (traits_of(replica.problem.serving.engine).splits_pools) {
-    if (has_block(model, BlockKind::attention) || has_block(model, BlockKind::windowed_attention))
+    if (replica.problem.towers.has(Cache::tokens) || replica.problem.towers.has(Cache::window))
       return fit_in_split_pools(replica, pools, tokens, step_tokens);
     return pools.bytes.front() > 0 ? replica.problem.serving.max_batch : 0;
   }

@@ -10,8 +10,8 @@ namespace autotune {
 
 struct Pools {
   std::vector<double> bytes;  // that each stage's cache takes
-  std::size_t fullest = 0;    // the stage that sets `blocks`
-  double blocks = 0;          // with every layer in full, but for those of a window pool
+  std::size_t fullest = 0;    // the stage that sets `pages`
+  double pages = 0;           // with every layer in full, but for those of a window pool
   double window_share = 0;    // of that, in the window pool; 0: there is none
 };
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <map>
 
-#include "model/problem.h"
+#include "model/layers/problem.h"
 #include "serving/constants.h"
 
 namespace autotune {
@@ -18,7 +18,7 @@ struct EngineTraits {
   bool widens_vocabulary = true;  // pads it further where tp does not divide it
   bool refines_blocks = false;    // lets tp cut an expert's fp8 block, by repeating its scale
   bool splits_pools = false;      // windows and recurrent states have pools of a fixed size
-  bool groups_layers = false;     // one pool, of blocks that span equally many layers of one kind
+  bool groups_layers = false;     // one pool, of pages that span equally many layers of one kind
 };
 
 inline EngineTraits traits_of(Engine engine) {
@@ -48,6 +48,7 @@ struct ServingProblem {
   // request, and longer ones are admitted up to this.
   int most_tokens = 0;
   bool limits_length = false;  // the job states max_model_len
+  Towers towers{model};
 
   [[nodiscard]] int request_tokens() const { return serving.input_tokens + serving.output_tokens; }
 };

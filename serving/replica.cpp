@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "model/layers/shard.h"
 #include "serving/engine.h"
 
 namespace autotune {
@@ -11,35 +12,18 @@ namespace {
 // arithmetic on narrow activations is described as fp8's, which has the casts.
 Problem forward_problem(const ServingProblem& problem, const Layout& layout) {
   const bool fp8 = fastest_arithmetic(problem).casts;
-  Problem forward{problem.model,
-                  problem.cluster,
-                  {.framework = Framework::other,
-                   .global_batch = 1,
-                   .precision = fp8 ? Precision::fp8 : Precision::bf16,
-                   .grad_precision = GradPrecision::bf16,
-                   .attention = Attention::cudnn,
-                   .fused_kernels = true,
-                   .loss = Loss::fused,
-                   .fp8_recipe = Fp8Recipe::delayed}};
-  forward.model.mtp_layers = 0;
-  forward.model.dropout = false;
-  forward.model.kv_heads = std::max(forward.model.kv_heads, layout.tp);
-  return forward;
-}
-
-bool only_trains(const Operator& op) {
-  if (const auto* exchange = std::get_if<Exchange>(&op.work))
-    return exchange->forward == Collective::none || op.name == "loss_sums" ||
-           op.name == "tp_target";
-  return std::holds_alternative<HostSync>(op.work) || op.name == "loss" || op.name == "rearrange";
-}
-
-// Every rank gets the tokens of all replicas, whichever experts they chose.
-void gather_all_tokens(Block& block, double bytes) {
-  for (Operator& op : block) {
-    if (op.name == "dispatch") op.work = Exchange{Group::ep, bytes, Collective::all_gather};
-    if (op.name == "combine") op.work = Exchange{Group::ep, bytes, Collective::reduce_scatter};
-  }
+  Model model = problem.model;
+  model.mtp_layers = 0;
+  model.dropout = false;
+  model.kv_heads = std::max(model.kv_heads, layout.tp);
+  return {.model = model,
+          .cluster = problem.cluster,
+          .training = {.framework = Framework::other,
+                       .precision = fp8 ? Precision::fp8 : Precision::bf16,
+                       .attention = Attention::cudnn,
+                       .fused_kernels = true,
+                       .fp8_recipe = Fp8Recipe::delayed},
+          .forward_only = ForwardOnly{}};
 }
 
 }  // namespace
@@ -61,20 +45,21 @@ Grid served_expert_grid(const Layout& layout) {
 Replica::Replica(const ServingProblem& the_problem, const Layout& the_layout)
     : problem(the_problem),
       layout(the_layout),
-      as_trained_(forward_problem(problem, layout)),
+      forward_(forward_problem(problem, layout)),
       formats_(problem, 0, problem.model.layers) {
   int layer = 0;
   for (const int layers : layers_by_stage(problem.model.layers, layout.pp)) {
+    std::vector<int> kinds(towers().kinds.size());
     ServedStage& stage =
         stages_.emplace_back(ServedStage{.layers = layers, .formats = {problem, layer, layers}});
-    for (int i = 0; i < layers; ++i) {
-      const LayerKind kind = layer_kind(problem.model, layer++);
-      if (kind.has_mixer) ++stage.blocks[static_cast<std::size_t>(kind.mixer)];
-      if (kind.has_mlp) ++stage.blocks[static_cast<std::size_t>(kind.mlp())];
+    for (int i = 0; i < layers; ++i) ++kinds[towers().decoder().layers[layer++]];
+    kinds[towers().kind_at(Place::embedding)] = stage.first = stages_.size() == 1;
+    kinds[towers().kind_at(Place::head)] = stage.last = std::ssize(stages_) == layout.pp;
+    for (int block = 0; block < blocks(); ++block) {
+      stage.cached.at(static_cast<std::size_t>(towers().blocks[block].kind->cache)) +=
+          stage.blocks.emplace_back(towers().occurrences(block, kinds));
     }
   }
-  stages_.front().blocks[static_cast<std::size_t>(BlockKind::embedding)] = 1;
-  stages_.back().blocks[static_cast<std::size_t>(BlockKind::head)] = 1;
 
   const int domain = used_domain(problem.cluster);
   placements_.tp = place(server_grid(layout), axis::tp, domain);
@@ -83,31 +68,17 @@ Replica::Replica(const ServingProblem& the_problem, const Layout& the_layout)
 }
 
 // Every tp rank has every token, which the experts' block describes as each bringing its share.
-// Their results are then summed, or gathered if an exchange has returned them to their owners.
-const Block& Replica::operators(BlockKind kind, double tokens) {
-  as_trained_.training.seq_len = static_cast<int>(std::fmax(1, std::round(tokens)));
-  const bool experts = kind == BlockKind::moe;
-  describe(as_trained_,
+const Operators& Replica::operators(int block, double tokens) {
+  forward_.training.seq_len = static_cast<int>(std::fmax(1, std::round(tokens)));
+  forward_.forward_only = {tokens, token_exchange_of(problem, layout)};
+  describe(forward_,
            {.tp = layout.tp,
             .dp = layout.dp,
             .ep = layout.ep,
             .etp = layout.ep > 1 ? 1 : layout.tp,
-            .sequence_parallel = experts},
-           kind, block_);
-  const TokenExchange way = token_exchange_of(problem, layout);
-  const bool dispatches = way != TokenExchange::none;
-  std::erase_if(block_, [&](const Operator& op) {
-    const auto* exchange = std::get_if<Exchange>(&op.work);
-    return only_trains(op) ||
-           (experts && exchange != nullptr && !(dispatches && exchange->group == Group::ep));
-  });
-  if (experts && way == TokenExchange::all_gather)
-    gather_all_tokens(block_, hidden_bytes(tokens * attention_ranks(layout)));
-  if (experts && !block_.empty() && layout.tp > 1) {
-    block_.push_back(
-        {"tp_reduce", Exchange{Group::tp, hidden_bytes(tokens), Collective::all_reduce}});
-  }
-  return block_;
+            .sequence_parallel = towers().blocks[block].is(Part::experts)},
+           block, operators_);
+  return operators_;
 }
 
 }  // namespace autotune

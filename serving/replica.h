@@ -1,28 +1,25 @@
 #pragma once
 
-// One copy of the model as an engine runs it: the forward half of the training operators.
+// One copy of the model as an engine runs it: its blocks, built for the forward pass alone.
 
 #include <array>
 #include <vector>
 
-#include "model/blocks.h"
-#include "model/topology.h"
+#include "model/ranks/topology.h"
 #include "serving/problem.h"
 #include "serving/weights.h"
 
 namespace autotune {
 
-inline constexpr std::array kServedBlocks{
-    BlockKind::embedding, BlockKind::attention, BlockKind::windowed_attention,
-    BlockKind::recurrent, BlockKind::mlp,       BlockKind::moe,
-    BlockKind::head};
-
 struct ServedStage {
   int layers = 0;
-  std::array<int, kBlockKinds> blocks{};
+  std::vector<int> blocks;      // how often it has each of Replica::towers()
+  std::array<int, 4> cached{};  // and each Cache
   WeightFormats formats;
+  bool first = false;  // it has the embedding
+  bool last = false;   // and the head
 
-  [[nodiscard]] int count(BlockKind kind) const { return blocks[static_cast<std::size_t>(kind)]; }
+  [[nodiscard]] int count(Cache cache) const { return cached.at(static_cast<std::size_t>(cache)); }
 };
 
 // As vLLM deals them out: spare layers go to the stages before the last.
@@ -42,24 +39,26 @@ class Replica {
   const Layout layout;
 
   [[nodiscard]] const std::vector<ServedStage>& stages() const { return stages_; }
+  [[nodiscard]] const Towers& towers() const { return forward_.towers; }
+  [[nodiscard]] int blocks() const { return static_cast<int>(towers().blocks.size()); }
   [[nodiscard]] const Placements& placements() const { return placements_; }
   [[nodiscard]] double query_heads() const { return 1.0 * problem.model.heads / layout.tp; }
-  [[nodiscard]] double kv_heads() const { return 1.0 * as_trained_.model.kv_heads / layout.tp; }
+  [[nodiscard]] double kv_heads() const { return 1.0 * forward_.model.kv_heads / layout.tp; }
   [[nodiscard]] double hidden_bytes(double tokens) const {
     return 2 * tokens * problem.model.hidden;
   }
 
   // On so many tokens, on one rank. The result is valid until the next call.
-  const Block& operators(BlockKind kind, double tokens);
+  const Operators& operators(int block, double tokens);
 
   [[nodiscard]] const WeightFormats& formats() const { return formats_; }  // of all layers
 
  private:
-  Problem as_trained_;
+  Problem forward_;
   std::vector<ServedStage> stages_;
   WeightFormats formats_;
   Placements placements_;
-  Block block_;
+  Operators operators_;
 };
 
 }  // namespace autotune

@@ -2,8 +2,8 @@
 
 #include <fmt/format.h>
 
-#include "model/blocks.h"
-#include "model/layout_keys.h"
+#include "model/core/layout_keys.h"
+#include "model/layers/tower.h"
 #include "serving/group_rules.h"
 
 namespace autotune {
@@ -25,7 +25,7 @@ std::optional<Error> tp_refusal(const ServingProblem& problem, const Layout& lay
   const std::initializer_list<std::pair<int, const char*>> sizes{
       {model.heads, "heads"},
       {model.kv_lora_rank > 0 ? 0 : shared(model.kv_heads), "kv_heads"},
-      {has_block(model, BlockKind::mlp) ? model.ffn_hidden : 0, "ffn_hidden"},
+      {problem.towers.has(Part::mlp) ? model.ffn_hidden : 0, "ffn_hidden"},
       {splits_experts ? model.expert_ffn_hidden : 0, "expert_ffn_hidden"},
       {model.shared_expert_ffn_hidden, "shared_expert_ffn_hidden"},
       {model.mamba_heads, "mamba_heads"},
@@ -66,13 +66,13 @@ std::optional<Error> ep_refusal(const Model& model, const Layout& layout) {
 
 void refuse_training_keys(const LayoutChoices& choices) {
   const LayoutChoices unused = pin({});
-  const auto check = [](std::string_view key, const auto& list, const auto& usual) {
-    if (list.empty() || list == usual || is_served_key(key)) return;
+  const auto check = [](const LayoutKey& key, const auto& list, const auto& usual) {
+    if (list.empty() || list == usual || key.served) return;
     throw Error(
-        fmt::format("layout.{}", key),
+        fmt::format("layout.{}", key.name),
         fmt::format("layout.{} is a key of training; a serving layout has tp, pp, dp and ep, "
                     "and its batch is serving.max_batch",
-                    key));
+                    key.name));
   };
   for_each_layout_key(check, choices, unused);
 }
@@ -125,7 +125,7 @@ Layout served_layout(const ServingProblem& problem, const LayoutChoices& choices
                 .ep = one("layout.ep", choices.ep, 1)};
   layout.dp = one("layout.dp", choices.dp, replicas_of(problem.cluster, layout.tp, layout.pp));
   if (const std::optional<Error> refusal = serving_refusal(problem, layout))
-    throw Error(refusal->key(), refusal->what());
+    throw Error(refusal->key(), refusal->what(), ErrorKind::illegal_layout);
   return layout;
 }
 
@@ -147,7 +147,8 @@ std::vector<Layout> served_layouts(const ServingProblem& problem, const LayoutCh
       }
     }
   }
-  if (layouts.empty()) throw Error(first.value().key(), first.value().what());
+  if (layouts.empty())
+    throw Error(first.value().key(), first.value().what(), ErrorKind::illegal_layout);
   // Only a job that pins its sizes is left with layouts that cannot be launched.
   const auto uneven = [&](const Layout& each) { return !spreads_evenly(problem.cluster, each); };
   if (!std::ranges::all_of(layouts, uneven)) std::erase_if(layouts, uneven);

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <tuple>
 
+#include "model/core/judge.h"
 #include "serving/estimate.h"
 #include "serving/rules.h"
 
@@ -22,7 +23,7 @@ SearchResult rank_served(const ServingProblem& problem, const LayoutChoices& cho
                          const SearchOptions& options) {
   SearchResult result;
   for (const Layout& layout : served_layouts(problem, choices)) {
-    if (options.stop.stop_requested()) throw Error("", "the search was stopped");
+    throw_if_stopped(options.stop);
     ++result.candidates;
     Estimate plan = estimate_serving(problem, layout);
     if (serves(plan)) {

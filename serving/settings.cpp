@@ -42,7 +42,7 @@ void settle_sglang(Serving& serving, Replica& replica) {
     if (open) serving.memory_fraction = open_fraction(replica);
   };
   const TokenExchange exchange = token_exchange_of(problem, replica.layout);
-  if (exchange == TokenExchange::none && !has_block(problem.model, BlockKind::recurrent))
+  if (exchange == TokenExchange::none && !problem.towers.has(Cache::state))
     return take(serving.max_batch);
   int most = 1;
   int too_many =
@@ -65,7 +65,7 @@ ServingProblem settled_for(ServingProblem problem, const Layout& layout) {
   serving.max_prefill_tokens = prefill_limit(serving, problem.cluster.gpu, attention_ranks(layout));
   Replica replica(problem, layout);
   if (serving.engine == Engine::sglang) settle_sglang(serving, replica);
-  if (keeps_states_in_blocks(problem)) serving.block_size = block_for_state(replica);
+  if (keeps_states_in_pages(problem)) serving.block_size = block_for_state(replica);
   return problem;
 }
 

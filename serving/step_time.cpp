@@ -3,9 +3,9 @@
 #include <cmath>
 #include <utility>
 
-#include "model/collective_time.h"
-#include "model/kernel_time.h"
-#include "model/unit_cost.h"
+#include "model/cost/layer_cost.h"
+#include "model/hardware/collective_time.h"
+#include "model/hardware/kernel_time.h"
 #include "serving/cache.h"
 
 namespace autotune {
@@ -48,29 +48,28 @@ class StepPricer {
         curves_(served_curves(problem_, load)),
         cache_(layer_cache(replica)) {}
 
-  TimeByCause block(BlockKind kind) {
-    const bool shared = kind == BlockKind::moe && attention_ranks(replica_.layout) > 1;
+  TimeByCause price(int index) {
+    const Block& block = replica_.towers().blocks[index];
+    const bool shared = block.is(Part::experts) && attention_ranks(replica_.layout) > 1;
     const double prompts = load_.prefill / problem_.serving.input_tokens;
-    const double tokens = load_.decoding + (kind == BlockKind::head ? std::ceil(prompts)
-                                            : shared                ? load_.others_prefill
-                                                                    : load_.prefill);
+    const double tokens = load_.decoding + (block.is(Part::head) ? std::ceil(prompts)
+                                            : shared             ? load_.others_prefill
+                                                                 : load_.prefill);
     TimeByCause time;
     const Operator* cast = nullptr;  // of the next linear layer's input
-    for (const Operator& op : replica_.operators(kind, tokens)) {
-      if (op.name == "quantize") {
+    for (const Operator& op : replica_.operators(index, tokens)) {
+      if (op.role == Role::cast) {
         cast = &op;
       } else if (std::holds_alternative<Matmul>(op.work) && op.parameters > 0) {
-        add_linear(time, kind, op, std::exchange(cast, nullptr), tokens);
+        add_linear(time, block, op, std::exchange(cast, nullptr), tokens);
       } else {
         add(time, op);
       }
     }
-    if (kind == BlockKind::attention) time.attention += attention(0);
-    if (kind == BlockKind::windowed_attention)
-      time.attention += attention(problem_.model.sliding_window);
-    if (kind == BlockKind::recurrent)
-      time.attention += stream(2 * load_.decoding * cache_.state, 1);
-    if (kind == BlockKind::head) add_sampling(time, tokens);
+    if (block.is(Cache::tokens) || block.is(Cache::window))
+      time.attention += attention(block.sizes.sliding_window);
+    if (block.is(Cache::state)) time.attention += stream(2 * load_.decoding * cache_.state, 1);
+    if (block.is(Part::head)) add_sampling(time, tokens);
     return time;
   }
 
@@ -82,10 +81,10 @@ class StepPricer {
 
  private:
   // The mean over the layers, whose formats may differ.
-  void add_linear(TimeByCause& time, BlockKind kind, const Operator& op, const Operator* cast,
+  void add_linear(TimeByCause& time, const Block& block, const Operator& op, const Operator* cast,
                   double tokens) {
     GemmShape shape = std::get<Matmul>(op.work).forward;
-    for (const auto& [format, share] : replica_.formats().of(kind, op)) {
+    for (const auto& [format, share] : replica_.formats().of(block, op)) {
       const Arithmetic arithmetic = cast != nullptr ? arithmetic_of(format, device_) : Arithmetic{};
       if (cast != nullptr && arithmetic.casts)
         time.elementwise += share * stream(std::get<Elementwise>(cast->work).forward_bytes, 1);
@@ -230,21 +229,18 @@ Seconds total_time(const TimeByCause& time) {
 TimeByCause step_time(Replica& replica, const StepLoad& load, int in_flight) {
   const ServingConstants& constants = replica.problem.constants;
   StepPricer pricer(replica, load);
-  std::array<TimeByCause, kBlockKinds> blocks;
-  for (const BlockKind kind : kServedBlocks) {
-    if (has_block(replica.problem.model, kind))
-      blocks[static_cast<std::size_t>(kind)] = pricer.block(kind);
-  }
+  std::vector<TimeByCause> blocks;
+  for (int block = 0; block < replica.blocks(); ++block) blocks.push_back(pricer.price(block));
 
   TimeByCause whole{.host = constants.step_host_s + load.decoding * constants.request_host_s};
   Seconds slowest_s = 0;
   for (const ServedStage& stage : replica.stages()) {
     TimeByCause time;
-    for (const BlockKind kind : kServedBlocks)
-      add_causes(time, blocks[static_cast<std::size_t>(kind)], stage.count(kind));
+    for (int block = 0; block < replica.blocks(); ++block)
+      add_causes(time, blocks[block], stage.blocks[block]);
     if (!in_graph(load))
       time.host = std::fmax(0, stage.layers * constants.layer_host_s - total_time(time));
-    if (stage.count(BlockKind::head) == 0) time.pp_communication = pricer.send();
+    if (!stage.last) time.pp_communication = pricer.send();
     slowest_s = std::max(slowest_s, total_time(time));
     add_causes(whole, time, 1);
   }

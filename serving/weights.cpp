@@ -4,8 +4,8 @@
 #include <cmath>
 #include <optional>
 
-#include "model/kernel_time.h"
-#include "model/quantization.h"
+#include "model/hardware/kernel_time.h"
+#include "model/layers/quantization.h"
 
 namespace autotune {
 namespace {
@@ -19,15 +19,25 @@ std::vector<QuantizedWeights> served_weights(const ServingProblem& problem) {
   return {{usual_format(problem.serving.weight_precision)}};
 }
 
-std::optional<Matrix> matrix_of(BlockKind kind, const Operator& op) {
-  if (op.name == "fc1" && kind == BlockKind::moe) return Matrix::shared_fc1;
-  if (op.name == "fc2" && kind == BlockKind::moe) return Matrix::shared_fc2;
-  if (op.name == "k_up" || op.name == "v_up") return Matrix::kv_up;
-  if (op.name == "index_q" || op.name == "index_k") return Matrix::indexer;
-  static constexpr auto kNames = names(Matrix{});
-  const auto* name = std::ranges::find(kNames, op.name);
-  if (name == kNames.end()) return std::nullopt;
-  return static_cast<Matrix>(name - kNames.begin());
+std::optional<Matrix> matrix_of(const Block& block, Role role) {
+  const bool shared = block.is(Part::experts);
+  const std::initializer_list<std::pair<Role, Matrix>> matrices{
+      {Role::fc1, shared ? Matrix::shared_fc1 : Matrix::fc1},
+      {Role::fc2, shared ? Matrix::shared_fc2 : Matrix::fc2},
+      {Role::expert_fc1, Matrix::expert_fc1},
+      {Role::expert_fc2, Matrix::expert_fc2},
+      {Role::qkv, Matrix::qkv},
+      {Role::q_down, Matrix::q_down},
+      {Role::kv_down, Matrix::kv_down},
+      {Role::q_up, Matrix::q_up},
+      {Role::kv_up, Matrix::kv_up},
+      {Role::indexer, Matrix::indexer},
+      {Role::attention_output, Matrix::attention_output},
+      {Role::mixer_in, Matrix::mixer_in},
+      {Role::mixer_out, Matrix::mixer_out},
+      {Role::head, Matrix::head}};
+  const auto* found = std::ranges::find(matrices, role, &std::pair<Role, Matrix>::first);
+  return found == matrices.end() ? std::nullopt : std::optional(found->second);
 }
 
 WeightFormat format_in_layer(const std::vector<QuantizedWeights>& all, Matrix matrix, int layer) {
@@ -50,7 +60,7 @@ WeightFormats::WeightFormats(const ServingProblem& problem, int first_layer, int
     std::vector<FormatShare>& shares = matrices_[index];
     double count = 0;
     for (int layer = first_layer; layer < first_layer + layers; ++layer) {
-      if (!has_matrix(problem.model, matrix, layer)) continue;
+      if (!problem.towers.has_matrix(matrix, layer)) continue;
       const WeightFormat format = format_in_layer(all, matrix, layer);
       const auto same = std::ranges::find(shares, format, &FormatShare::format);
       ++(same == shares.end() ? shares.emplace_back(FormatShare{format, 0}) : *same).share;
@@ -60,9 +70,9 @@ WeightFormats::WeightFormats(const ServingProblem& problem, int first_layer, int
   }
 }
 
-const std::vector<FormatShare>& WeightFormats::of(BlockKind kind, const Operator& op) const {
+const std::vector<FormatShare>& WeightFormats::of(const Block& block, const Operator& op) const {
   static const std::vector<FormatShare> wide(1);
-  const std::optional<Matrix> matrix = matrix_of(kind, op);
+  const std::optional<Matrix> matrix = matrix_of(block, op.role);
   if (!matrix) return wide;
   const std::vector<FormatShare>& shares = matrices_[static_cast<std::size_t>(*matrix)];
   return shares.empty() ? wide : shares;
@@ -77,10 +87,10 @@ double weight_bytes(const WeightFormat& format, const Operator& op) {
   const double bytes = ((byte ? 8 : 4) + format.scale_bits / (group * format.group_outputs)) / 8;
   if (format.precision != WeightPrecision::mxfp4 || !op.expert) return bytes;
   // A gate and its up-projection are padded each by itself.
-  return op.name == "expert_fc1" ? bytes * padded_share(shape.n / 2, kMxfp4WidthTile) *
-                                       padded_share(shape.k, kMxfp4HiddenTile)
-                                 : bytes * padded_share(shape.k, kMxfp4WidthTile) *
-                                       padded_share(shape.n, kMxfp4HiddenTile);
+  return op.role == Role::expert_fc1 ? bytes * padded_share(shape.n / 2, kMxfp4WidthTile) *
+                                           padded_share(shape.k, kMxfp4HiddenTile)
+                                     : bytes * padded_share(shape.k, kMxfp4WidthTile) *
+                                           padded_share(shape.n, kMxfp4HiddenTile);
 }
 
 // By the data sheets, int8 runs at twice the 16-bit rate, and Blackwell's fp4 at twice its fp8's.

@@ -5,8 +5,8 @@
 #include <array>
 #include <vector>
 
-#include "model/blocks.h"
-#include "model/names.h"
+#include "model/core/names.h"
+#include "model/layers/operator.h"
 #include "serving/problem.h"
 
 namespace autotune {
@@ -23,7 +23,7 @@ class WeightFormats {
   WeightFormats(const ServingProblem& problem, int first_layer, int layers);
 
   // 16 bits for an operator that is never quantized.
-  [[nodiscard]] const std::vector<FormatShare>& of(BlockKind kind, const Operator& op) const;
+  [[nodiscard]] const std::vector<FormatShare>& of(const Block& block, const Operator& op) const;
 
  private:
   std::array<std::vector<FormatShare>, names(Matrix{}).size()> matrices_;

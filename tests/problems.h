@@ -7,7 +7,7 @@
 
 #include "autotune/autotune.h"
 #include "dice.h"
-#include "model/estimate.h"
+#include "model/step/estimate.h"
 #include "search/resolve.h"
 
 namespace autotune {

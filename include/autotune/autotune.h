@@ -15,6 +15,7 @@
 #include "autotune/export.h"
 #include "autotune/import.h"
 #include "autotune/job.h"
+#include "autotune/profile.h"
 #include "autotune/ranks.h"
 #include "autotune/search.h"
 #include "autotune/sweep.h"

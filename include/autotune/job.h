@@ -79,6 +79,8 @@ struct Training {
   bool operator==(const Training&) const = default;
 };
 
+enum class JobKind { training, serving };
+
 struct Job {
   Model model;
   Cluster cluster;
@@ -92,6 +94,8 @@ struct Job {
 
   // Where each key was written ("layout.tp" -> "job.yaml:7"; "" -> the file). Only errors use it.
   std::map<std::string, std::string> origins;
+
+  [[nodiscard]] JobKind kind() const { return serving ? JobKind::serving : JobKind::training; }
 };
 
 }  // namespace autotune

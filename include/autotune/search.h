@@ -15,7 +15,7 @@ struct SearchOptions {
   int threads = 0;       // 0: every core. The result does not depend on it.
   bool prune = true;     // false prices every layout; the plans are the same
   bool advise = true;    // false skips the extra searches behind `faster` and `suggestions`
-  std::stop_token stop;  // a request ends the search with an Error
+  std::stop_token stop;  // a request ends the search with an Error of the kind `cancelled`
 };
 
 // A nearby job that fits, or that runs much better.

@@ -7,7 +7,7 @@
 
 #include "profiler/cpu/communicator.h"
 #include "profiler/cpu/kernels.h"
-#include "profiler/tensors.h"
+#include "profiler/measure/tensors.h"
 
 namespace autotune::cpu {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "profiler/backend.h"
+#include "profiler/measure/backend.h"
 
 namespace autotune::cpu {
 

@@ -5,8 +5,8 @@
 #include <cstring>
 #include <limits>
 
-#include "profiler/rendezvous.h"
-#include "profiler/tensors.h"
+#include "profiler/measure/tensors.h"
+#include "profiler/ranks/rendezvous.h"
 
 namespace autotune::cpu {
 namespace {

@@ -3,7 +3,7 @@
 #include <Eigen/Core>
 #include <algorithm>
 
-#include "profiler/kernel_constants.h"
+#include "profiler/measure/kernel_constants.h"
 
 namespace autotune::cpu {
 namespace {

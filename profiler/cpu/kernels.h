@@ -4,7 +4,7 @@
 
 #include <vector>
 
-#include "profiler/task.h"
+#include "profiler/measure/task.h"
 
 namespace autotune::cpu {
 

@@ -1,13 +1,4 @@
-autotune_folder(
-  autotune_cuda
-  attention.cpp
-  backend.cpp
-  communicator.cpp
-  gemm.cpp
-  memory.cpp
-  stream_kernels.cu
-  support_kernels.cu
-  timer.cpp)
+autotune_folder(autotune_cuda)
 
 target_include_directories(autotune_cuda SYSTEM PRIVATE ${CUDNN_INCLUDE_DIR} ${NCCL_INCLUDE_DIR}
                                                         ${CUDNN_FRONTEND_INCLUDE_DIR})

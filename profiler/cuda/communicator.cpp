@@ -7,7 +7,7 @@
 
 #include "profiler/cuda/kernels.h"
 #include "profiler/cuda/workload.h"
-#include "profiler/rendezvous.h"
+#include "profiler/ranks/rendezvous.h"
 
 namespace autotune::cuda {
 namespace {

@@ -63,7 +63,7 @@ Description describe_product(const GemmTask& task) {
   };
   set(CUBLASLT_MATMUL_DESC_TRANSA, task.b_is_n_by_k() ? CUBLAS_OP_T : CUBLAS_OP_N);
   set(CUBLASLT_MATMUL_DESC_TRANSB, task.a_is_k_by_m() ? CUBLAS_OP_T : CUBLAS_OP_N);
-  if (task.fp8() && task.pass == Pass::forward) {  // as Transformer Engine does
+  if (task.fp8() && task.pass == GemmPass::forward) {  // as Transformer Engine does
     set(CUBLASLT_MATMUL_DESC_FAST_ACCUM, std::int8_t{1});
   }
   return description;

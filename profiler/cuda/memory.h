@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "profiler/cuda/status.h"
-#include "profiler/tensors.h"
+#include "profiler/measure/tensors.h"
 
 namespace autotune::cuda {
 

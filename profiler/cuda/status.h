@@ -9,7 +9,7 @@
 #include <type_traits>
 
 #include "autotune/error.h"
-#include "profiler/backend.h"
+#include "profiler/measure/backend.h"
 
 namespace autotune::cuda {
 

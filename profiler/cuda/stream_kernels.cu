@@ -3,7 +3,7 @@
 #include <cuda_bf16.h>
 
 #include "profiler/cuda/kernels.h"
-#include "profiler/kernel_constants.h"
+#include "profiler/measure/kernel_constants.h"
 
 namespace autotune::cuda {
 namespace {

@@ -5,10 +5,11 @@
 #include <algorithm>
 #include <array>
 
-#include "model/blocks.h"
-#include "model/kernel_time.h"
-#include "profiler/aiob.h"
-#include "profiler/baselines.h"
+#include "model/hardware/kernel_time.h"
+#include "model/layers/shard.h"
+#include "model/layers/tower.h"
+#include "profiler/fit/baselines.h"
+#include "profiler/measure/aiob.h"
 
 namespace autotune {
 namespace {
@@ -75,23 +76,17 @@ void add_calls(const Operator& op, bool backward, Attention kernel, TimedSum& su
 }
 
 TimedSum layer_sum(const Problem& problem, const Layout& layout, bool backward) {
-  const LayerKind layer = layer_kind(problem.model, problem.model.layers - 1);
   TimedSum sum;
-  Block block;
-  for (const BlockKind kind : {layer.attention(), layer.mlp()}) {
-    describe(problem, layout, kind, block);
+  Operators block;
+  for (const int index : problem.towers.layer(problem.model.layers - 1).blocks) {
+    describe(problem, layout, index, block);
     for (const Operator& op : block) add_calls(op, backward, problem.training.attention, sum);
   }
   return sum;
 }
 
-std::string lowered(std::string text) {
-  for (char& c : text) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-  return text;
-}
-
 bool is_times_header(const PastedLine& line) {
-  const std::string text = lowered(line.text);
+  const std::string text = lower_case(line.text);
   return text.find("layer_name") != std::string::npos && text.find("op_name") != std::string::npos;
 }
 
@@ -99,7 +94,7 @@ bool is_times_header(const PastedLine& line) {
 class Table {
  public:
   Table(const Pasted& text, const PastedLine& header) : text_(text) {
-    const std::string lower = lowered(header.text);
+    const std::string lower = lower_case(header.text);
     const Words names = split_words(lower, kCellSeparators);
     for (std::size_t i = 0; i < kColumns.size(); ++i) {
       places_[i] = std::find(names.begin(), names.end(), kColumns[i]) - names.begin();
@@ -114,7 +109,7 @@ class Table {
   [[nodiscard]] Words block_cells(const PastedLine& line) const {
     Words cells = split_words(line.text, kCellSeparators);
     const auto is_block = [](std::string_view cell) {
-      return lowered(std::string(cell)).starts_with("block");
+      return lower_case(std::string(cell)).starts_with("block");
     };
     if (std::none_of(cells.begin(), cells.end(), is_block)) return {};
     if (cells.size() == width_ + 1 && is_block(cells[places_[0] + 1])) cells.erase(cells.begin());
@@ -187,7 +182,7 @@ std::vector<TimedSum> read_layer_table(const Pasted& text, Problem problem, Layo
   for (auto line = header + 1; line != text.lines().end(); ++line) {
     const Words cells = table.block_cells(*line);
     if (cells.empty()) continue;
-    const std::string op = lowered(std::string(cells[1]));
+    const std::string op = lower_case(std::string(cells[1]));
     if (op == "opt" || op.starts_with("fwd_gen")) continue;
     if (op != "fwd" && op != "bwd") {
       text.refuse(line->number, "op_name is none of fwd, bwd, opt, fwd_gen_0 and fwd_gen_1");

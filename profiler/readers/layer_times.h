@@ -2,8 +2,8 @@
 
 // Two formats that time a layer's parts, and name neither model nor GPU: a job supplies those.
 
-#include "model/problem.h"
-#include "profiler/fit.h"
+#include "model/layers/problem.h"
+#include "profiler/fit/fit.h"
 #include "profiler/readers/pasted.h"
 
 namespace autotune {

@@ -2,7 +2,7 @@
 
 // The output of nccl-tests, old or new, with one test or several.
 
-#include "profiler/measurement.h"
+#include "profiler/measure/measurement.h"
 #include "profiler/readers/pasted.h"
 
 namespace autotune {

@@ -7,6 +7,8 @@
 #include <string_view>
 #include <vector>
 
+#include "src/text/text.h"
+
 namespace autotune {
 
 struct PastedLine {
@@ -39,8 +41,5 @@ class Pasted {
 
 // Only if the whole word is a finite number.
 std::optional<double> number_in(std::string_view word);
-
-// The parts between any of the separators, without the empty ones.
-std::vector<std::string_view> split_words(std::string_view text, std::string_view separators);
 
 }  // namespace autotune

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "model/names.h"
+#include "model/core/names.h"
 
 namespace autotune {
 namespace {

@@ -2,7 +2,7 @@
 
 // The matrix of `nvidia-smi topo -m`.
 
-#include "profiler/profile.h"
+#include "profiler/fit/profile.h"
 #include "profiler/readers/pasted.h"
 
 namespace autotune {

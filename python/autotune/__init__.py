@@ -9,6 +9,7 @@ its result's attributes are the fields of the command's JSON.
 from autotune._core import version as __version__
 from autotune._error import Error
 from autotune._import import ImportedJob, import_job
+from autotune._profile import FitResult, fit, profile
 from autotune._records import Layout, Stage
 from autotune._results import (
     Comparison,
@@ -29,6 +30,7 @@ __all__ = [
     "Comparison",
     "Error",
     "Estimate",
+    "FitResult",
     "ImportedJob",
     "Launch",
     "Layout",
@@ -46,8 +48,10 @@ __all__ = [
     "compare",
     "estimate",
     "export",
+    "fit",
     "import_job",
     "price",
+    "profile",
     "ranks",
     "search",
     "sweep",

@@ -1,12 +1,36 @@
 """What every result shares: it is a view of the command's JSON and text."""
 
+import dataclasses
 import json
+import types
+import typing
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any
 
-from autotune import _core
-from autotune._records import from_json
+from autotune import _core, _records
+
+_types_of = cache(typing.get_type_hints)
+
+
+def from_json(kind: Any, value: Any, serves: bool = False) -> Any:
+    """A value of the JSON, as the type that its field is annotated with, or serving's own."""
+    if isinstance(kind, types.UnionType):  # a record or None
+        kind = typing.get_args(kind)[0]
+    if value is None:
+        return None
+    if isinstance(kind, type) and dataclasses.is_dataclass(kind):
+        record: Any = getattr(_records, f"Serving{kind.__name__}", kind) if serves else kind
+        kinds = _types_of(record)
+        return record(
+            **{name: from_json(kinds[name], each, serves) for name, each in value.items()}
+        )
+    container, inside = typing.get_origin(kind), typing.get_args(kind)
+    if container is list and dataclasses.is_dataclass(inside[0]):
+        return [from_json(inside[0], each, serves) for each in value]
+    if container is dict:
+        return {name: from_json(inside[1], each) for name, each in value.items()}
+    return tuple(value) if container is tuple else value
 
 
 @dataclass(frozen=True)
@@ -15,17 +39,24 @@ class Saved:
 
     json: str
     text: str
-    job: str
-    estimates: list["Saved"]
-    html: str
-    csv: str
+    job: str = ""
+    estimates: tuple["Saved", ...] = ()
+    html: str = ""
+    csv: str = ""
+    serving: bool = False
 
     @classmethod
     def of(cls, answer: "Answer") -> "Saved":
-        parts = [cls.of(part) for part in answer.parts()]
+        parts = tuple(cls.of(part) for part in answer.parts())
         html = answer.to_html() if parts else ""  # a lone estimate draws its page when asked
         return cls(
-            answer.to_json(), answer.to_text(), answer.job_json(), parts, html, answer.to_csv()
+            answer.to_json(),
+            answer.to_text(),
+            answer.job_json(),
+            parts,
+            html,
+            answer.to_csv(),
+            answer.serves(),
         )
 
     def to_html(self) -> str:
@@ -43,11 +74,14 @@ class Saved:
     def job_json(self) -> str:
         return self.job
 
+    def serves(self) -> bool:
+        return self.serving
+
     def headline(self) -> dict[str, float]:
         return {}
 
     def parts(self) -> list["Saved"]:
-        return self.estimates
+        return list(self.estimates)
 
 
 Answer = _core.Answer | Saved
@@ -75,7 +109,7 @@ class Result:
 
     @classmethod
     def _kinds(cls) -> dict[str, Any]:
-        return {name: kind for c in cls.__mro__[:-2] for name, kind in c.__annotations__.items()}
+        return _types_of(cls)
 
     if not TYPE_CHECKING:  # so that a type checker still catches a misspelt attribute
 
@@ -83,7 +117,7 @@ class Result:
             kinds = self._kinds()
             if name not in kinds or name not in self._fields:  # serving and training differ
                 raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
-            self.__dict__[name] = from_json(kinds[name], self._fields[name])
+            self.__dict__[name] = from_json(kinds[name], self._fields[name], self._answer.serves())
             return self.__dict__[name]
 
     def __dir__(self) -> list[str]:

@@ -2,10 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 from html import escape
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from autotune._results import Estimate, Ranks, SearchResult
+from autotune._records import EstimateFields as Estimate
+from autotune._records import Link
 
 _GIB = 2**30
 _SIZES = ("tp", "cp", "pp", "vpp", "dp", "micro_batch")
@@ -32,7 +31,7 @@ def _gib(count: int) -> str:
     return f"{count / _GIB:.1f}"
 
 
-def _job(plan: "Estimate") -> str:
+def _job(plan: Estimate) -> str:
     cluster, training = plan.cluster, plan.training
     return (
         f"{plan.model.name} on {cluster.gpus:,} {cluster.gpu} of {_gib(plan.capacity_bytes)} GiB; "
@@ -41,7 +40,7 @@ def _job(plan: "Estimate") -> str:
     )
 
 
-def _plans(heading: str, labelled: "list[tuple[object, Estimate]]") -> str:
+def _plans(heading: str, labelled: Sequence[tuple[object, Estimate]]) -> str:
     """Beside the sizes, a layout key gets a column if the plans differ in it."""
     layouts = [vars(plan.layout) for _, plan in labelled]
     always = (*_SIZES, *(("ep", "etp") if labelled[0][1].dispatcher else ()), "recompute")
@@ -66,7 +65,7 @@ def of_text(result: object) -> str:
     return f"<pre>{escape(str(result))}</pre>"
 
 
-def of_estimate(plan: "Estimate") -> str:
+def of_estimate(plan: Estimate) -> str:
     memory = _table(
         ["stage", "layers", *vars(plan.stages[0].memory), "needs GiB"],
         (
@@ -86,29 +85,32 @@ def of_estimate(plan: "Estimate") -> str:
     return summary + memory + time + _paragraphs(*plan.notes)
 
 
-def of_search(result: "SearchResult") -> str:
-    if result.closest:
+def of_search(
+    candidates: int,
+    plans: Sequence[Estimate],
+    faster: Estimate | None,
+    closest: Estimate | None,
+    nearby: Sequence[tuple[str, Estimate]],
+) -> str:
+    if closest:
         html = _paragraphs("Nothing fits. This layout needs the least memory:")
-        html += of_estimate(result.closest)
+        html += of_estimate(closest)
     else:
-        plans = result.plans
         html = _paragraphs(
-            _job(plans[0]), f"The best {len(plans)} of {result.candidates:,} legal layouts:"
+            _job(plans[0]), f"The best {len(plans)} of {candidates:,} legal layouts:"
         )
         rows: list[tuple[object, Estimate]] = list(enumerate(plans, 1))
-        if result.faster:
-            rows.append(("faster", result.faster))
+        if faster:
+            rows.append(("faster", faster))
         html += _plans("#", rows) + _paragraphs(*plans[0].notes)
-    if result.suggestions:
-        html += _plans("nearby job", [(f"{s.key} = {s.value}", s.best) for s in result.suggestions])
-    return html
+    return html + _plans("nearby job", nearby) if nearby else html
 
 
-def of_ranks(result: "Ranks") -> str:
+def of_ranks(groups: dict[str, list[list[int]]], links: dict[str, Link]) -> str:
     return _table(
         ["group", "ranks", "groups", "crosses", "NVLink domains", "ranks in each"],
         (
-            [name, len(groups[0]), len(groups), *vars(result.links[name]).values()]
-            for name, groups in result.groups.items()
+            [name, len(each[0]), len(each), *vars(links[name]).values()]
+            for name, each in groups.items()
         ),
     )

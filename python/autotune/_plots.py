@@ -1,21 +1,22 @@
 """Results as matplotlib figures."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, cast
+
+from autotune._records import EstimateFields as Estimate
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-    from autotune._results import Estimate, SweepResult
-
 _GIB = 2**30
 
 
-def _title(plan: "Estimate") -> str:
+def _title(plan: Estimate) -> str:
     return f"{plan.model.name} on {plan.cluster.gpus:,} {plan.cluster.gpu}"
 
 
-def plot_plans(plans: "list[Estimate]", ax: "Axes | None") -> "Figure":
+def plot_plans(plans: Sequence[Estimate], ax: "Axes | None") -> "Figure":
     from matplotlib import pyplot
 
     if ax is None:
@@ -31,7 +32,7 @@ def plot_plans(plans: "list[Estimate]", ax: "Axes | None") -> "Figure":
     return cast("Figure", ax.figure)
 
 
-def plot_curves(plans: "list[Estimate]", ax: "Axes | None") -> "Figure":
+def plot_curves(plans: Sequence[Estimate], ax: "Axes | None") -> "Figure":
     from matplotlib import pyplot
 
     if ax is None:
@@ -48,7 +49,7 @@ def plot_curves(plans: "list[Estimate]", ax: "Axes | None") -> "Figure":
     return cast("Figure", ax.figure)
 
 
-def plot_estimate(plan: "Estimate") -> "Figure":
+def plot_estimate(plan: Estimate) -> "Figure":
     from matplotlib import pyplot
 
     figure, (memory, time) = pyplot.subplots(1, 2, figsize=(11, 4), layout="constrained")
@@ -75,24 +76,29 @@ def plot_estimate(plan: "Estimate") -> "Figure":
     return figure
 
 
-def plot_sweep(result: "SweepResult", ax: "Axes | None") -> "Figure":
+def plot_sweep(
+    keys: list[str],
+    points: Sequence[tuple[list[str], Estimate | None]],
+    deadline: float | None,
+    ax: "Axes | None",
+) -> "Figure":
     from matplotlib import pyplot
 
     if ax is None:
         _, ax = pyplot.subplots(layout="constrained")
-    steps = list(dict.fromkeys(point.values[0] for point in result.points))
+    steps = list(dict.fromkeys(values[0] for values, _ in points))
     lines: dict[str, dict[int, float]] = {}
-    days = any(point.best and point.best.days for point in result.points)
-    for point in result.points:
-        if point.best:
-            line = lines.setdefault(", ".join(point.values[1:]), {})
-            line[steps.index(point.values[0])] = point.best.days or point.best.tokens_per_s
+    days = any(best and best.days for _, best in points)
+    for values, best in points:
+        if best:
+            line = lines.setdefault(", ".join(values[1:]), {})
+            line[steps.index(values[0])] = best.days or best.tokens_per_s
     for label, line in lines.items():
         ax.plot(list(line), list(line.values()), marker="o", label=label.replace("$", r"\$"))
-    if result.days:
-        ax.axhline(result.days, color="tab:red", linestyle="--")
+    if deadline:
+        ax.axhline(deadline, color="tab:red", linestyle="--")
     ax.set_xticks(range(len(steps)), steps, parse_math=False)
-    ax.set(xlabel=result.keys[0], ylabel="days" if days else "tokens a second")
+    ax.set(xlabel=keys[0], ylabel="days" if days else "tokens a second")
     if len(lines) > 1:
         ax.legend()
     return cast("Figure", ax.figure)

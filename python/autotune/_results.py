@@ -11,13 +11,10 @@ from autotune._records import (
     Change,
     Cluster,
     CollectiveTotal,
+    EstimateFields,
     Layout,
     Link,
-    LoadPoint,
-    Model,
     Serving,
-    Stage,
-    TimeByCause,
     Training,
 )
 
@@ -39,53 +36,11 @@ class Launch(Result):
     notes: list[str]
 
 
-class Estimate(Result):
-    """One layout's memory and time. `required_bytes` is what must fit in `capacity_bytes`."""
+class Estimate(EstimateFields, Result):
+    """One layout's memory and time. `required_bytes` is what must fit in `capacity_bytes`.
 
-    model: Model
-    cluster: Cluster
-    training: Training
-    layout: Layout
-    dispatcher: str | None
-    micro_batches: int
-    fits: bool
-    tight: bool
-    oom_risk: float
-    expert_imbalance: float | None
-    survives_imbalance: float | None
-    step_s: float
-    step_s_range: tuple[float, float]
-    tokens_per_s: float
-    mfu: float
-    days: float | None
-    cost: float | None
-    peak_allocated_bytes: int
-    peak_reserved_bytes: int
-    required_bytes: int
-    capacity_bytes: int
-    host_required_bytes: int
-    time: TimeByCause
-    stages: list[Stage]
-    notes: list[str]
-
-    # A serving job has these, and lacks the fields that only training has.
-    serving: Serving
-    token_exchange: str
-    kv_bytes_per_token: int
-    kv_bytes_per_request: int
-    warmup_peak_bytes: int
-    kv_blocks: int
-    kv_tokens: int
-    kv_window_share: float | None
-    longest_request: int
-    max_concurrency: int
-    concurrency: int
-    ttft_ms: float | None
-    tpot_ms: float | None
-    output_tokens_per_s: float
-    meets_targets: bool
-    cost_per_million_tokens: float | None
-    curve: list[LoadPoint]
+    An estimate of training lacks the fields that only serving has, and the reverse.
+    """
 
     def _pinned(self) -> _core.Job:
         return _core.parse_job(self._answer.job_json(), overrides_of({"layout": self.layout}))
@@ -107,7 +62,7 @@ class Estimate(Result):
         return _plots.plot_estimate(self)
 
     def _repr_html_(self) -> str:
-        return _html.of_text(self) if hasattr(self, "serving") else _html.of_estimate(self)
+        return _html.of_text(self) if self._answer.serves() else _html.of_estimate(self)
 
 
 @dataclass(frozen=True)
@@ -165,17 +120,20 @@ class SearchResult(Result):
 
     def to_pandas(self) -> "DataFrame":
         """A row for each plan, numbered from 1, with its figures and its layout."""
-        columns = _tables.SERVING_COLUMNS if hasattr(self, "serving") else _tables.PLAN_COLUMNS
+        columns = _tables.SERVING_COLUMNS if self._answer.serves() else _tables.PLAN_COLUMNS
         return _tables.frame(_tables.plan_rows(self.plans, columns), "plan", columns)
 
     def plot(self, ax: "Axes | None" = None) -> "Figure":
         """Draw the plans as memory against step time, or in serving throughput against latency."""
-        if hasattr(self, "serving"):
+        if self._answer.serves():
             return _plots.plot_curves(self.plans or self._estimates[:1], ax)
         return _plots.plot_plans(self.plans or self._estimates[:1], ax)
 
     def _repr_html_(self) -> str:
-        return _html.of_text(self) if hasattr(self, "serving") else _html.of_search(self)
+        if self._answer.serves():
+            return _html.of_text(self)
+        nearby = [(f"{each.key} = {each.value}", each.best) for each in self.suggestions]
+        return _html.of_search(self.candidates, self.plans, self.faster, self.closest, nearby)
 
 
 class Comparison(Result):
@@ -234,7 +192,9 @@ class SweepResult(Result):
 
     def plot(self, ax: "Axes | None" = None) -> "Figure":
         """Draw days, or tokens a second, along the first key, a line for the others' values."""
-        return _plots.plot_sweep(self, ax)
+        return _plots.plot_sweep(
+            self.keys, [(p.values, p.best) for p in self.points], self.days, ax
+        )
 
 
 class WorkloadTime(Result):
@@ -257,4 +217,4 @@ class Ranks(Result):
         return _tables.frame(_tables.rank_rows(self.groups), "rank")
 
     def _repr_html_(self) -> str:
-        return _html.of_ranks(self)
+        return _html.of_ranks(self.groups, self.links)

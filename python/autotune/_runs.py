@@ -91,7 +91,7 @@ def calibrate(
         overrides_of(keys),
         lambda file, sets: _core.calibrate(paths, file, sets, os.path.expanduser(out)),
     )
-    return CalibrateResult(Saved(json, text, "", [], "", ""))
+    return CalibrateResult(Saved(json, text))
 
 
 def tune(
@@ -131,4 +131,4 @@ def tune(
     if isinstance(job, str | os.PathLike):
         spare(os.path.expanduser(job), folder / "profile.yaml")
     json, text = Tuner(whole, _core.stated_keys(whole), run, folder, settings).tune()
-    return TuneResult(Saved(json, text, "", [], "", ""))
+    return TuneResult(Saved(json, text))

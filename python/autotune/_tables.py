@@ -4,12 +4,11 @@ import io
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from autotune._records import EstimateFields as Estimate
 from autotune._records import Layout, LoadPoint, ServingLayout
 
 if TYPE_CHECKING:
     from pandas import DataFrame
-
-    from autotune._results import Estimate
 
 Rows = dict[int, dict[str, object]]
 
@@ -27,7 +26,7 @@ PLAN_COLUMNS = (*_FIGURES, *Layout.__annotations__)
 SERVING_COLUMNS = (*LoadPoint.__annotations__, "kv_tokens", *ServingLayout.__annotations__)
 
 
-def plan_rows(plans: "list[Estimate]", columns: Sequence[str]) -> Rows:
+def plan_rows(plans: Sequence[Estimate], columns: Sequence[str]) -> Rows:
     return {
         place: {
             name: getattr(plan.layout if name in vars(plan.layout) else plan, name)
@@ -37,7 +36,7 @@ def plan_rows(plans: "list[Estimate]", columns: Sequence[str]) -> Rows:
     }
 
 
-def stage_rows(plan: "Estimate") -> Rows:
+def stage_rows(plan: Estimate) -> Rows:
     return {
         index: {name: each for name, each in vars(stage).items() if name != "memory"}
         | vars(stage.memory)

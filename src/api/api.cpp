@@ -1,14 +1,14 @@
 #include "autotune/autotune.h"
-#include "model/estimate.h"
-#include "model/layout_keys.h"
-#include "model/topology.h"
+#include "model/core/layout_keys.h"
+#include "model/ranks/topology.h"
+#include "model/step/estimate.h"
 #include "search/resolve.h"
 #include "search/search.h"
 #include "serving/estimate.h"
 #include "serving/rules.h"
-#include "src/api/problem.h"
 #include "src/api/token_groups.h"
-#include "src/input/origins.h"
+#include "src/store/problem.h"
+#include "src/text/origins.h"
 
 namespace autotune {
 namespace {
@@ -26,7 +26,7 @@ auto solve(const Job& job, Work work) {
 bool is_pinned(const Job& job) {
   const LayoutChoices& choices = job.layout;
   bool lists = false;
-  for_each_layout_key([&](std::string_view /*key*/, const auto& list) { lists |= list.size() > 1; },
+  for_each_layout_key([&](const LayoutKey& /*key*/, const auto& list) { lists |= list.size() > 1; },
                       choices);
   return !lists && !choices.tp.empty() && !choices.pp.empty() &&
          (job.serving || !choices.micro_batch.empty());
@@ -50,7 +50,7 @@ Error of_current(const Error& error) {
     if (text.starts_with(kSection)) text.replace(0, kSection.size(), "current.");
     return text;
   };
-  return {renamed(error.key()), renamed(error.what())};
+  return {renamed(error.key()), renamed(error.what()), error.kind()};
 }
 
 // A job may have left its current layout behind, as with --set cluster.gpus.

@@ -1,17 +1,17 @@
 #include "autotune/autotune.h"
-#include "model/layout_keys.h"
+#include "model/core/layout_keys.h"
 #include "src/api/sweep_profile.h"
 
 namespace autotune {
 
 Comparison compare(const Job& job, const Job& other) {
-  if (job.serving.has_value() != other.serving.has_value())
+  if (job.kind() != other.kind())
     throw Error("serving", "serving cannot be compared with training; give two jobs of one kind");
   Comparison result{complete(job), estimate(job), complete(other)};
   check_profile_spares(job, other);
   LayoutChoices base = changed(job.current, job.layout);
   LayoutChoices changes = other.layout;
-  const auto keep_changes = [](std::string_view /*key*/, auto& change, auto& start,
+  const auto keep_changes = [](const LayoutKey& /*key*/, auto& change, auto& start,
                                const auto& before) {
     if (change.empty() && !before.empty()) start.clear();
     if (change == before) change.clear();

@@ -3,11 +3,11 @@
 #include <algorithm>
 
 #include "autotune/autotune.h"
-#include "model/units.h"
+#include "model/core/quantities.h"
 #include "src/api/sweep_axis.h"
 #include "src/api/sweep_profile.h"
-#include "src/input/origins.h"
-#include "src/input/text.h"
+#include "src/text/origins.h"
+#include "src/text/text.h"
 
 namespace autotune {
 namespace {
@@ -89,7 +89,7 @@ class Sweeper {
             found.closest && found.closest->fits ? "nothing meets the targets" : "nothing fits";
       if (!found.plans.empty()) point.best = std::move(found.plans.front());
     } catch (const Error& error) {
-      if (search_.stop.stop_requested()) throw;
+      if (error.kind() == ErrorKind::cancelled) throw;
       point.reason = error.what();
       if (!first_error_) first_error_ = error;
     }

@@ -4,10 +4,10 @@
 
 #include <algorithm>
 
-#include "src/input/origins.h"
-#include "src/input/sections.h"
-#include "src/input/text.h"
-#include "src/input/value.h"
+#include "src/job/sections.h"
+#include "src/text/origins.h"
+#include "src/text/text.h"
+#include "src/text/value.h"
 
 namespace autotune {
 namespace {

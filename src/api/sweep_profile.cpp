@@ -6,8 +6,8 @@
 #include <array>
 
 #include "autotune/autotune.h"
-#include "model/units.h"
-#include "src/api/problem.h"
+#include "model/core/quantities.h"
+#include "src/store/problem.h"
 
 namespace autotune {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <set>
 
-#include "model/topology.h"
+#include "model/ranks/topology.h"
 
 namespace autotune {
 namespace {

@@ -1,26 +1,6 @@
-autotune_folder(
-  autotune_verbs
-  bench.cpp
-  calibrate.cpp
-  console.cpp
-  estimate.cpp
-  export.cpp
-  fit.cpp
-  import.cpp
-  interrupt.cpp
-  layers_report.cpp
-  price.cpp
-  probe.cpp
-  profile.cpp
-  python.cpp
-  ranks.cpp
-  report_file.cpp
-  search.cpp
-  self_check.cpp
-  sweep.cpp
-  tune.cpp)
-target_link_libraries(autotune_verbs PUBLIC autotune_output autotune_profile
-                      PRIVATE autotune_api autotune_import autotune_report autotune_runs)
+autotune_folder(autotune_verbs EXCEPT "main|cuda_")
+target_link_libraries(autotune_verbs PUBLIC autotune_output autotune_store
+                      PRIVATE autotune_api autotune_calibrate autotune_formats)
 
 add_library(autotune_main OBJECT main.cpp)
 target_compile_definitions(autotune_main PRIVATE AUTOTUNE_VERSION="${PROJECT_VERSION}")

@@ -4,7 +4,7 @@
 
 #include "src/cli/console.h"
 #include "src/cli/interrupt.h"
-#include "src/profile/save.h"
+#include "src/text/save.h"
 
 namespace autotune {
 

@@ -2,7 +2,7 @@
 
 // What `profile` and its self-check both need: a device, and the other ranks.
 
-#include "profiler/collective_sweep.h"
+#include "profiler/ranks/collective_sweep.h"
 #include "src/cli/measure_verbs.h"
 
 namespace autotune {

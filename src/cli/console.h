@@ -4,7 +4,7 @@
 
 #include <string_view>
 
-#include "src/output/text.h"
+#include "src/text/prose.h"
 
 namespace autotune {
 

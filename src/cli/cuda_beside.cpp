@@ -2,7 +2,7 @@
 
 #include <system_error>
 
-#include "profiler/backend.h"
+#include "profiler/measure/backend.h"
 #include "src/cli/measure_verbs.h"
 
 namespace autotune {

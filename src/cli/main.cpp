@@ -12,7 +12,7 @@
 #include "src/cli/measure_verbs.h"
 #include "src/cli/run_verbs.h"
 #include "src/cli/verbs.h"
-#include "src/input/text.h"
+#include "src/text/text.h"
 
 namespace autotune {
 namespace {
@@ -47,8 +47,8 @@ struct Command {
   std::string workload;
   std::string export_target;
   ExportOptions export_options;
-  ProfileOptions profile;
-  FitOptions fit;
+  ProfileCommand profile;
+  std::vector<std::string> check;
   TuneOptions tune;
   std::string out;
   std::vector<std::string> files;
@@ -178,7 +178,7 @@ void add_export(CLI::App& app, Command& command) {
   });
 }
 
-Status profile(const JobRequest& job, const ProfileOptions& options) {
+Status profile(const JobRequest& job, const ProfileCommand& options) {
   if (options.self_check) return run_self_check(options);
   if (job.file.empty() || options.out.empty()) {
     throw Error("", "`profile` needs a JOB, and --out DIR for the measurements");
@@ -192,7 +192,7 @@ CLI::Option* add_sizes(CLI::App* verb, const char* name, std::vector<std::string
 }
 
 void add_profile(CLI::App& app, Command& command) {
-  ProfileOptions& options = command.profile;
+  ProfileCommand& options = command.profile;
   CLI::App* verb = app.add_subcommand(
       "profile", "Measure one layer in PyTorch, or this machine's kernels and links");
   verb->add_option("JOB", command.job.file, "The job file")->type_name("FILE");
@@ -207,9 +207,9 @@ void add_profile(CLI::App& app, Command& command) {
           ->type_name("COMMAND")
           ->check([](const std::string& text) { return text.empty() ? "names no command" : ""; });
   CLI::Option* batch =
-      add_sizes(verb, "--batch", options.batch, "Time each layer at these batch sizes");
+      add_sizes(verb, "--batch", options.typed_batch, "Time each layer at these batch sizes");
   CLI::Option* seq =
-      add_sizes(verb, "--seq", options.seq, "Time each layer at these sequence lengths");
+      add_sizes(verb, "--seq", options.typed_seq, "Time each layer at these sequence lengths");
   CLI::Option* sharded = verb->add_flag("--sharded", options.sharded,
                                         "Under torchrun: compare tensor parallelism with none");
   run->excludes(batch, seq, sharded);
@@ -249,19 +249,19 @@ void add_import(CLI::App& app, Command& command) {
 }
 
 void add_fit(CLI::App& app, Command& command) {
-  FitOptions& options = command.fit;
   CLI::App* verb = app.add_subcommand("fit", "Turn measurements into a profile");
-  verb->add_option("PATH", options.paths, "Measurements, or folders of them")
+  verb->add_option("PATH", command.files, "Measurements, or folders of them")
       ->required()
       ->type_name("");
-  verb->add_option("--out", options.out, "The profile to write")->required()->type_name("FILE");
+  verb->add_option("--out", command.out, "The profile to write")->required()->type_name("FILE");
   CLI::Option* job =
       verb->add_option("--job", command.job.file, "What was measured, where the files do not say")
           ->type_name("FILE");
   add_overrides(verb, command.job)->needs(job);
-  verb->add_option("--check", options.check, "Also show the error on these, which are not fitted")
+  verb->add_option("--check", command.check, "Also show the error on these, which are not fitted")
       ->type_name("PATH");
-  verb->callback([&] { command.status = run_fit(command.job, options); });
+  verb->callback(
+      [&] { command.status = run_fit(command.files, command.job, command.check, command.out); });
 }
 
 void add_calibrate(CLI::App& app, Command& command) {
@@ -326,7 +326,8 @@ Status run(int argc, char** argv) {
   app.group("Verbs");  // which each verb inherits
   app.set_version_flag("--version", "autotune " AUTOTUNE_VERSION);
   app.require_subcommand(0, 1);
-  Command command{.profile = {.argv = argv}};
+  Command command;
+  command.profile.argv = argv;
   add_search(app, command);
   add_estimate(app, command);
   add_sweep(app, command);

@@ -12,31 +12,18 @@ class Backend;
 
 inline constexpr int kRankTimeoutS = 120;
 
-struct ProfileOptions {
-  bool hardware = false;
+struct ProfileCommand : ProfileOptions {
   bool self_check = false;
-  std::string device = "cuda";
-  std::string out;
-  std::string aiob;
-  int seconds = 200;
-  std::optional<int> timeout_s;
-  std::string run;
-  std::vector<std::string> batch;
-  std::vector<std::string> seq;
-  bool sharded = false;
+  std::vector<std::string> typed_batch;
+  std::vector<std::string> typed_seq;
   char** argv = nullptr;  // the whole command, to start it again as autotune-cuda
 };
 
-struct FitOptions {
-  std::vector<std::string> paths;
-  std::vector<std::string> check;
-  std::string out;
-};
-
-Status run_profile(const JobRequest& request, const ProfileOptions& options);
-Status run_probe(const JobRequest& request, const ProfileOptions& options);
-Status run_self_check(const ProfileOptions& options);
-Status run_fit(const JobRequest& request, const FitOptions& options);
+Status run_profile(const JobRequest& request, const ProfileCommand& options);
+Status run_probe(const JobRequest& request, ProfileCommand options);
+Status run_self_check(const ProfileCommand& options);
+Status run_fit(const std::vector<std::string>& paths, const JobRequest& request,
+               const std::vector<std::string>& check, const std::string& out);
 
 // Each executable has its own. In autotune it does not return: the process becomes autotune-cuda.
 std::unique_ptr<Backend> open_cuda(int local_rank, char** argv);

@@ -1,4 +1,4 @@
-#include "profiler/profile.h"
+#include "profiler/fit/profile.h"
 
 #include <fmt/format.h>
 #include <malloc.h>
@@ -10,19 +10,19 @@
 #include <iostream>
 #include <limits>
 
-#include "profiler/aiob.h"
 #include "profiler/cpu/backend.h"
-#include "profiler/plan.h"
-#include "src/api/problem.h"
+#include "profiler/measure/aiob.h"
+#include "profiler/measure/plan.h"
 #include "src/cli/bench.h"
 #include "src/cli/console.h"
 #include "src/cli/interrupt.h"
-#include "src/input/catalog.h"
-#include "src/input/files.h"
-#include "src/input/job_file.h"
-#include "src/input/origins.h"
-#include "src/profile/hardware_file.h"
-#include "src/profile/save.h"
+#include "src/job/catalog.h"
+#include "src/job/job_file.h"
+#include "src/store/hardware_file.h"
+#include "src/store/problem.h"
+#include "src/text/files.h"
+#include "src/text/origins.h"
+#include "src/text/save.h"
 
 namespace autotune {
 namespace {
@@ -149,7 +149,7 @@ void prepare_outputs(const InputFiles& inputs, const std::filesystem::path& file
 
 }  // namespace
 
-Status run_profile(const JobRequest& request, const ProfileOptions& options) {
+Status run_profile(const JobRequest& request, const ProfileCommand& options) {
   RankPlace place = place_of_process();
   // This may start the command again, so nothing may be read or written before it.
   auto backend = options.device == "cuda" ? open_cuda(place.local_rank, options.argv) : nullptr;

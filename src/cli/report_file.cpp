@@ -1,7 +1,7 @@
 #include "src/cli/report_file.h"
 
 #include "src/cli/console.h"
-#include "src/profile/save.h"
+#include "src/text/save.h"
 
 namespace autotune {
 namespace {

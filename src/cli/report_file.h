@@ -5,7 +5,7 @@
 #include <string_view>
 
 #include "src/cli/verbs.h"
-#include "src/input/files.h"
+#include "src/text/files.h"
 
 namespace autotune {
 

@@ -1,4 +1,4 @@
-#include "profiler/self_check.h"
+#include "profiler/measure/self_check.h"
 
 #include <fmt/format.h>
 
@@ -10,7 +10,7 @@
 
 namespace autotune {
 
-Status run_self_check(const ProfileOptions& options) {
+Status run_self_check(const ProfileCommand& options) {
   if (options.device != "cuda") {
     throw Error("", "--self-check compares a GPU with the CPU; leave out --device cpu");
   }

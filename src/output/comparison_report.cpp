@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "model/units.h"
+#include "model/core/quantities.h"
 #include "src/output/describe.h"
 #include "src/output/difference.h"
 #include "src/output/fields.h"

@@ -7,9 +7,9 @@
 #include <set>
 #include <string_view>
 
-#include "model/blocks.h"
-#include "model/dispatch.h"
-#include "model/parameters.h"
+#include "model/layers/counts.h"
+#include "model/layers/tower.h"
+#include "model/ranks/dispatch.h"
 #include "src/output/fields.h"
 #include "src/output/serving_report.h"
 #include "src/output/table.h"
@@ -28,7 +28,7 @@ std::string describe_model(const Model& model) {
   text += fmt::format(", {}, hidden {}", counted(model.layers, "layer"), model.hidden);
   if (model.experts > 0) text += fmt::format(", {} of {} experts", model.top_k, model.experts);
   if (model.kv_lora_rank > 0) text += ", MLA";
-  if (!untimed_layers(model).empty()) text += fmt::format(", {}", untimed_layers(model));
+  if (!Towers(model).untimed().empty()) text += fmt::format(", {}", Towers(model).untimed());
   if (model.mtp_layers > 0) text += ", " + counted(model.mtp_layers, "MTP layer");
   return text;
 }
@@ -114,7 +114,6 @@ std::string shortened(const std::string& name) {
 }
 
 bool has_effect(std::string_view key, const Job& job, const Layout& layout) {
-  if (job.serving && !is_served_key(key)) return false;
   if (key == "ep" || key == "etp") return job.model.experts > 0;
   if (key == "first_stage_layers" || key == "last_stage_layers") return false;  // shorthands
   if (key == "pipeline_layout") return layout.pp > 1;
@@ -145,10 +144,13 @@ std::string describe_job(const Job& job) {
 std::string describe_layout(const Job& job, const Layout& layout) {
   constexpr std::string_view kLabel = "layout: {";
   std::vector<std::string> entries;
-  for_each_key(layout, [&](std::string_view key, const auto& value) {
-    if (!has_effect(key, job, layout)) return;
-    entries.push_back(fmt::format("{}: {},", key, yaml_scalar(value)));
-  });
+  for_each_key(
+      layout,
+      [&](std::string_view key, const auto& value) {
+        if (!has_effect(key, job, layout)) return;
+        entries.push_back(fmt::format("{}: {},", key, yaml_scalar(value)));
+      },
+      job.kind());
   entries.back().back() = '}';
   std::string text = hang(kLabel, fill(entries, kColumns - kLabel.size()));
   if (layout.ep > 1 && !job.serving)

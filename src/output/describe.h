@@ -7,7 +7,7 @@
 
 #include "autotune/estimate.h"
 #include "autotune/job.h"
-#include "src/output/text.h"
+#include "src/text/prose.h"
 
 namespace autotune {
 

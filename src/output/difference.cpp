@@ -7,11 +7,11 @@
 #include <cmath>
 #include <set>
 
-#include "src/export/shell.h"
-#include "src/input/text.h"
+#include "src/formats/export/shell.h"
 #include "src/output/describe.h"
 #include "src/output/export_plan.h"
 #include "src/output/fields.h"
+#include "src/text/text.h"
 
 namespace autotune {
 namespace {

@@ -5,12 +5,12 @@
 #include <array>
 
 #include "autotune/autotune.h"
-#include "src/export/targets.h"
-#include "src/input/origins.h"
-#include "src/input/text.h"
+#include "src/formats/export/targets.h"
 #include "src/output/describe.h"
 #include "src/output/reports.h"
 #include "src/output/serving_report.h"
+#include "src/text/origins.h"
+#include "src/text/text.h"
 
 namespace autotune {
 namespace {

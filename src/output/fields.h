@@ -9,8 +9,8 @@
 #include <utility>
 
 #include "autotune/estimate.h"
-#include "model/layout_keys.h"
-#include "model/names.h"
+#include "model/core/layout_keys.h"
+#include "model/core/names.h"
 
 namespace autotune {
 
@@ -38,6 +38,10 @@ inline constexpr std::array<std::pair<std::string_view, Bytes MemoryByKind::*>, 
 
 using MemoryKinds = std::span<const std::pair<std::string_view, Bytes MemoryByKind::*>>;
 
+inline JobKind kind_of(const Estimate& plan) {
+  return plan.serving ? JobKind::serving : JobKind::training;
+}
+
 inline MemoryKinds memory_kinds(const Estimate& plan) {
   return plan.serving ? MemoryKinds(kServedKinds) : MemoryKinds(kMemoryKinds);
 }
@@ -58,11 +62,13 @@ inline constexpr std::array<std::pair<std::string_view, double TimeByCause::*>, 
     {"offload", &TimeByCause::offload},
 }};
 
-// Calls visit(key, value) for every key of a job file's layout. A value is a number, a truth value
+// Calls visit(key, value) for every layout key of a kind of job. A value is a number, a truth value
 // or a string.
 template <class Visit>
-void for_each_key(const Layout& layout, Visit visit) {
-  const auto as_written = [&](std::string_view key, const auto& value) {
+void for_each_key(const Layout& layout, Visit visit, JobKind kind = JobKind::training) {
+  const auto as_written = [&](const LayoutKey& each, const auto& value) {
+    if (!has_key(kind, each)) return;
+    const std::string_view key = each.name;
     using Type = std::decay_t<decltype(value)>;
     if constexpr (std::is_enum_v<Type>) {
       visit(key, std::string(name_of(value)));

@@ -3,9 +3,11 @@
 #include <nlohmann/json.hpp>
 
 #include "autotune/autotune.h"
+#include "src/job/fields.h"
 #include "src/output/describe.h"
 #include "src/output/difference.h"
 #include "src/output/fields.h"
+#include "src/output/json_object.h"
 #include "src/output/reports.h"
 
 namespace autotune {
@@ -20,167 +22,159 @@ std::string dump(const Json& json, int indent) {
   return json.dump(indent, ' ', true, Json::error_handler_t::replace);
 }
 
-Json if_known(auto number) { return number == 0 ? Json() : Json(number); }
-
-Json layout_json(const Layout& layout, bool serves = false) {
-  Json json;
-  for_each_key(layout, [&](std::string_view key, const auto& value) {
-    if (!serves || is_served_key(key)) json[key] = value;
-  });
-  return json;
+template <class Number>
+std::optional<Number> if_known(Number number) {
+  return number == 0 ? std::nullopt : std::optional(number);
 }
 
-Json cluster_json(const Cluster& cluster) {
-  return {{"gpu", cluster.gpu.name},
-          {"gpus", cluster.gpus},
-          {"gpus_per_node", cluster.gpus_per_node},
-          {"nvlink_domain", cluster.nvlink_domain},
-          {"node_network_gbit", cluster.node_network_gbit},
-          {"memory_margin", cluster.memory_margin},
-          {"profile", cluster.profile},
-          {"host_memory", cluster.host_memory},
-          {"price_per_gpu_hour", if_known(cluster.price_per_gpu_hour)}};
-}
+// Writes the objects of the results. Given `types`, it also notes the type of each field there.
+class Writer {
+ public:
+  explicit Writer(Json* types = nullptr) : types_(types) {}
 
-Json lora_json(const Lora& lora) {
-  if (lora.rank == 0) return {};
-  return {{"rank", lora.rank},
-          {"targets", join_targets(lora.targets)},
-          {"base_precision", name_of(lora.base_precision)}};
-}
+  [[nodiscard]] JsonObject layout(const Layout& layout, JobKind kind = JobKind::training) const {
+    JsonObject json = object(kind == JobKind::serving ? "ServingLayout" : "Layout");
+    for_each_key(
+        layout, [&](std::string_view key, const auto& value) { json.put(key, value); }, kind);
+    return json;
+  }
 
-Json training_json(const Training& training) {
-  return {{"framework", name_of(training.framework)},
-          {"seq_len", training.seq_len},
-          {"global_batch", training.global_batch},
-          {"precision", name_of(training.precision)},
-          {"grad_precision", name_of(training.grad_precision)},
-          {"attention", name_of(training.attention)},
-          {"fused_kernels", training.fused_kernels == true},
-          {"loss", name_of(training.loss)},
-          {"dispatcher", name_of(training.dispatcher)},
-          {"capacity_factor", training.capacity_factor},
-          {"document_len", training.document_len == 0 ? Json() : Json(training.document_len)},
-          {"optimizer", name_of(training.optimizer)},
-          {"lora", lora_json(training.lora)},
-          {"fp8_recipe", name_of(training.fp8_recipe)},
-          {"fp8_weights", training.fp8_weights},
-          {"cuda_graphs", training.cuda_graphs},
-          {"grouped_gemm", training.grouped_gemm},
-          {"ep_overlap", training.ep_overlap},
-          {"expert_imbalance", if_known(training.expert_imbalance)},
-          {"tokens", if_known(training.tokens)}};
-}
+  // The job's cluster, and its training or serving.
+  void add_job(JsonObject& json, Job job) const {
+    JsonObject cluster = object("Cluster");
+    json.put("cluster", cluster.put("gpu", job.cluster.gpu.name).put(fields_of(job.cluster)));
+    json.put(name_of(job.kind()),
+             object(job.serving ? "Serving" : "Training").put(fields_of(job, job.kind())));
+  }
 
-template <class Parts, class Names>
-Json parts_json(const Parts& parts, const Names& names) {
-  Json json;
-  for (const auto& [name, part] : names) json[std::string(name)] = parts.*part;
-  return json;
-}
+  [[nodiscard]] JsonObject estimate(Job job, const Estimate& plan) const {
+    JsonObject json = object("EstimateFields");
+    json.put("format", kResultFormat)
+        .put("model", object("Model")
+                          .put("name", job.model.name)
+                          .put("parameters", plan.parameters)
+                          .put("active_parameters", plan.active_parameters)
+                          .put("trainable_parameters", plan.trainable_parameters));
+    if (plan.serving) job.serving = plan.serving->settings;
+    add_job(json, job);
+    json.put("layout", layout(plan.layout, kind_of(plan)))
+        .put("fits", plan.fits)
+        .put("tight", plan.tight)
+        .put("step_s", plan.step_s)
+        .put("step_s_range", plan.step_s_range)
+        .put("tokens_per_s", plan.tokens_per_s)
+        .put("mfu", plan.mfu)
+        .put("peak_allocated_bytes", plan.peak_allocated_bytes)
+        .put("peak_reserved_bytes", plan.peak_reserved_bytes)
+        .put("required_bytes", plan.required_bytes)
+        .put("capacity_bytes", plan.capacity_bytes);
+    plan.serving ? add_serving(json, *plan.serving) : add_training(json, job, plan);
+    json.put("time", parts("TimeByCause", kTimeCauses, plan.time))
+        .put_each("stages", plan.stages, [&](const Stage& each) { return stage(each, plan); })
+        .put("notes", plan.notes);
+    return json;
+  }
 
-Json stage_json(const Stage& stage, MemoryKinds kinds) {
-  return {{"layers", stage.layers},
-          {"chunk_layers", stage.chunk_layers},
-          {"parameters", stage.parameters},
-          {"peak_allocated_bytes", stage.peak_allocated_bytes},
-          {"peak_reserved_bytes", stage.peak_reserved_bytes},
-          {"required_bytes", stage.required_bytes},
-          {"memory", parts_json(stage.memory, kinds)}};
-}
+  [[nodiscard]] JsonObject change(const Estimate& from, const Estimate& to,
+                                  const LaunchChanges& launch) const {
+    return object("Change")
+        .put("speedup", to.tokens_per_s / from.tokens_per_s)
+        .put("time", parts("TimeByCause", kTimeCauses, to.time, from.time))
+        .put("memory", memory(from, fullest_stage(to).memory, fullest_stage(from).memory))
+        .put("removed", launch.removed)
+        .put("added", launch.added);
+  }
 
-Json serving_json(const Serving& serving) {
-  return {{"engine", name_of(serving.engine)},
-          {"weight_precision", name_of(serving.weight_precision)},
-          {"kv_precision", name_of(serving.kv_precision)},
-          {"block_size", serving.block_size},
-          {"memory_fraction", if_known(serving.memory_fraction)},
-          {"max_memory", if_known(serving.max_memory)},
-          {"reserved_memory", serving.reserved_memory},
-          {"max_model_len", if_known(serving.max_model_len)},
-          {"max_prefill_tokens", if_known(serving.max_prefill_tokens)},
-          {"max_batch", serving.max_batch},
-          {"chunked_prefill", serving.chunked_prefill},
-          {"input_tokens", serving.input_tokens},
-          {"output_tokens", serving.output_tokens},
-          {"concurrency", if_known(serving.concurrency)},
-          {"static_batch", serving.static_batch},
-          {"max_ttft_ms", if_known(serving.max_ttft_ms)},
-          {"max_tpot_ms", if_known(serving.max_tpot_ms)}};
-}
+  [[nodiscard]] JsonObject total(const CollectiveTotal& total) const {
+    return object("CollectiveTotal")
+        .put("group", total.group)
+        .put("ranks", total.ranks)
+        .put("link", total.link)
+        .put("collective", total.collective)
+        .put("calls", total.calls)
+        .put("bytes", total.bytes)
+        .put("time_s", total.time_s);
+  }
 
-// The key "training" or "serving", with its settings.
-Json task_json(const Job& job) {
-  return job.serving ? Json{"serving", serving_json(*job.serving)}
-                     : Json{"training", training_json(job.training)};
-}
+  [[nodiscard]] JsonObject link(const GroupSet& set) const {
+    return object("Link")
+        .put("link", set.link)
+        .put("domains", set.domains)
+        .put("ranks_per_domain", set.ranks_per_domain);
+  }
 
-Json point_json(const LoadPoint& point) {
-  return {{"concurrency", point.concurrency},
-          {"ttft_ms", if_known(point.ttft_ms)},
-          {"tpot_ms", if_known(point.tpot_ms)},
-          {"output_tokens_per_s", point.output_tokens_per_s}};
-}
+ private:
+  [[nodiscard]] JsonObject object(std::string_view type) const { return {type, types_}; }
 
-void add_serving(Json& json, const ServingFigures& figures) {
-  for (const char* key : {"dispatcher", "micro_batches", "oom_risk", "expert_imbalance",
-                          "survives_imbalance", "days", "cost", "host_required_bytes"})
-    json.erase(key);
-  constexpr auto kExchanges = std::to_array({"none", "all-gather", "all-to-all", "deepep"});
-  json.update({{"serving", serving_json(figures.settings)},
-               {"token_exchange", kExchanges.at(static_cast<std::size_t>(figures.token_exchange))},
-               {"kv_bytes_per_token", figures.kv_bytes_per_token},
-               {"kv_bytes_per_request", figures.kv_bytes_per_request},
-               {"warmup_peak_bytes", figures.warmup_peak_bytes},
-               {"kv_blocks", figures.kv_blocks},
-               {"kv_tokens", figures.kv_tokens},
-               {"kv_window_share", if_known(figures.kv_window_share)},
-               {"longest_request", figures.longest_request},
-               {"max_concurrency", figures.max_concurrency}});
-  json.update(point_json(figures));
-  json["meets_targets"] = figures.meets_targets;
-  json["cost_per_million_tokens"] = if_known(figures.cost_per_million_tokens);
-  Json& curve = json["curve"] = Json::array();
-  for (const LoadPoint& point : figures.curve) curve.push_back(point_json(point));
-}
+  // Each of the parts, less that of `base`.
+  template <class Parts>
+  [[nodiscard]] JsonObject parts(std::string_view type, const auto& names, const Parts& parts,
+                                 const Parts& base = {}) const {
+    JsonObject json = object(type);
+    for (const auto& [name, part] : names) json.put(name, parts.*part - base.*part);
+    return json;
+  }
 
-Json estimate_json(const Job& job, const Estimate& result) {
-  Json stages = Json::array();
-  for (const Stage& stage : result.stages)
-    stages.push_back(stage_json(stage, memory_kinds(result)));
-  Json json{{"format", kResultFormat},
-            {"model",
-             {{"name", job.model.name},
-              {"parameters", result.parameters},
-              {"active_parameters", result.active_parameters},
-              {"trainable_parameters", result.trainable_parameters}}},
-            {"cluster", cluster_json(job.cluster)},
-            task_json(job),
-            {"layout", layout_json(result.layout, result.serving.has_value())},
-            {"dispatcher",
-             job.model.experts > 0 ? Json(name_of(plan_dispatcher(job, result.layout))) : Json()},
-            {"micro_batches", result.micro_batches},
-            {"fits", result.fits},
-            {"tight", result.tight},
-            {"oom_risk", result.oom_risk},
-            {"expert_imbalance", if_known(result.expert_imbalance)},
-            {"survives_imbalance", if_known(result.survives_imbalance)},
-            {"step_s", result.step_s},
-            {"step_s_range", result.step_s_range},
-            {"tokens_per_s", result.tokens_per_s},
-            {"mfu", result.mfu},
-            {"days", if_known(result.days)},
-            {"cost", if_known(result.cost)},
-            {"peak_allocated_bytes", result.peak_allocated_bytes},
-            {"peak_reserved_bytes", result.peak_reserved_bytes},
-            {"required_bytes", result.required_bytes},
-            {"capacity_bytes", result.capacity_bytes},
-            {"host_required_bytes", result.host_required_bytes},
-            {"time", parts_json(result.time, kTimeCauses)},
-            {"stages", stages},
-            {"notes", result.notes}};
-  if (result.serving) add_serving(json, *result.serving);
-  return json;
+  [[nodiscard]] JsonObject memory(const Estimate& plan, const MemoryByKind& bytes,
+                                  const MemoryByKind& base = {}) const {
+    return parts(plan.serving ? "ServingMemoryByKind" : "MemoryByKind", memory_kinds(plan), bytes,
+                 base);
+  }
+
+  [[nodiscard]] JsonObject stage(const Stage& stage, const Estimate& plan) const {
+    return object("Stage")
+        .put("layers", stage.layers)
+        .put("chunk_layers", stage.chunk_layers)
+        .put("parameters", stage.parameters)
+        .put("peak_allocated_bytes", stage.peak_allocated_bytes)
+        .put("peak_reserved_bytes", stage.peak_reserved_bytes)
+        .put("required_bytes", stage.required_bytes)
+        .put("memory", memory(plan, stage.memory));
+  }
+
+  static void add_training(JsonObject& json, const Job& job, const Estimate& plan) {
+    json.put("dispatcher", job.model.experts > 0 ? std::optional(plan_dispatcher(job, plan.layout))
+                                                 : std::nullopt)
+        .put("micro_batches", plan.micro_batches)
+        .put("oom_risk", plan.oom_risk)
+        .put("expert_imbalance", if_known(plan.expert_imbalance))
+        .put("survives_imbalance", if_known(plan.survives_imbalance))
+        .put("days", if_known(plan.days))
+        .put("cost", if_known(plan.cost))
+        .put("host_required_bytes", plan.host_required_bytes);
+  }
+
+  void add_serving(JsonObject& json, const ServingFigures& figures) const {
+    const auto point = [this](const LoadPoint& load) {
+      return object("LoadPoint")
+          .put("concurrency", load.concurrency)
+          .put("ttft_ms", load.ttft_ms)
+          .put("tpot_ms", load.tpot_ms)
+          .put("output_tokens_per_s", load.output_tokens_per_s);
+    };
+    json.put("token_exchange", figures.token_exchange)
+        .put("kv_bytes_per_token", figures.kv_bytes_per_token)
+        .put("kv_bytes_per_request", figures.kv_bytes_per_request)
+        .put("warmup_peak_bytes", figures.warmup_peak_bytes)
+        .put("kv_blocks", figures.kv_blocks)
+        .put("kv_tokens", figures.kv_tokens)
+        .put("kv_window_share", if_known(figures.kv_window_share))
+        .put("longest_request", figures.longest_request)
+        .put("max_concurrency", figures.max_concurrency)
+        .put("concurrency", figures.concurrency)
+        .put("ttft_ms", if_known(figures.ttft_ms))
+        .put("tpot_ms", if_known(figures.tpot_ms))
+        .put("output_tokens_per_s", figures.output_tokens_per_s)
+        .put("meets_targets", figures.meets_targets)
+        .put("cost_per_million_tokens", if_known(figures.cost_per_million_tokens))
+        .put_each("curve", figures.curve, point);
+  }
+
+  Json* types_;
+};
+
+Json estimate_json(const Job& job, const Estimate& plan) {
+  return Writer().estimate(job, plan).take();
 }
 
 Json suggestion_json(const Job& job, const Suggestion& suggestion) {
@@ -191,21 +185,8 @@ Json suggestion_json(const Job& job, const Suggestion& suggestion) {
   return {{"key", suggestion.key}, {"value", suggestion.value}, {"best", best}};
 }
 
-template <class Parts, class Names>
-Json differences_json(const Parts& from, const Parts& to, const Names& names) {
-  Json json;
-  for (const auto& [name, part] : names) json[std::string(name)] = to.*part - from.*part;
-  return json;
-}
-
 Json change_json(const Job& job, const Estimate& from, const Job& other, const Estimate& to) {
-  const auto [removed, added] = launch_changes(job, from.layout, other, to.layout);
-  return {{"speedup", to.tokens_per_s / from.tokens_per_s},
-          {"time", differences_json(from.time, to.time, kTimeCauses)},
-          {"memory", differences_json(fullest_stage(from).memory, fullest_stage(to).memory,
-                                      memory_kinds(from))},
-          {"removed", removed},
-          {"added", added}};
+  return Writer().change(from, to, launch_changes(job, from.layout, other, to.layout)).take();
 }
 
 void append_groups(std::string& text, const Groups& groups) {
@@ -221,6 +202,19 @@ void append_groups(std::string& text, const Groups& groups) {
 
 }  // namespace
 
+Json result_types() {
+  Json types;
+  const Writer writer(&types);
+  Estimate plan{.stages = {Stage{}}};
+  std::ignore = writer.estimate({}, plan);
+  std::ignore = writer.change(plan, plan, {});
+  plan.serving = {.curve = {LoadPoint{}}};
+  std::ignore = writer.estimate({}, plan);
+  std::ignore = writer.total({});
+  std::ignore = writer.link({});
+  return types;
+}
+
 std::string to_json(const Job& job, const Estimate& result) {
   return dump(estimate_json(complete(job), result), kIndented);
 }
@@ -233,10 +227,10 @@ std::string to_json(const Job& job, const SearchResult& result) {
   for (const Suggestion& suggestion : result.suggestions) {
     suggestions.push_back(suggestion_json(whole, suggestion));
   }
-  return dump({{"format", kResultFormat},
-               {"cluster", cluster_json(whole.cluster)},
-               task_json(whole),
-               {"candidates", result.candidates},
+  JsonObject head("", nullptr);
+  Writer().add_job(head.put("format", kResultFormat), whole);
+  Json json = head.take();
+  json.update({{"candidates", result.candidates},
                {"plans", plans},
                {"faster", result.faster ? estimate_json(whole, *result.faster) : Json()},
                {"closest", result.closest ? estimate_json(whole, *result.closest) : Json()},
@@ -244,8 +238,8 @@ std::string to_json(const Job& job, const SearchResult& result) {
                {"current", result.current ? estimate_json(whole, *result.current) : Json()},
                {"change", result.current && !result.plans.empty()
                               ? change_json(whole, *result.current, whole, result.plans.front())
-                              : Json()}},
-              kIndented);
+                              : Json()}});
+  return dump(json, kIndented);
 }
 
 std::string to_json(const Comparison& result) {
@@ -267,22 +261,14 @@ std::string to_json(const SweepResult& result) {
   return dump({{"format", kResultFormat},
                {"keys", result.keys},
                {"points", points},
-               {"days", if_known(result.days)},
+               {"days", result.days == 0 ? Json() : Json(result.days)},
                {"answer", result.answer ? Json(*result.answer) : Json()}},
               kIndented);
 }
 
 std::string to_json(const WorkloadTime& result) {
   Json totals = Json::array();
-  for (const CollectiveTotal& total : result.totals) {
-    totals.push_back({{"group", total.group},
-                      {"ranks", total.ranks},
-                      {"link", total.link},
-                      {"collective", total.collective},
-                      {"calls", total.calls},
-                      {"bytes", total.bytes},
-                      {"time_s", total.time_s}});
-  }
+  for (const CollectiveTotal& total : result.totals) totals.push_back(Writer().total(total).take());
   return dump({{"format", kResultFormat},
                {"iterations", result.iterations},
                {"time_s", result.time_s},
@@ -299,12 +285,12 @@ std::string to_json(const Ranks& result) {
     groups += fmt::format("{}{}:[", links.empty() ? "" : ",", dump(set.name, kOneLine));
     append_groups(groups, set.groups);
     groups += ']';
-    links[set.name] = {
-        {"link", set.link}, {"domains", set.domains}, {"ranks_per_domain", set.ranks_per_domain}};
+    links[set.name] = Writer().link(set).take();
   }
-  std::string text =
-      dump({{"format", kResultFormat}, {"layout", layout_json(result.layout)}, {"links", links}},
-           kOneLine);
+  std::string text = dump({{"format", kResultFormat},
+                           {"layout", Writer().layout(result.layout).take()},
+                           {"links", links}},
+                          kOneLine);
   text.pop_back();
   return text + ",\"groups\":{" + groups + "}}";
 }
@@ -314,7 +300,7 @@ std::string to_json(const Launch& launch, const Estimate& plan) {
   for (const auto& [name, value] : launch.environment) environment[name] = value;
   return dump({{"format", kResultFormat},
                {"to", export_target_name(launch.to)},
-               {"layout", layout_json(plan.layout, plan.serving.has_value())},
+               {"layout", Writer().layout(plan.layout, kind_of(plan)).take()},
                {"fits", plan.fits},
                {"text", launch.text},
                {"environment", environment},

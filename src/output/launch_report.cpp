@@ -1,8 +1,8 @@
-#include "src/export/shell.h"
-#include "src/export/targets.h"
-#include "src/input/origins.h"
+#include "src/formats/export/shell.h"
+#include "src/formats/export/targets.h"
 #include "src/output/describe.h"
 #include "src/output/reports.h"
+#include "src/text/origins.h"
 
 namespace autotune {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "model/routing.h"
+#include "model/ranks/routing.h"
 #include "src/output/describe.h"
 #include "src/output/difference.h"
 #include "src/output/fields.h"

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "model/names.h"
+#include "model/core/names.h"
 #include "src/output/describe.h"
 
 namespace autotune {

@@ -66,9 +66,7 @@ std::vector<std::pair<std::string, std::string>> csv_figures(const Estimate& pla
     add("tpot_ms", figures.tpot_ms);
     add("output_tokens_per_s", figures.output_tokens_per_s);
     add("kv_tokens", figures.kv_tokens);
-    for_each_key(plan.layout, [&add](std::string_view key, const auto& value) {
-      if (is_served_key(key)) add(key, value);
-    });
+    for_each_key(plan.layout, add, JobKind::serving);
     return cells;
   }
   add("step_s", plan.step_s);

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "src/output/text.h"
+#include "src/text/prose.h"
 
 namespace autotune {
 

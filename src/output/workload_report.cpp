@@ -1,6 +1,6 @@
 #include <fmt/format.h>
 
-#include "model/units.h"
+#include "model/core/quantities.h"
 #include "src/output/reports.h"
 
 namespace autotune {

@@ -44,6 +44,13 @@ std::vector<std::string> all_at_once(Work work) {
   return results;
 }
 
+std::optional<ErrorKind> kind_of_error(auto call) try {
+  call();
+  return std::nullopt;
+} catch (const Error& error) {
+  return error.kind();
+}
+
 }  // namespace
 
 // The threads come first, so that they are the ones to fill the library's caches.
@@ -66,12 +73,24 @@ TEST_CASE("another thread can stop a search") {
   const Job job = parse_job(
       "", {"model=deepseek-v3", "gpu=h100", "gpus=2048", "seq_len=4096", "global_batch=16384"});
   std::stop_source stop;
-  auto message = std::async(std::launch::async, [&] {
-    return error_of([&] { search(job, {.prune = false, .stop = stop.get_token()}); });  // hours
+  auto kind = std::async(std::launch::async, [&] {
+    return kind_of_error(
+        [&] { search(job, {.prune = false, .stop = stop.get_token()}); });  // hours
   });
-  message.wait_for(std::chrono::milliseconds(100));
+  kind.wait_for(std::chrono::milliseconds(100));
   stop.request_stop();
-  CHECK(contains(message.get(), "stopped"));
+  CHECK(kind.get() == ErrorKind::cancelled);
+}
+
+TEST_CASE("an error tells a bad job from an illegal layout, and both from a failed measurement") {
+  Job job = job_on("h100");
+  const ProfileOptions options{.out = "unused", .hardware = true, .command = "no-such-command"};
+  CHECK(kind_of_error([&] { profile(job, options); }) == ErrorKind::failed);
+  job.layout.tp = {3};
+  CHECK(kind_of_error([&] { estimate(job); }) == ErrorKind::illegal_layout);
+  CHECK(kind_of_error([&] { search(job); }) == ErrorKind::illegal_layout);
+  job.training.seq_len = -1;
+  CHECK(kind_of_error([&] { estimate(job); }) == ErrorKind::bad_input);
 }
 
 }  // namespace autotune

@@ -24,7 +24,7 @@ REWRITES = [
     (rf"^(torchrun|srun|mpirun) .*? (?={PROGRAM} )", ""),
     # Trials need GPUs or Slurm.
     (rf"^({PROGRAM} tune)(?!.*(train_tiny|--dry-run))", r"\1 --dry-run"),
-    # Each rank takes seconds to import PyTorch. tests/probe and tests/runs start several.
+    # Each rank takes seconds to import PyTorch. tests/probe and tests/calibrate start several.
     (r"(tiny\.yaml(?=.*--device cpu).*)", r"\1 --set gpus=1 --set tp=1 --set seq_len=64"),
     (r"--trials \d+", "--trials 1"),
 ]

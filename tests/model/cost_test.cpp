@@ -5,9 +5,9 @@
 #include <bit>
 #include <cmath>
 
-#include "model/dispatch.h"
-#include "model/parameters.h"
-#include "model/timing.h"
+#include "model/fit/timing.h"
+#include "model/layers/counts.h"
+#include "model/ranks/dispatch.h"
 #include "problems.h"
 #include "testing.h"
 

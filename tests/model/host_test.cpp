@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "model/priced_layout.h"
+#include "model/step/priced_layout.h"
 #include "problems.h"
 #include "testing.h"
 
@@ -13,12 +13,12 @@ namespace {
 
 // When the GPU ends the forward passes of so many MoE layers, with a clock for it and one for the
 // host.
-Seconds run_layers(const ShardCost& shard, int layers) {
+Seconds run_layers(const PricedBlocks& blocks, const LayerKind& kind, int layers) {
   Seconds host_s = 0;
   Seconds gpu_s = 0;
   for (int layer = 0; layer < layers; ++layer) {
-    for (const BlockKind kind : {BlockKind::attention, BlockKind::moe}) {
-      const PricedBlock& block = shard[kind];
+    for (const int index : kind.blocks) {
+      const PricedBlock& block = blocks[index];
       for (std::size_t i = 0; i < block.prices.size(); ++i) {
         host_s += block.prices[i].forward_host_s;
         gpu_s = std::max(gpu_s, host_s) + block.prices[i].forward_s;
@@ -46,10 +46,11 @@ layout: {tp: 1, pp: 1, micro_batch: 1}
               fmt::format("layout.ep={}", dice.pick({1, 8}))});
     const Resolved resolved = resolve_layout(job.problem, job.choices);
     const PricedLayout priced(job.problem, resolved.layout, resolved.split);
-    const UnitCosts costs = unit_costs(job.problem, resolved.layout, priced.shard(), 0);
+    const LayerCosts costs = layer_costs(job.problem, resolved.layout, priced.blocks(), 0);
+    const LayerKind& layer = job.problem.towers.layer(0);
     INFO("round " << round);
-    CHECK(costs[Unit::moe].pass.forward_s ==
-          Approx(run_layers(priced.shard(), 4) - run_layers(priced.shard(), 3)));
+    CHECK(costs[job.problem.towers.kind_at(Place::body)].pass.forward_s ==
+          Approx(run_layers(priced.blocks(), layer, 4) - run_layers(priced.blocks(), layer, 3)));
   }
 }
 

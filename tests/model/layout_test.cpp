@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <map>
 
-#include "model/split.h"
-#include "model/topology.h"
+#include "model/pipeline/split.h"
+#include "model/ranks/topology.h"
 #include "problems.h"
 #include "testing.h"
 

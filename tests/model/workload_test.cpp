@@ -1,9 +1,9 @@
-#include "model/workload.h"
+#include "model/step/workload.h"
 
 #include <map>
 
-#include "model/collective_time.h"
-#include "model/timeline.h"
+#include "model/hardware/collective_time.h"
+#include "model/step/timeline.h"
 #include "problems.h"
 #include "testing.h"
 

@@ -6,8 +6,8 @@
 #include <nlohmann/json.hpp>
 
 #include "autotune/autotune.h"
-#include "model/schedule_order.h"
-#include "src/export/megatron.h"
+#include "model/pipeline/schedule.h"
+#include "src/formats/megatron/export.h"
 
 namespace autotune {
 namespace {
@@ -24,7 +24,7 @@ json groups(const json& question) {
 json schedule(const json& question) {
   const Pipeline pipeline{question.at("pp"), question.at("vpp"), question.at("micro_batches")};
   json passes = json::array();
-  for (const StagePass& pass : stage_order(pipeline, question.at("stage"))) {
+  for (const Pass& pass : pipeline.schedule->order(pipeline, question.at("stage"))) {
     passes.push_back({pass.backward ? "backward" : "forward", pass.chunk, pass.micro_batch});
   }
   return passes;

@@ -3,8 +3,8 @@
 import pytest
 import real_torchtitan
 import torch
+from calibrate.written_logs import runs_of, titan_step
 from command import ask, run
-from runs.written_logs import runs_of, titan_step
 from torchtitan.distributed.parallelism_context import ParallelismContext
 from torchtitan.distributed.pipeline_parallel import _split_module, _unsupported_static_split
 from torchtitan.models.common.moe import TokenChoiceTopKRouter

@@ -43,6 +43,7 @@ CASES = {
     "ZeRO-2": ("trl", f"{DEEPSPEED} zero_stage=2 {TRL} document_len=8"),
     "QLoRA on ZeRO-3": ("trainer", f"{DEEPSPEED} zero_stage=3 {TRL} {QLORA} recompute=full"),
 }
+LONG = ("QLoRA on FSDP", "ZeRO-0", "QLoRA on ZeRO-3", "ZeRO-1 and AutoTP")
 
 
 @pytest.fixture(scope="module")
@@ -149,7 +150,13 @@ def check_state(seen, plan):
     assert seen["weight_bytes"] == memory["weights"]
 
 
-@pytest.mark.parametrize(("target", "keys"), CASES.values(), ids=CASES)
+@pytest.mark.parametrize(
+    ("target", "keys"),
+    [
+        pytest.param(*case, id=name, marks=[pytest.mark.long] * (name in LONG))
+        for name, case in CASES.items()
+    ],
+)
 def test_the_live_trainer_runs_the_plan(target, keys, inputs, first_loss, tmp_path):
     keys = ["attention=cudnn", *keys.split()] if "fp32" not in keys else keys.split()
     plan = ask("estimate", job_on(inputs), *keys)

@@ -1,2 +1,2 @@
 autotune_test(output SOURCES job_json_test.cpp report_test.cpp text_test.cpp
-  LIBRARIES autotune_output autotune_input)
+  LIBRARIES autotune_output autotune_job)

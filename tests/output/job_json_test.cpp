@@ -1,5 +1,5 @@
-#include "input/fixtures.h"
-#include "src/input/catalog.h"
+#include "job/fixtures.h"
+#include "src/job/catalog.h"
 
 namespace autotune {
 

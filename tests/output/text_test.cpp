@@ -1,4 +1,4 @@
-#include "src/output/text.h"
+#include "src/text/prose.h"
 
 #include "src/output/table.h"
 #include "testing.h"

@@ -49,12 +49,15 @@ def request(out, points=((1, 32), (2, 32), (1, 64)), **changes):
         "gpus": 2,
         "baselines": [baseline(*point) for point in points],
     }
-    return json.dumps(fields | changes)
+    settings = fields | changes
+    head = {"format": 1, "verb": "profile", "job": settings.pop("job")}
+    texts = {key: list(os.fsencode(settings.pop(key))) for key in ("run", "out")}
+    return json.dumps(head | texts | {"settings": settings})
 
 
 def start(text, **environment):
     return subprocess.Popen(
-        [PYTHON, "-m", "autotune._probe", text],
+        [PYTHON, "-m", "autotune._request", text],
         env=os.environ | ENVIRONMENT | environment,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 
+import pytest
 from command import BINARY, ROOT
 
 
@@ -20,6 +21,7 @@ def table_of(folder, *arguments):
     return done.returncode, [line[2:-2].split(" | ") for line in done.stdout.splitlines()[2:]]
 
 
+@pytest.mark.long
 def test_every_part_gives_figures_beside_predictions(tmp_path):
     status, rows = table_of(tmp_path, "--megatron", ROOT / "tests/probe/megatron_on_cpu.py")
     assert status == 0, rows

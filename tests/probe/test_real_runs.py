@@ -6,7 +6,7 @@ import re
 import autotune as planner
 import pytest
 import torch
-from autotune._probe import __main__ as command
+from autotune import _request as command
 from autotune._probe import built_in, grid_timing
 from command import ROOT, autotune
 from probing import ENVIRONMENT, MODEL, PYTHON, baseline, job_of, probe, read, request
@@ -20,7 +20,7 @@ def in_this_process(text, monkeypatch):
     monkeypatch.setattr(command.signal, "signal", lambda *_: None)
     monkeypatch.setattr(built_in, "SECONDS_TO_TIME", 0)
     monkeypatch.setattr(grid_timing, "SECONDS_TO_TIME", 0)
-    return command.main([text])
+    return command.main(text)
 
 
 def too_large_at(seq_len, build):

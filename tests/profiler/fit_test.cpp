@@ -1,4 +1,4 @@
-#include "profiler/fit.h"
+#include "profiler/fit/fit.h"
 
 #include <unistd.h>
 
@@ -6,17 +6,17 @@
 #include <fstream>
 
 #include "autotune/autotune.h"
-#include "model/kernel_time.h"
-#include "model/offload.h"
+#include "model/hardware/kernel_time.h"
+#include "model/state/offload.h"
 #include "profiler/fixtures.h"
-#include "profiler/plan.h"
-#include "profiler/tensors.h"
-#include "src/api/problem.h"
-#include "src/input/files.h"
-#include "src/profile/evidence.h"
-#include "src/profile/hardware_file.h"
-#include "src/profile/profile_file.h"
-#include "src/profile/save.h"
+#include "profiler/measure/plan.h"
+#include "profiler/measure/tensors.h"
+#include "src/store/evidence.h"
+#include "src/store/hardware_file.h"
+#include "src/store/problem.h"
+#include "src/store/profile_file.h"
+#include "src/text/files.h"
+#include "src/text/save.h"
 #include "testing.h"
 
 namespace autotune {

@@ -6,7 +6,7 @@
 #include <numeric>
 #include <random>
 
-#include "profiler/tensors.h"
+#include "profiler/measure/tensors.h"
 #include "testing.h"
 
 namespace autotune {
@@ -43,19 +43,20 @@ void check_gradient(const Task& forward, const Values& backward, std::size_t inp
 }
 
 TEST_CASE("a GEMM multiplies each group's matrices, in the layout of its pass") {
-  const auto product = [](Pass pass, std::vector<float> a, std::vector<float> b, bool adds) {
+  const auto product = [](GemmPass pass, std::vector<float> a, std::vector<float> b, bool adds) {
     Values values{std::move(a), std::move(b), {100, 100}};
     cpu::compute(GemmTask{{2, 1, 3, 1, Precision::bf16, adds}, pass}, values);
     return values[2];
   };
-  CHECK(product(Pass::forward, {1, 2, 3, 4, 5, 6}, {1, 0, 2}, false) == std::vector<float>{7, 16});
-  CHECK(product(Pass::weight_gradient, {1, 4, 2, 5, 3, 6}, {1, 0, 2}, true) ==
+  CHECK(product(GemmPass::forward, {1, 2, 3, 4, 5, 6}, {1, 0, 2}, false) ==
+        std::vector<float>{7, 16});
+  CHECK(product(GemmPass::weight_gradient, {1, 4, 2, 5, 3, 6}, {1, 0, 2}, true) ==
         std::vector<float>{107, 116});
 
   Values values{{1, 2, 3, 4}, {1, 2, 3, 4, 0, 1, 1, 0}, {0, 0, 0, 0}};
-  cpu::compute(GemmTask{{1, 2, 2, 2}, Pass::input_gradient}, values);
+  cpu::compute(GemmTask{{1, 2, 2, 2}, GemmPass::input_gradient}, values);
   CHECK(values[2] == std::vector<float>{7, 10, 4, 3});
-  cpu::compute(GemmTask{{1, 2, 2, 2}, Pass::forward}, values);
+  cpu::compute(GemmTask{{1, 2, 2, 2}, GemmPass::forward}, values);
   CHECK(values[2] == std::vector<float>{5, 11, 4, 3});
 }
 

@@ -1,9 +1,9 @@
 #include "autotune/autotune.h"
 #include "problems.h"
-#include "profiler/layer_fit.h"
-#include "profiler/modelled_baseline.h"
+#include "profiler/fit/layer_fit.h"
+#include "profiler/fit/modelled_baseline.h"
 #include "search/search.h"
-#include "src/profile/profile_file.h"
+#include "src/store/profile_file.h"
 #include "testing.h"
 
 namespace autotune {

@@ -3,12 +3,12 @@
 
 #include "autotune/autotune.h"
 #include "profiler/cpu/backend.h"
-#include "profiler/kernel_sweep.h"
-#include "profiler/plan.h"
-#include "profiler/sampler.h"
-#include "profiler/self_check.h"
-#include "profiler/tensors.h"
-#include "src/api/problem.h"
+#include "profiler/measure/kernel_sweep.h"
+#include "profiler/measure/plan.h"
+#include "profiler/measure/sampler.h"
+#include "profiler/measure/self_check.h"
+#include "profiler/measure/tensors.h"
+#include "src/store/problem.h"
 #include "testing.h"
 
 namespace autotune {
@@ -68,9 +68,9 @@ TEST_CASE("the plan holds Llama 3 70B's baseline layers and its best plan's, eac
   const std::vector<Layout> plans{{.tp = 2, .micro_batch = 3}};
   const std::vector<Task> tasks = plan_tasks(job_of("llama3-70b", 8192), plans);
   CHECK(has(tasks, GemmTask{{4096, 2 * 28672.0 / 4, 8192}}));
-  CHECK(has(tasks, GemmTask{{4096, 8192, (64 + 16) * 128.0 / 8}, Pass::input_gradient}));
-  CHECK(has(tasks,
-            GemmTask{{8192, 28672.0 / 4, 8192, 1, Precision::bf16, true}, Pass::weight_gradient}));
+  CHECK(has(tasks, GemmTask{{4096, 8192, (64 + 16) * 128.0 / 8}, GemmPass::input_gradient}));
+  CHECK(has(tasks, GemmTask{{8192, 28672.0 / 4, 8192, 1, Precision::bf16, true},
+                            GemmPass::weight_gradient}));
   CHECK(has(tasks, AttentionTask{{1, 8192, 16, 2, 128, 128}, true}));
   CHECK(has(tasks, AttentionTask{{3, 8192, 32, 4, 128, 128}, false}));
   CHECK(has(tasks, StreamTask{StreamKernel::norm, 4096 / 8, 8192}));
@@ -147,7 +147,7 @@ class FaultyBackend : public Backend {
 
   std::unique_ptr<Workload> prepare(const Task& task) override {
     if (const auto* gemm = std::get_if<GemmTask>(&task); gemm && gemm->shape.batch > 1) {
-      if (!gemm->fp8()) return cpu_->prepare(GemmTask{gemm->shape, Pass::input_gradient});
+      if (!gemm->fp8()) return cpu_->prepare(GemmTask{gemm->shape, GemmPass::input_gradient});
     }
     if (label(task).starts_with("norm ")) return std::make_unique<Idle>(cpu_->prepare(task));
     if (label(task).starts_with("adam")) return cpu_->prepare(task);

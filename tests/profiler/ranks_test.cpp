@@ -3,8 +3,8 @@
 #include <future>
 #include <map>
 
-#include "profiler/collective_sweep.h"
 #include "profiler/cpu/backend.h"
+#include "profiler/ranks/collective_sweep.h"
 #include "testing.h"
 
 namespace autotune {

@@ -1,10 +1,10 @@
 #include "autotune/autotune.h"
-#include "profiler/aiob.h"
 #include "profiler/fixtures.h"
+#include "profiler/measure/aiob.h"
 #include "profiler/readers/layer_times.h"
 #include "profiler/readers/nccl_tests.h"
 #include "profiler/readers/topology.h"
-#include "src/api/problem.h"
+#include "src/store/problem.h"
 #include "testing.h"
 
 namespace autotune {

@@ -7,7 +7,7 @@
 #include <limits>
 #include <utility>
 
-#include "model/priced_layout.h"
+#include "model/step/priced_layout.h"
 #include "problems.h"
 #include "search/search.h"
 #include "testing.h"
@@ -59,14 +59,14 @@ bool next_split(std::vector<int>& layers) {
 Seconds fastest_of_all_splits(const Problem& problem, const Layout& layout) {
   const int chunks = layout.pp * layout.vpp;
   PricedLayout any(problem, layout, parse_split(layout.pipeline_layout, problem.model));
-  ShardCost shard(problem);
-  shard.update(layout, any.placements());
-  const UnitCosts costs = layout.recompute == Recompute::full
-                              ? recomputed_unit_costs(problem, layout, shard)
-                              : unit_costs(problem, layout, shard, 0);
+  PricedBlocks blocks(problem);
+  blocks.update(layout, any.placements());
+  const LayerCosts costs = layout.recompute == Recompute::full
+                               ? recomputed_layer_costs(problem, layout, blocks)
+                               : layer_costs(problem, layout, blocks, 0);
   Seconds cheapest_layer = std::numeric_limits<Seconds>::infinity();
   for (int layer = 0; layer < problem.model.layers; ++layer) {
-    const PassCost& pass = costs[unit_of(layer_kind(problem.model, layer))].pass;
+    const PassCost& pass = costs[problem.towers.decoder().layers[layer]].pass;
     cheapest_layer = std::min(cheapest_layer, pass.forward_s + pass.backward_s);
   }
   Step step(problem);
@@ -77,8 +77,8 @@ Seconds fastest_of_all_splits(const Problem& problem, const Layout& layout) {
     // Every micro-batch passes the fullest chunk.
     if (std::ranges::max(split.layers) * cheapest_layer * problem.micro_batches(layout) > fastest)
       continue;
-    const Chunks units(problem.model, split, layout.pp);
-    step.set_split(layout, any.placements(), shard, units);
+    const Chunks layers(problem, split, pipeline_of(layout));
+    step.set_split(layout, any.placements(), blocks, layers);
     step.set_recomputation({&costs, &costs, 0});
     fastest = std::min(fastest, step.time());
   } while (next_split(split.layers));

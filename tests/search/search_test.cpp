@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <nlohmann/json.hpp>
 
 #include "problems.h"
 #include "search/space.h"
@@ -206,15 +207,13 @@ std::vector<int> suggested(const SearchResult& result, std::string_view key) {
 // JSON has no NaN or infinity, and writes null for them.
 void require_sound(const Job& job, const Estimate& plan) {
   require_parts_sum(plan);
-  const std::string json = to_json(job, plan);
-  const std::size_t figures = json.find("\"micro_batches\"");
-  const std::size_t routing = json.find("\"expert_imbalance\"", figures);  // of ep alone
-  const std::size_t step = json.find("\"step_s\"");
-  const std::size_t unknown = json.find("\"days\"");  // and the cost: these jobs have no tokens
-  REQUIRE_FALSE(contains(json.substr(figures, routing - figures), "null"));
-  REQUIRE_FALSE(contains(json.substr(step, unknown - step), "null"));
+  nlohmann::json json = nlohmann::json::parse(to_json(job, plan));
+  // JSON writes a number that is not finite as null. These are null where they are unknown.
+  for (const char* key : {"cluster", "training", "dispatcher", "expert_imbalance",
+                          "survives_imbalance", "days", "cost"})
+    json.erase(key);
+  REQUIRE_FALSE(contains(json.dump(), "null"));
   REQUIRE(std::isfinite(plan.expert_imbalance + plan.survives_imbalance));
-  REQUIRE_FALSE(contains(json.substr(json.find("\"peak_allocated_bytes\"")), "null"));
 }
 
 }  // namespace

@@ -9,7 +9,7 @@
 #include "autotune/autotune.h"
 #include "serving/estimate.h"
 #include "serving/rules.h"
-#include "src/api/problem.h"
+#include "src/store/problem.h"
 #include "testing.h"
 
 namespace autotune {

@@ -5,7 +5,7 @@
 
 #include "autotune/autotune.h"
 #include "serving/load.h"
-#include "src/api/problem.h"
+#include "src/store/problem.h"
 #include "testing.h"
 
 namespace autotune {

@@ -1,6 +1,5 @@
-"""What `autotune profile` asks for, in its one JSON argument."""
+"""What `autotune profile` asks for."""
 
-import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -37,9 +36,3 @@ class Request:
     sharded: bool
     gpus: int  # the ranks that `run` starts
     baselines: list[Baseline]
-
-
-def parse_request(text: str) -> Request:
-    fields = json.loads(text)
-    baselines = [Baseline(**each) for each in fields["baselines"]]
-    return Request(**fields | {"out": Path(fields["out"]), "baselines": baselines})

@@ -1,0 +1,173 @@
+#include "model/core/framework.h"
+
+#include <array>
+#include <tuple>
+
+#include "model/core/launch_limits.h"
+#include "model/core/names.h"
+
+namespace autotune {
+namespace {
+
+constexpr unsigned kAdamBf16 = optimizer_bit(Optimizer::adam_bf16);
+constexpr unsigned kAdam8Bit = optimizer_bit(Optimizer::adam_8bit);
+constexpr unsigned kMuon = optimizer_bit(Optimizer::muon);
+
+// docs/model.md names the release that each follows, and gives the reason for Megatron's error.
+constexpr FrameworkSpec kMegatron{.name = "megatron",
+                                  .even_splits = true,
+                                  .replicates_kv_heads = true,
+                                  .pads_vocabulary = true,
+                                  .splits_hybrids = true,
+                                  .folds_experts = true,
+                                  .has_deepep = true,
+                                  .has_speedups = true,
+                                  .has_fp8_recipes = true,
+                                  .searched_modules = ~Modules{},
+                                  .sharder = SharderKind::megatron,
+                                  .optimizers = kAdamBf16 | kMuon,
+                                  .muon_takes_fp16 = false,
+                                  .activation_offload = ActivationOffload::layers,
+                                  .limit_launch = limit_megatron,
+                                  .transformer_engine = true,
+                                  .weights_rows_in_experts = true,
+                                  .memory_error = 0.02,
+                                  .accumulates_in_gemm = true,
+                                  .keeps_dummy_gradients = true,
+                                  .always_fuses_norms = true,
+                                  .always_fuses_mixers = true,
+                                  .regathers_inputs = true,
+                                  .scatters_gradients = true,
+                                  .overlaps_tp_gradients = true,
+                                  .overlaps_sends = true,
+                                  .overlaps_groups = true,
+                                  .sequence_parallel = true};
+
+constexpr FrameworkSpec kDeepSpeed{.name = "deepspeed",
+                                   .interleaves = false,
+                                   .passes_keys = false,
+                                   .searched_modules = 0,
+                                   .recomputes_by_stride = true,
+                                   .sharder = SharderKind::deepspeed,
+                                   .shards_in_groups = false,
+                                   .runs_peft = true,
+                                   .optimizers = kAdamBf16 | kAdam8Bit | kMuon,
+                                   .adam_bf16_needs_bf16 = true,
+                                   .activation_offload = ActivationOffload::checkpoints,
+                                   .limit_launch = limit_deepspeed,
+                                   .loads_transformers = true,
+                                   .splits_projections = true,
+                                   .tiles_loss = true,
+                                   .keeps_narrow_gradients = true,
+                                   .grad_precision = GradPrecision::bf16,
+                                   .loss = Loss::gathered};
+
+// The Hugging Face Trainer, on FSDP. Its models are plain PyTorch, unless a library such as Liger
+// replaces their modules.
+constexpr FrameworkSpec kTransformers{.name = "transformers",
+                                      .pipelines = false,
+                                      .splits_sequence = false,
+                                      .exchanges_heads = false,
+                                      .recomputes_modules = false,
+                                      .searched_modules = 0,
+                                      .recomputes_by_stride = true,
+                                      .shards_optimizer_alone = false,
+                                      .shards_span_cp = true,
+                                      .runs_peft = true,
+                                      .optimizers = kAdamBf16 | kAdam8Bit,
+                                      .activation_offload = ActivationOffload::checkpoints,
+                                      .limit_launch = limit_accelerate,
+                                      .transformers_modules = true,
+                                      .splits_projections = true,
+                                      .tiles_loss = true,
+                                      .wraps_tables = true,
+                                      .defers_reduction = true,
+                                      .ends_rerun_early = true,
+                                      .drops_logits = true,
+                                      .fused_kernels = false,
+                                      .zero_stage = 3,
+                                      .grad_precision = GradPrecision::bf16,
+                                      .loss = Loss::gathered};
+
+constexpr FrameworkSpec kFsdp{.name = "fsdp",
+                              .pipelines = false,
+                              .optimizers = kAdam8Bit,
+                              .activation_offload = ActivationOffload::checkpoints,
+                              .always_fuses_norms = true,
+                              .zero_stage = 3,
+                              .grad_precision = GradPrecision::bf16,
+                              .loss = Loss::gathered};
+
+constexpr FrameworkSpec kTorchtitan{.name = "torchtitan",
+                                    .shares_across_stages = false,
+                                    .has_ring = false,
+                                    .tp_joins_ep = true,
+                                    .shards_optimizer_alone = false,
+                                    .shards_span_cp = true,
+                                    .optimizers = kAdamBf16,
+                                    .limit_launch = limit_torchtitan,
+                                    .fills_inner_chunks = true,
+                                    .always_wraps = true,
+                                    .wraps_tables = true,
+                                    .always_fuses_norms = true,
+                                    .sequence_parallel = true,
+                                    .zero_stage = 3,
+                                    .loss = Loss::chunked};
+
+// It hands DeepSpeed's engine one chunk, so Megatron's interleaving is out of reach.
+constexpr FrameworkSpec kMegatronDeepSpeed{.name = "megatron-deepspeed",
+                                           .pads_vocabulary = true,
+                                           .interleaves = false,
+                                           .passes_keys = false,
+                                           .packs_documents = false,
+                                           .recomputes_modules = false,
+                                           .sharder = SharderKind::deepspeed,
+                                           .shards_experts = false,
+                                           .shards_in_groups = false,
+                                           .keeps_narrow_gradients = true,
+                                           .regathers_inputs = true,
+                                           .scatters_sends = true};
+
+constexpr FrameworkSpec kNanotron{.name = "nanotron",
+                                  .interleaves = false,
+                                  .exchanges_heads = false,
+                                  .expert_parallel = false,
+                                  .recomputes_modules = false,
+                                  .searched_modules = 0,
+                                  .sharder = SharderKind::none,
+                                  .shards_in_groups = false,
+                                  .keeps_narrow_gradients = true,
+                                  .always_fuses_norms = true,
+                                  .always_fuses_rotary = true,
+                                  .regathers_inputs = true,
+                                  .releases_gathers_late = true,
+                                  .loss_copies_logits = true,
+                                  .overlaps_tp_gradients = true,
+                                  .sequence_parallel = true};
+
+// Plain PyTorch, with none of the savings above.
+constexpr FrameworkSpec kOther{.name = "other",
+                               .replicates_kv_heads = true,
+                               .splits_hybrids = true,
+                               .has_fp8_recipes = true,
+                               .optimizers = kAdamBf16 | kAdam8Bit | kMuon,
+                               .activation_offload = ActivationOffload::checkpoints,
+                               .copies_heads = true};
+
+// In the order of the enumerators.
+constexpr std::array kSpecs{kMegatron,     kDeepSpeed,         kFsdp,     kTorchtitan,
+                            kTransformers, kMegatronDeepSpeed, kNanotron, kOther};
+
+}  // namespace
+
+const FrameworkSpec& spec_of(Framework framework) {
+  return kSpecs.at(static_cast<std::size_t>(framework));
+}
+
+std::span<const std::string_view> names(Framework /*tag*/) {
+  static constexpr auto kNames =
+      std::apply([](auto... spec) { return words(spec.name...); }, kSpecs);
+  return kNames;
+}
+
+}  // namespace autotune

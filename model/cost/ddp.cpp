@@ -1,0 +1,60 @@
+#include "model/cost/ddp.h"
+
+#include "model/layers/autocast.h"
+#include "model/state/sharder.h"
+
+namespace autotune {
+namespace {
+
+constexpr double kBucketBytes = 25 * kMiB;  // its default
+
+class Buckets {
+ public:
+  Buckets(const Problem& problem, const Layout& layout)
+      : problem_(problem), capacity_(kBucketBytes / weight_bytes(problem, layout)) {}
+
+  void add(const Operators& block) {
+    for (std::size_t at = block.size(); at-- > 0;) {
+      const auto& op = block[at];
+      const auto* matmul = std::get_if<Matmul>(&op.work);
+      const int tensors = matmul == nullptr ? 1 : matmul->parts;
+      for (int i = 0; i < tensors; ++i) add(parameters_of(problem_, op).all() / tensors);
+    }
+  }
+
+  [[nodiscard]] int count() const { return full_ + (open_ > 0 ? 1 : 0); }
+
+ private:
+  void add(double parameters) {
+    open_ += parameters;
+    if (open_ < capacity_) return;
+    open_ = 0;
+    ++full_;
+  }
+
+  const Problem& problem_;
+  double capacity_;
+  double open_ = 0;
+  int full_ = 0;
+};
+
+}  // namespace
+
+bool runs_ddp(const Problem& problem, const Layout& layout) {
+  return sharder_of(problem).facts.runs_ddp && !problem.spec().always_wraps &&
+         layout.zero_stage < 2 && layout.dp_overlap && layout.dp * layout.cp > 1;
+}
+
+int ddp_buckets(const Problem& problem, const Layout& layout, const PricedBlocks& blocks,
+                LayerCounts layers) {
+  Buckets buckets(problem, layout);
+  for (std::size_t kind = layers.size(); kind-- > 0;) {
+    const std::vector<int>& parts = problem.towers.kinds[kind].blocks;
+    for (int copy = 0; copy < layers[kind]; ++copy) {
+      for (std::size_t at = parts.size(); at-- > 0;) buckets.add(blocks[parts[at]].operators);
+    }
+  }
+  return buckets.count();
+}
+
+}  // namespace autotune

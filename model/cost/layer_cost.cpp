@@ -1,0 +1,224 @@
+#include "model/cost/layer_cost.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "model/cost/corrector.h"
+#include "model/layers/autocast.h"
+#include "model/state/offload.h"
+
+namespace autotune {
+namespace {
+
+constexpr std::array kMicroBatchCauses{&TimeByCause::gemm,
+                                       &TimeByCause::attention,
+                                       &TimeByCause::elementwise,
+                                       &TimeByCause::recompute,
+                                       &TimeByCause::host,
+                                       &TimeByCause::tp_communication,
+                                       &TimeByCause::cp_communication,
+                                       &TimeByCause::ep_communication,
+                                       &TimeByCause::dp_communication,
+                                       &TimeByCause::offload};
+
+// Walks a block's tensors. A recomputed module's are missing until the backward pass reaches it,
+// and are then rebuilt on top of all that came before.
+void add_memory(PassCost& pass, const Operators& block, Modules recomputed, double beside_norms) {
+  double rebuilt = 0;
+  Modules open = 0;  // the recomputed modules that `rebuilt` belongs to
+  for (const Operator& op : block) {
+    const Modules rerun = op.rerun_by & recomputed;
+    if (rerun != 0 && (rerun & open) == 0) rebuilt = 0;
+    if (rerun != 0) open = rerun;
+    if ((op.freed_by & recomputed) != 0) {
+      rebuilt += op.kept;
+    } else {
+      (op.logits ? pass.kept.logits : pass.kept.activations) += op.kept;
+    }
+    const double held = pass.kept.total() + rebuilt;
+    const auto raise = [&](Usage& peak, double transient) {
+      if (held + transient <= peak.total()) return;
+      peak = pass.kept.plus(op.logits ? Usage{0, transient, rebuilt}
+                                      : Usage{0, 0, transient + rebuilt});
+    };
+    // A linear layer's output is its transient or what it keeps, not both.
+    const bool linear = std::holds_alternative<Matmul>(op.work);
+    raise(pass.forward_peak, std::max(0.0, op.forward_transient - (linear ? op.kept : 0)));
+    raise(pass.backward_peak, op.backward_transient + (is_norm(op.role) ? beside_norms : 0));
+    // The first operator after a module still reads its output.
+    if (rerun == 0 && linear) rebuilt = 0;
+  }
+}
+
+// From one layer's wait for the GPU to the next one's. It empties the queue,
+// so each operator starts only once the host has queued it and the one before has ended.
+Seconds between_syncs(const PricedBlocks& blocks, const LayerKind& layer) {
+  struct Stretch {
+    Seconds gpu_s = 0;
+    Seconds host_s = 0;
+    Seconds end_s = 0;  // if it starts on an empty queue
+  };
+  Stretch stretch;
+  Stretch before;
+  for (const int index : layer.blocks) {
+    const PricedBlock& block = blocks[index];
+    for (std::size_t i = 0; i < block.prices.size(); ++i) {
+      const Price& price = block.prices[i];
+      stretch.gpu_s += price.forward_s;
+      stretch.host_s += price.forward_host_s;
+      stretch.end_s = std::max(stretch.end_s, stretch.host_s) + price.forward_s;
+      if (std::holds_alternative<HostSync>(block.operators[i].work))
+        before = std::exchange(stretch, {});
+    }
+  }
+  return std::max(stretch.end_s + before.gpu_s, stretch.host_s + before.end_s);
+}
+
+// The host queues a pass while the GPU runs it, so the slower of the two sets the pace.
+LayerCost layer_cost(const RunConstants& run, const PricedBlocks& blocks, const LayerKind& layer,
+                     Modules recomputed, double beside_norms) {
+  LayerCost cost;
+  PassCost& pass = cost.pass;
+  Seconds forward_host_s = 0;
+  Seconds backward_host_s = 0;
+  bool syncs = false;
+  for (const int index : layer.blocks) {
+    const PricedBlock& block = blocks[index];
+    add_memory(pass, block.operators, recomputed, beside_norms);
+    for (std::size_t i = 0; i < block.prices.size(); ++i) {
+      const Price& price = block.prices[i];
+      const double rerun = (block.operators[i].rerun_by & recomputed) != 0 ? 1 : 0;
+      cost.causes.*price.cause += price.forward_s + price.backward_s;
+      cost.causes.recompute += rerun * price.forward_s;
+      pass.forward_s += price.forward_s;
+      pass.backward_s += price.backward_s + rerun * price.forward_s;
+      syncs = syncs || std::holds_alternative<HostSync>(block.operators[i].work);
+      forward_host_s += price.forward_host_s;
+      backward_host_s += price.backward_host_s + rerun * price.forward_host_s;
+    }
+  }
+  const auto wait_for_host = [&cost](Seconds& gpu_s, Seconds both_s) {
+    cost.causes.host += both_s - gpu_s;
+    gpu_s = both_s;
+  };
+  wait_for_host(pass.forward_s, syncs
+                                    ? between_syncs(blocks, layer)
+                                    : overlapped(pass.forward_s, forward_host_s, run.host_serial));
+  wait_for_host(pass.backward_s, overlapped(pass.backward_s, backward_host_s, run.host_serial));
+  return cost;
+}
+
+Seconds spared_time(const PricedBlocks& blocks, const LayerKind& layer) {
+  const PricedBlock& last = blocks[layer.blocks.back()];
+  const auto spared = std::ranges::find_if(last.operators, &Operator::spared);
+  return spared == last.operators.end() ? 0
+                                        : last.prices[spared - last.operators.begin()].forward_s;
+}
+
+// An unfused norm keeps a copy of its input, so the checkpoint is no part of what is rebuilt.
+void recompute_whole(LayerCost& cost, double input_bytes, bool keeps_input, Seconds spared_s) {
+  PassCost& pass = cost.pass;
+  // The first forward pass keeps nothing, so it never needs more than the second.
+  pass.backward_peak.raise_to(pass.forward_peak);
+  const double rebuilt = pass.backward_peak.total() - (keeps_input ? input_bytes : 0);
+  pass.backward_peak = {input_bytes, 0, std::max(0.0, rebuilt)};
+  pass.kept = pass.forward_peak = {.activations = input_bytes};
+  cost.causes.recompute = pass.forward_s - spared_s;
+  pass.backward_s += cost.causes.recompute;
+}
+
+// A neighbouring layer's weights and gradients travel while this one computes.
+void add_sharding(LayerCost& cost, const PricedBlocks& blocks, const LayerKind& layer,
+                  double overlap_cost, bool recomputed) {
+  ShardTraffic forward;
+  ShardTraffic backward;
+  for (const int index : layer.blocks) {
+    forward.add(blocks[index].forward);
+    backward.add(blocks[index].backward);
+    if (recomputed) backward.add(blocks[index].recomputed);
+  }
+  const auto add = [&cost, overlap_cost](Seconds& pass_s, const ShardTraffic& traffic) {
+    const Seconds beside_s = traffic.dp_s + traffic.offload_s;
+    const Seconds shown_s = exposed(beside_s, pass_s, overlap_cost);
+    const Seconds offload_s = traffic.offload_s > 0 ? shown_s * traffic.offload_s / beside_s : 0;
+    pass_s += shown_s + traffic.waited_s;
+    cost.causes.dp_communication += shown_s - offload_s + traffic.waited_s;
+    cost.causes.offload += offload_s;
+  };
+  add(cost.pass.forward_s, forward);
+  add(cost.pass.backward_s, backward);
+}
+
+// What a layer keeps waits on the host. Megatron copies it while the neighbouring layer computes,
+// and so holds both; PyTorch's save_on_cpu copies it in line. Returns the neighbour's bytes.
+double offload_kept(LayerCost& cost, const Problem& problem) {
+  PassCost& pass = cost.pass;
+  const bool overlaps = problem.spec().activation_offload == ActivationOffload::layers;
+  const double bytes = std::exchange(pass.kept.activations, 0);
+  const Seconds copy_s = host_link_time(bytes, problem.cluster);
+  for (Seconds* pass_s : {&pass.forward_s, &pass.backward_s}) {
+    const Seconds wait_s = overlaps ? std::max(0.0, copy_s - *pass_s) : copy_s;
+    *pass_s += wait_s;
+    cost.causes.offload += wait_s;
+  }
+  const double neighbour = overlaps ? bytes : 0;
+  pass.forward_peak.activations += neighbour;
+  pass.backward_peak.activations += neighbour;
+  return neighbour;
+}
+
+LayerCosts costs_of(const Problem& problem, const Layout& layout, const PricedBlocks& blocks,
+                    Modules recomputed, bool whole) {
+  const double overlap_cost = layout.dp_overlap ? problem.calibration.run.overlap_cost : 1;
+  const bool offloads = offloads_activations(layout.offload) &&
+                        (whole || recompute_under_offload(problem) == Recompute::none);
+  double last_layer = 0;  // which stays on the GPU while the head runs
+  // In a rebuilt layer, a 16-bit input lives beside the norm's fp32 copy of it.
+  const bool copies = !problem.fuses_norms() && loads_from_transformers(problem.training) &&
+                      !autocasts(problem.training, layout);
+  const Towers& towers = problem.towers;
+  LayerCosts costs;
+  costs.reserve(towers.kinds.size());
+  for (const LayerKind& layer : towers.kinds) {
+    const bool reruns = whole && (layer.in_body() || layer.place == Place::mtp);
+    const double input = reruns ? hidden_state_bytes(problem, layout, towers.tower_of(layer)) : 0;
+    LayerCost& cost = costs.emplace_back(
+        layer_cost(problem.calibration.run, blocks, layer, recomputed, copies ? input : 0));
+    const Corrector corrector(problem, layout, layer);
+    corrector.correct(cost.pass);
+    if (reruns) {
+      recompute_whole(
+          cost, corrector(Quantity::recomputed_layer, (layer.place == Place::mtp ? 2 : 1) * input),
+          problem.fuses_norms(), spared_time(blocks, layer));
+    }
+    if (offloads && layer.in_body()) last_layer = std::max(last_layer, offload_kept(cost, problem));
+    if (layout.zero_stage >= 2) add_sharding(cost, blocks, layer, overlap_cost, reruns);
+  }
+  PassCost& head = costs[towers.kind_at(Place::head)].pass;
+  head.forward_peak.activations += last_layer;
+  head.backward_peak.activations += last_layer;
+  return costs;
+}
+
+}  // namespace
+
+double hidden_state_bytes(const Problem& problem, const Layout& layout, const Tower& tower) {
+  return 1.0 * layout.micro_batch * tower.tokens(problem.training) / layout.cp /
+         (layout.sequence_parallel ? layout.tp : 1) * tower.width * weight_bytes(problem, layout);
+}
+
+LayerCosts layer_costs(const Problem& problem, const Layout& layout, const PricedBlocks& blocks,
+                       Modules recomputed) {
+  return costs_of(problem, layout, blocks, recomputed, false);
+}
+
+LayerCosts recomputed_layer_costs(const Problem& problem, const Layout& layout,
+                                  const PricedBlocks& blocks) {
+  return costs_of(problem, layout, blocks, 0, true);
+}
+
+void add_causes(TimeByCause& sum, const TimeByCause& part, double times) {
+  for (const auto cause : kMicroBatchCauses) sum.*cause += times * part.*cause;
+}
+
+}  // namespace autotune

@@ -1,0 +1,82 @@
+#include "model/layers/autocast.h"
+
+#include <algorithm>
+#include <array>
+
+namespace autotune {
+namespace {
+
+// The linear layers that read the output of a block's input norm.
+constexpr std::array kReaders{Role::qkv,    Role::q_down, Role::kv_down, Role::fc1,
+                              Role::router, Role::head,   Role::score};
+
+// The grouped GEMM knows no autocast, so routed experts run in fp32.
+bool casts_weights(const Operator& op) {
+  const auto* matmul = std::get_if<Matmul>(&op.work);
+  return matmul != nullptr && matmul->has_weights && !op.routed;
+}
+
+void widen(Operator& op, double factor) {
+  op.kept *= factor;
+  op.forward_transient *= factor;
+  op.backward_transient *= factor;
+  if (auto* matmul = std::get_if<Matmul>(&op.work)) matmul->forward.precision = Precision::fp32;
+  if (auto* work = std::get_if<Elementwise>(&op.work)) {
+    work->forward_bytes *= factor;
+    work->backward_bytes *= factor;
+  }
+}
+
+}  // namespace
+
+bool autocasts(const Training& training, const Layout& layout) {
+  return spec_of(training.framework).transformers_modules && layout.zero_stage == 0 &&
+         training.lora.rank == 0 && training.precision != Precision::fp32;
+}
+
+double weight_bytes(const Problem& problem, const Layout& layout) {
+  return autocasts(problem.training, layout) ? kFp32Bytes : problem.activation_bytes();
+}
+
+void apply_autocast(const Problem& problem, Operators& block) {
+  const double narrow = problem.activation_bytes();
+  const double more = kFp32Bytes - narrow;
+  double stream = 0;  // elements of the residual stream
+  double copies = 0;  // of the norm's output, one for each tensor that multiplies it
+  Operator casts{.label = "autocast", .work = Elementwise{.kernels = 0}};
+  auto& work = std::get<Elementwise>(casts.work);
+  for (Operator& op : block) {
+    if (op.routed || op.role == Role::input || op.role == Role::lookup ||
+        op.role == Role::positions)
+      widen(op, kFp32Bytes / narrow);
+    if (!casts_weights(op)) continue;
+    const Matmul& matmul = std::get<Matmul>(op.work);
+    work.forward_bytes += op.parameters * (kFp32Bytes + narrow);
+    work.kernels += matmul.parts;
+    if (std::ranges::find(kReaders, op.role) == kReaders.end()) continue;
+    stream = matmul.forward.m * matmul.forward.k;
+    copies += matmul.parts;
+    work.forward_bytes += matmul.parts * stream * (kFp32Bytes + narrow);
+    work.kernels += matmul.parts;
+  }
+  work.backward_bytes = work.forward_bytes;
+
+  const auto norm = std::ranges::find(block, Role::input_norm, &Operator::role);
+  if (norm == block.end()) return;
+  // An unfused RMSNorm had an fp32 copy of its input; now that is its unscaled result. Gemma's and
+  // gpt-oss's had both in fp32 already.
+  const Family family = problem.towers.family;
+  const bool had_both =
+      !problem.fuses_norms() && (family == Family::gemma || family == Family::gpt_oss);
+  norm->kept += stream * ((copies - 1) * narrow - (had_both ? more : 0));
+  casts.rerun_by = norm->rerun_by;
+  block.insert(norm + 1, casts);
+}
+
+double cast_parameters(const Operators& block) {
+  double parameters = 0;
+  for (const Operator& op : block) parameters += casts_weights(op) ? op.parameters : 0;
+  return parameters;
+}
+
+}  // namespace autotune

@@ -1,0 +1,32 @@
+#include "model/layers/block.h"
+
+#include "model/core/judge.h"
+#include "model/layers/problem.h"
+
+namespace autotune {
+
+void check_fp8_side(Judge& judge, const Problem& problem, long long whole, int parts,
+                    const char* what) {
+  constexpr int kFp8Multiple = 16;
+  constexpr int kMxfp8Multiple = 32;
+  const int step = problem.training.fp8_recipe == Fp8Recipe::mxfp8 ? kMxfp8Multiple : kFp8Multiple;
+  judge.require(whole % (1LL * parts * step) == 0, "training.precision", [&] {
+    return fmt::format(
+        "= fp8 needs GEMM sides that are multiples of {}, but {} is {} / {} on a rank; "
+        "split it less, or use bf16",
+        step, what, whole, parts);
+  });
+}
+
+// Only Megatron's way to split these is modelled. transformers runs them whole.
+void check_whole(Judge& judge, const Problem& problem, const BlockKind& kind, bool fused,
+                 const char* key, int size) {
+  judge.require(size == 1 || (fused && problem.spec().splits_hybrids), key, [&] {
+    return fmt::format(
+        "= {} splits {}, which is modelled only on Megatron's fused kernels, and this job has "
+        "framework: {}; use 1, or framework: megatron",
+        size, kind.untimed, problem.spec().name);
+  });
+}
+
+}  // namespace autotune

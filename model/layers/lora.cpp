@@ -1,0 +1,300 @@
+#include "model/layers/lora.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "autotune/error.h"
+#include "model/core/names.h"
+#include "model/layers/counts.h"
+
+namespace autotune {
+namespace {
+
+// bitsandbytes keeps an fp32 scale for each group of 64 4-bit weights, or each row of 8-bit ones.
+constexpr double kInt4Group = 64;
+
+enum class Form {
+  module,  // an nn.Linear, beside which the adapter runs
+  merged,  // a bare parameter, to which peft adds the adapter's product in each forward pass
+  head     // the output layer, which all-linear leaves out
+};
+
+struct Linear {
+  Role role;
+  Role source;         // keeps the input, which only a weight's gradient reads
+  Targets target = 0;  // 0: only all-linear reaches it
+  Form form = Form::module;
+};
+
+constexpr Targets kGateUp = targets::gate_proj | targets::up_proj;
+
+constexpr std::array kLinears{
+    Linear{Role::qkv, Role::input_norm},
+    Linear{Role::q_down, Role::input_norm},
+    Linear{Role::kv_down, Role::input_norm},
+    Linear{Role::q_up, Role::q_norm},
+    Linear{Role::kv_up, Role::kv_norm},
+    Linear{Role::attention_output, Role::context, targets::o_proj},
+    Linear{Role::fc1, Role::input_norm, targets::up_proj},
+    Linear{Role::fc2, Role::activation, targets::down_proj},
+    Linear{Role::router, Role::input_norm, 0, Form::merged},
+    Linear{Role::expert_fc1, Role::permute, kGateUp, Form::merged},
+    Linear{Role::expert_fc2, Role::expert_activation, targets::down_proj, Form::merged},
+    Linear{Role::head, Role::input_norm, 0, Form::head},
+    Linear{Role::score, Role::input_norm, 0, Form::head}};
+
+// GPT-2 and NeoX have one projection for queries, keys and values, and other names throughout.
+bool has_llama_names(const Model& model) { return model.gated_mlp || model.norm != Norm::layer; }
+
+Linear linear_of(const Model& model, const Operator& op) {
+  if (op.role == Role::q_up && model.q_lora_rank == 0)
+    return {op.role, Role::input_norm, targets::q_proj};
+  const auto* found = std::ranges::find(kLinears, op.role, &Linear::role);
+  if (found != kLinears.end()) return *found;
+  throw Error("training.lora",
+              fmt::format("training.lora cannot be counted for this model, as the adapters of its "
+                          "{} layer are not modelled; leave it out to train all weights",
+                          op.label));
+}
+
+// One of the matrices that transformers keeps apart, and the operator list joins.
+struct Piece {
+  double out = 0;
+  Targets target = 0;
+};
+
+std::vector<Piece> parts_of(const Model& model, const Linear& linear, double out) {
+  if (linear.role == Role::qkv && has_llama_names(model)) {
+    const double kv = 1.0 * model.kv_heads * model.head_dim;
+    return {{out - 2 * kv, targets::q_proj}, {kv, targets::k_proj}, {kv, targets::v_proj}};
+  }
+  if (linear.role == Role::fc1 && model.gated_mlp)
+    return {{out / 2, targets::gate_proj}, {out / 2, targets::up_proj}};
+  return {{out, linear.target}};
+}
+
+class Adapter {
+ public:
+  Adapter(const Shard& shard, Operators& block)
+      : model_(shard.model),
+        lora_(shard.problem.training.lora),
+        element_(shard.element),
+        copies_(adapters_copy_inputs(shard.problem, shard.layout)),
+        tiles_loss_(shard.problem.tiles_loss()),
+        block_(block) {}
+
+  void add(Operator op) {
+    if (op.role == Role::score) op.adapter_parameters = op.parameters;  // peft trains a copy of it
+    const auto* matmul = std::get_if<Matmul>(&op.work);
+    if (matmul != nullptr && matmul->has_weights) return add_linear(op, matmul->forward);
+    if (op.role == Role::lookup) {
+      std::get<Elementwise>(op.work).backward_bytes = 0;
+      op.backward_transient = 0;
+    }
+    block_.push_back(op);
+    if (op.role == Role::shared_gate && reaches(0)) {
+      const double rows = op.kept / element_ / model_.hidden;
+      add_beside(op, {rows, 1, 1.0 * model_.hidden});
+    }
+  }
+
+  // An input that no gradient reads is freed as soon as the forward pass has used it.
+  void release_inputs() {
+    for (Operator& op : block_) {
+      const auto input = std::ranges::find(inputs_, op.role, &Input::source);
+      if (input == inputs_.end() || input->read) continue;
+      const double freed = std::min(op.kept, input->bytes);
+      op.kept -= freed;
+      op.forward_transient += freed;
+      // The output's gradient had taken the output's place.
+      if (is_activation(op.role)) op.backward_transient += freed;
+    }
+  }
+
+ private:
+  struct Input {
+    Role source;
+    double bytes = 0;
+    bool read = false;
+  };
+
+  [[nodiscard]] bool reaches(Targets target) const {
+    return lora_.targets == targets::all_linear || (lora_.targets & target) != 0;
+  }
+
+  void note_input(Role source, const GemmShape& shape, bool read) {
+    const auto known = std::ranges::find(inputs_, source, &Input::source);
+    if (known == inputs_.end()) {
+      inputs_.push_back({source, shape.m * shape.k * shape.batch * element_, read});
+    } else {
+      known->read = known->read || read;
+    }
+  }
+
+  Operator& add_like(const Operator& base, std::string_view label,
+                     const decltype(Operator::work)& work) {
+    return block_.emplace_back(Operator{.label = label,
+                                        .work = work,
+                                        .rerun_by = base.rerun_by,
+                                        .freed_by = base.freed_by,
+                                        .routed = base.routed});
+  }
+
+  void add_linear(Operator op, const GemmShape& shape) {
+    const Linear linear = linear_of(model_, op);
+    // peft finds no adapter for experts that have biases, as gpt-oss's do, nor for their router.
+    const bool merges = linear.form == Form::merged && !model_.mlp_bias && reaches(linear.target);
+    const bool differentiated = merges || op.adapter_parameters > 0;
+    const double weight_bytes = shape.n * shape.k * shape.batch * element_;
+    std::get<Matmul>(op.work).differentiates_weights = differentiated;
+    if (!differentiated) op.backward_transient -= weight_bytes;
+    if (merges) add_merge(op, shape, op.role == Role::expert_fc1 && model_.gated_mlp ? 2 : 1);
+    if (linear.form != Form::module) {
+      note_input(linear.source, shape, differentiated || (op.role == Role::head && tiles_loss_));
+      return block_.push_back(op);
+    }
+
+    const std::vector<Piece> parts = parts_of(model_, linear, shape.n);
+    if (lora_.base_precision != BasePrecision::bf16) quantize(op, shape, parts);
+    block_.push_back(op);
+    // bitsandbytes' 8-bit layer holds on to its input, though it never reads it again.
+    bool read = lora_.base_precision == BasePrecision::int8;
+    for (const Piece& part : parts) {
+      if (!reaches(part.target)) continue;
+      add_beside(op, {shape.m, part.out, shape.k, 1, shape.precision});
+      read = read || !copies_;
+    }
+    note_input(linear.source, shape, read);
+  }
+
+  // A matrix is expanded to 16 bits for its GEMM: a 4-bit one in both passes, and an 8-bit one
+  // backward, in two kernels. Forward, the 8-bit layer quantises its input instead.
+  void quantize(Operator& op, const GemmShape& shape, const std::vector<Piece>& parts) {
+    const double weights = shape.n * shape.k;
+    const double expanded = std::ranges::max(parts, {}, &Piece::out).out * shape.k * element_;
+    const int count = static_cast<int>(parts.size());
+    if (lora_.base_precision == BasePrecision::int4) {
+      op.quantized = {weights, weights / 2, weights / kInt4Group * kFp32Bytes};
+      const double moved = op.quantized.bytes + op.quantized.scale_bytes + weights * element_;
+      add_like(op, "dequantize", Elementwise{moved, moved, count});
+      op.forward_transient += expanded;
+    } else {
+      op.quantized = {weights, weights, shape.n * kFp32Bytes};
+      const double inputs = count * shape.m * shape.k * (3 * element_ + 1);
+      const double outputs = shape.m * shape.n * (2 * kFp32Bytes);  // int32 sums, written and read
+      add_like(op, "dequantize",
+               Elementwise{inputs + outputs, weights * (1 + 3 * element_), 3 * count});
+      op.forward_transient += expanded / element_ / shape.k * shape.m * kFp32Bytes;
+    }
+    op.backward_transient += expanded;
+  }
+
+  // result + B(A(x)) * scaling. Backward, the input's two gradients are summed.
+  void add_beside(const Operator& base, const GemmShape& shape) {
+    const double rank = lora_.rank;
+    const double input = shape.m * shape.k * element_;
+    const double output = shape.m * shape.n * element_;
+    if (copies_) {  // to fp32 by peft, and back by autocast
+      const double wide = shape.m * shape.k * kFp32Bytes;
+      const double moved = 2 * (input + wide);
+      Operator& cast = add_like(base, "lora_cast", Elementwise{moved, moved, 2});
+      cast.kept = input + rank * (shape.k + shape.n) * element_;
+      cast.forward_transient = cast.backward_transient = wide;
+    }
+    Operator& down = add_like(base, "lora_a", Matmul{{shape.m, rank, shape.k, 1, shape.precision}});
+    down.adapter_parameters = rank * shape.k;
+    down.kept = shape.m * rank * element_;
+    down.backward_transient = output + input;
+    Operator& up = add_like(base, "lora_b", Matmul{{shape.m, shape.n, rank, 1, shape.precision}});
+    up.adapter_parameters = rank * shape.n;
+    Operator& sum = add_like(base, "lora_sum", Elementwise{5 * output, 2 * output + 3 * input, 2});
+    sum.forward_transient = 2 * output;
+    sum.backward_transient = 2 * output;
+  }
+
+  // The merged weights are kept for the input's gradient, and get a whole gradient of their own,
+  // from which the factors' follow. Matrices that share a parameter each add their rank.
+  void add_merge(const Operator& base, const GemmShape& shape, int matrices) {
+    const double rank = 1.0 * lora_.rank * matrices;
+    const double bytes = shape.n * shape.k * shape.batch * element_;
+    const GemmShape product{shape.n, shape.k, rank, shape.batch, shape.precision};
+    Operator& merge = add_like(base, "lora_merge", Matmul{.forward = product, .batched = true});
+    merge.adapter_parameters = rank * (shape.n + shape.k) * shape.batch;
+    merge.expert = base.expert;
+    merge.kept = bytes;
+    merge.backward_transient = bytes;
+    add_like(base, "lora_copy", Elementwise{2 * bytes, 0});
+  }
+
+  const Model& model_;
+  const Lora& lora_;
+  double element_;
+  bool copies_;
+  bool tiles_loss_;
+  Operators& block_;
+  std::vector<Input> inputs_;
+};
+
+[[noreturn]] void refuse_targets(std::string_view why) {
+  throw Error("training.lora.targets", fmt::format("training.lora.targets {}", why));
+}
+
+}  // namespace
+
+// FSDP and DeepSpeed cast the adapters to 16 bits, and peft's 4-bit layer leaves the input alone.
+bool adapters_copy_inputs(const Problem& problem, const Layout& layout) {
+  const Lora& lora = problem.training.lora;
+  return lora.rank > 0 && lora.base_precision == BasePrecision::bf16 && layout.zero_stage == 0 &&
+         problem.spec().transformers_modules && problem.activation_bytes() < kFp32Bytes;
+}
+
+void apply_lora(const Shard& shard, Operators& block) {
+  const Operators described = std::exchange(block, {});
+  Adapter adapter(shard, block);
+  for (const Operator& op : described) adapter.add(op);
+  adapter.release_inputs();
+}
+
+void check_lora(const Model& model, const Training& training) {
+  const Lora& lora = training.lora;
+  if (lora.rank == 0) return;
+  if (!spec_of(training.framework).runs_peft) {
+    throw Error("training.lora",
+                fmt::format("training.lora follows peft, which {} does not run; use framework: "
+                            "transformers or deepspeed",
+                            name_of(training.framework)));
+  }
+  if (training.precision == Precision::fp8) {
+    throw Error("training.lora", "training.lora is not modelled with precision = fp8; use bf16");
+  }
+  if (model.attention_output_gate || !model.block_pattern.empty()) {
+    throw Error(
+        "training.lora",
+        fmt::format(
+            "training.lora is not modelled with model.{}; leave it out to train all weights",
+            model.attention_output_gate ? "attention_output_gate" : "block_pattern"));
+  }
+  if (model.mtp_layers > 0) {
+    throw Error(
+        "training.lora",
+        fmt::format("training.lora adapts transformers' model, which has none of the {} MTP "
+                    "layers; set model.mtp_layers to 0",
+                    model.mtp_layers));
+  }
+  if (lora.targets != targets::all_linear && !has_llama_names(model))
+    refuse_targets("names layers that GPT-2 and NeoX call otherwise; use all-linear");
+  const Targets gate_up = lora.targets & kGateUp;
+  if (model.experts > 0 && model.gated_mlp && gate_up != 0 && gate_up != kGateUp) {
+    refuse_targets(
+        "has only one of gate_proj and up_proj, which the experts hold in one parameter; give "
+        "both or neither");
+  }
+  const double score = 1.0 * model.head * model.hidden;  // which is trained in any case
+  if (trainable_parameters(model, training) == score)
+    refuse_targets("names no layer that this model has; add o_proj, or use all-linear");
+}
+
+}  // namespace autotune

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <algorithm>
+#include <optional>
+
+#include "autotune/job.h"
+#include "model/core/calibration.h"
+#include "model/core/framework.h"
+#include "model/core/measured.h"
+#include "model/layers/tower.h"
+
+namespace autotune {
+
+// One step of an engine, whose blocks have no backward pass.
+struct ForwardOnly {
+  double tokens = 0;  // on average; training.seq_len has them rounded
+  TokenExchange exchange = TokenExchange::none;
+};
+
+// Everything that an estimate depends on but the layout, with every default filled in. Another
+// model needs another problem, since `towers` follows from it.
+struct Problem {
+  Model model;
+  Cluster cluster;
+  Training training;
+  Calibration calibration;
+  std::optional<MeasuredLayers> layers = std::nullopt;  // from a profile
+  std::optional<ForwardOnly> forward_only = std::nullopt;
+  Towers towers{model};
+
+  [[nodiscard]] const FrameworkSpec& spec() const { return spec_of(training.framework); }
+
+  [[nodiscard]] bool fuses_kernels() const { return training.fused_kernels == true; }
+  [[nodiscard]] bool fuses_norms() const {
+    return fuses_kernels() || model.norm == Norm::layer || spec().always_fuses_norms;
+  }
+  // Whether scans and sparse attention run their own kernels, and not plain PyTorch in fp32.
+  [[nodiscard]] bool fuses_mixers() const { return fuses_kernels() || spec().always_fuses_mixers; }
+  [[nodiscard]] bool tiles_loss() const {
+    return training.loss == Loss::chunked && spec().tiles_loss;
+  }
+  // The tokens that attend to each other.
+  [[nodiscard]] int attended_len() const {
+    return training.document_len > 0 ? std::min(training.document_len, training.seq_len)
+                                     : training.seq_len;
+  }
+  [[nodiscard]] double activation_bytes() const {
+    return element_bytes(activation_precision(training.precision));
+  }
+  [[nodiscard]] double gradient_bytes() const {
+    return training.grad_precision == GradPrecision::fp32 ? kFp32Bytes : 2;
+  }
+  [[nodiscard]] bool keeps_two_gradients() const {
+    return spec().keeps_narrow_gradients && gradient_bytes() > activation_bytes();
+  }
+  [[nodiscard]] int micro_batches(const Layout& layout) const {
+    return training.global_batch / layout.dp / layout.micro_batch;
+  }
+};
+
+}  // namespace autotune

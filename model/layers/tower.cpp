@@ -1,0 +1,136 @@
+#include "model/layers/tower.h"
+
+#include <map>
+#include <utility>
+
+#include "model/core/quantities.h"
+
+namespace autotune {
+namespace {
+
+// Blocks and kinds are listed in the order in which their costs are summed.
+class Lowering {
+ public:
+  Lowering(const Model& model, Towers& towers) : model_(model), towers_(towers) {}
+
+  int block(const BlockKind& kind) {
+    Model& sizes = towers_.blocks.emplace_back(Block{&kind, model_}).sizes;
+    sizes.quantization = {};
+    if (kind.cache != Cache::window) sizes.sliding_window = 0;
+    return static_cast<int>(towers_.blocks.size()) - 1;
+  }
+
+  int kind(Place place, std::vector<int> blocks) {
+    towers_.kinds.push_back({place, std::move(blocks)});
+    return static_cast<int>(towers_.kinds.size()) - 1;
+  }
+
+  // Each layer is one block, by its letter.
+  std::vector<int> lettered_layers() {
+    const std::string& pattern = model_.block_pattern;
+    std::map<char, int> by_letter;
+    for (const auto& [letter, each] :
+         {std::pair{'*', &attention()}, {'M', &kMamba}, {'-', &kMlp}, {'E', &kMoe}}) {
+      if (pattern.find(letter) != std::string::npos) by_letter[letter] = block(*each);
+    }
+    for (const char letter : {'-', 'M', 'E', '*'}) {
+      if (by_letter[letter] > 0) by_letter[letter] = kind(Place::body, {by_letter[letter]});
+    }
+    std::vector<int> layers(model_.layers);
+    for (int i = 0; i < model_.layers; ++i) layers[i] = by_letter[pattern[i % pattern.size()]];
+    return layers;
+  }
+
+  // Each layer is a mixer, and then an MLP or experts. There is a kind for each pair of them.
+  std::vector<int> paired_layers() {
+    const bool has_local = model_.sliding_window > 0 || model_.linear_value_heads > 0;
+    const int every = has_local ? model_.full_attention_every : 1;
+    const int dense = model_.experts > 0 ? model_.dense_layers : model_.layers;
+    std::vector<int> mixers;
+    std::vector<int> mlps;
+    if (every > 0 && every <= model_.layers) mixers.push_back(block(attention()));
+    if (every != 1)
+      mixers.push_back(block(model_.sliding_window > 0 ? kWindowedAttention : kDeltaNet));
+    if (dense > 0) mlps.push_back(block(kMlp));
+    if (dense < model_.layers) mlps.push_back(block(kMoe));
+
+    const std::size_t first = towers_.kinds.size();
+    for (const int mlp : mlps) {
+      for (const int mixer : mixers) kind(Place::body, {mixer, mlp});
+    }
+    std::vector<int> layers(model_.layers);
+    for (int i = 0; i < model_.layers; ++i) {
+      const std::size_t mixer = every > 0 && (i + 1) % every == 0 ? 0 : mixers.size() - 1;
+      layers[i] =
+          static_cast<int>(first + (i < dense ? 0 : mlps.size() - 1) * mixers.size() + mixer);
+    }
+    towers_.joins_blocks = !towers_.has(Cache::state);
+    return layers;
+  }
+
+ private:
+  [[nodiscard]] const BlockKind& attention() const {
+    return model_.index_top_k > 0 ? kSparseAttention : kAttention;
+  }
+
+  const Model& model_;
+  Towers& towers_;
+};
+
+}  // namespace
+
+Towers::Towers(const Model& model) : family(family_of(model)) {
+  constexpr std::size_t kUsualBlocks = 7;
+  blocks.reserve(kUsualBlocks);
+  Lowering lower(model, *this);
+  const int embedding = lower.block(kEmbedding);
+  lower.kind(Place::embedding, {embedding});
+  list.push_back({[](const Training& training) { return training.seq_len; }, model.hidden,
+                  model.block_pattern.empty() ? lower.paired_layers() : lower.lettered_layers()});
+  if (model.mtp_layers > 0 && model.layers > 0) {  // each is like the model's last layer
+    std::vector<int> mtp = layer(model.layers - 1).blocks;
+    mtp.insert(mtp.begin(), {lower.block(kMtpMerge), embedding});
+    lower.kind(Place::mtp, mtp);
+  }
+  lower.kind(Place::head, {lower.block(kHead)});
+}
+
+bool Towers::has_matrix(Matrix matrix, int index) const {
+  const auto has_it = [&](int at) {
+    const auto& [kind, sizes, tower] = blocks[at];
+    return kind->matrices != nullptr && (kind->matrices(sizes) & matrix_bits(matrix)) != 0;
+  };
+  return std::ranges::any_of(layer(index).blocks, has_it) ||
+         (index + 1 == std::ssize(decoder().layers) && has_it(find(Part::head)));
+}
+
+std::vector<int> Towers::counts(int mtp_layers) const {
+  std::vector<int> counts(kinds.size());
+  for (const Tower& tower : list) {
+    for (const int kind : tower.layers) ++counts[kind];
+  }
+  counts[kind_at(Place::embedding)] = 1;
+  if (mtp_layers > 0) counts[kind_at(Place::mtp)] = mtp_layers;
+  counts[kind_at(Place::head)] = 1 + mtp_layers;
+  return counts;
+}
+
+std::string_view Towers::untimed() const {
+  std::string_view name;
+  for (const Block& block : blocks) name = block.kind->untimed.empty() ? name : block.kind->untimed;
+  return name;
+}
+
+// Any layers will do if all are alike, but for the last: it would be rebuilt beside all the others.
+int Towers::recompute_stride(int layers) const {
+  const std::vector<int>& body = decoder().layers;
+  const auto all = static_cast<int>(body.size());
+  if (layers == 0 || layers >= all) return 1;
+  if (std::ranges::count(body, body.front()) < all) return 0;
+  for (int stride = 2; stride <= all; ++stride) {
+    if (ceil_div(all, stride) == layers && (all - 1) % stride != 0) return stride;
+  }
+  return 0;
+}
+
+}  // namespace autotune

@@ -1,0 +1,35 @@
+#pragma once
+
+#include "model/pipeline/schedule.h"
+
+namespace autotune {
+
+struct TimedPass {
+  Pass pass;
+  Seconds start_s = 0;
+  Seconds end_s = 0;
+};
+
+// A step's passes under any schedule, sorted so that each follows those that it waits for.
+class PassGraph {
+ public:
+  // Throws if the stages would wait for each other forever.
+  explicit PassGraph(const Pipeline& pipeline);
+
+  [[nodiscard]] const Pipeline& pipeline() const { return pipeline_; }
+  // By stage. Each runs its next pass as soon as that pass's input has arrived.
+  [[nodiscard]] std::vector<std::vector<TimedPass>> walk(ChunkTimes chunks) const;
+
+ private:
+  struct Node {
+    Pass pass;
+    int stage = 0;
+    int chunk = 0;  // in the model's order
+    int place = 0;  // among all passes, by how far its micro-batch has come
+  };
+
+  Pipeline pipeline_;
+  std::vector<Node> sorted_;
+};
+
+}  // namespace autotune

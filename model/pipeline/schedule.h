@@ -1,0 +1,117 @@
+#pragma once
+
+// A schedule says which stage has each chunk, and in which order a stage runs its passes. All else
+// follows from those by a walk, unless the schedule knows a closed form.
+
+#include <any>
+#include <span>
+#include <vector>
+
+#include "model/cost/layer_cost.h"
+
+namespace autotune {
+
+class Schedule;
+const Schedule& one_f_one_b();  // interleaved if vpp > 1
+
+struct Pipeline {
+  int pp = 1;
+  int vpp = 1;
+  int micro_batches = 1;
+  const Schedule* schedule = &one_f_one_b();
+
+  [[nodiscard]] int chunks() const { return pp * vpp; }
+  // Chunks are numbered in the model's order. `index` counts a stage's own, from 0 to vpp - 1.
+  [[nodiscard]] int stage_of(int chunk) const;
+  [[nodiscard]] int chunk_on(int stage, int index) const;
+  bool operator==(const Pipeline&) const = default;
+};
+
+inline Pipeline pipeline_of(const Layout& layout, int micro_batches = 1) {
+  return {layout.pp, layout.vpp, micro_batches};
+}
+inline Pipeline pipeline_of(const Problem& problem, const Layout& layout) {
+  return pipeline_of(layout, problem.micro_batches(layout));
+}
+
+struct Pass {
+  bool backward = false;
+  int chunk = 0;  // among the stage's own
+  int micro_batch = 0;
+};
+
+// One micro-batch through one chunk.
+struct ChunkTime {
+  Seconds forward_s = 0;
+  Seconds backward_s = 0;
+  Seconds send_s = 0;  // to the next chunk, or back from it, while both stages go on computing
+};
+using ChunkTimes = std::span<const ChunkTime>;
+
+// What a stage computes for one micro-batch.
+Seconds stage_work(const Pipeline& pipeline, ChunkTimes chunks, int stage);
+
+class Schedule {
+ public:
+  Schedule() = default;
+  Schedule(const Schedule&) = delete;
+  Schedule& operator=(const Schedule&) = delete;
+  virtual ~Schedule() = default;
+
+  // Everything that a stage runs in a step.
+  [[nodiscard]] virtual std::vector<Pass> order(const Pipeline& pipeline, int stage) const = 0;
+
+  // By default the chunks loop over the stages.
+  [[nodiscard]] virtual int stage_of(const Pipeline& pipeline, int chunk) const {
+    return chunk % pipeline.pp;
+  }
+  [[nodiscard]] virtual int chunk_on(const Pipeline& pipeline, int stage, int index) const {
+    return index * pipeline.pp + stage;
+  }
+
+  // A step's micro-batches must be a multiple of it.
+  [[nodiscard]] virtual int round(const Pipeline& /*pipeline*/) const { return 1; }
+  // Whether a stage can compute while it sends, in a framework that lets it.
+  [[nodiscard]] virtual bool overlaps_sends(const Pipeline& /*pipeline*/) const { return false; }
+  // How many of a stage's passes, on each of its chunks, its last reduction can run beside.
+  [[nodiscard]] virtual double hiding_passes(const Pipeline& pipeline) const {
+    return 1.0 / pipeline.vpp;
+  }
+  // The forward passes that a stage runs before the one that precedes its first backward pass.
+  [[nodiscard]] virtual int warmup_passes(const Pipeline& pipeline, int stage) const;
+
+  // The most that the micro-batches in flight occupy on a stage at any moment of a step.
+  [[nodiscard]] virtual Usage peak_in_flight(const Pipeline& pipeline, int stage,
+                                             std::span<const PassCost> chunks) const;
+  // When each stage ends its last pass. The first stage is the last to end. `storage` is the
+  // schedule's own, which one thread keeps for it from call to call.
+  virtual void finish_times(const Pipeline& pipeline, ChunkTimes chunks, std::span<Seconds> finish,
+                            std::any& storage) const;
+
+  // Bounds, for the search. The defaults hold for any order.
+
+  // At some moment the stage holds at least this many micro-batches in every one of its chunks.
+  [[nodiscard]] virtual int least_in_flight(const Pipeline& /*pipeline*/, int /*stage*/) const {
+    return 1;
+  }
+  // Whether a stage idles while the earlier ones run the first forward pass and the last backward
+  // one.
+  [[nodiscard]] virtual bool waits_at_both_ends() const { return false; }
+  // No stage ends earlier. Returns the one whose work decides the first stage's bound.
+  virtual int earliest_finish(const Pipeline& pipeline, ChunkTimes chunks,
+                              std::span<Seconds> finish) const;
+};
+
+inline int Pipeline::stage_of(int chunk) const { return schedule->stage_of(*this, chunk); }
+inline int Pipeline::chunk_on(int stage, int index) const {
+  return schedule->chunk_on(*this, stage, index);
+}
+
+// What a schedule keeps in its storage, made anew if that holds another's.
+template <class Kept>
+Kept& kept_in(std::any& storage) {
+  auto* kept = std::any_cast<Kept>(&storage);
+  return kept != nullptr ? *kept : storage.emplace<Kept>();
+}
+
+}  // namespace autotune

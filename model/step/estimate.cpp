@@ -1,0 +1,136 @@
+#include "model/step/estimate.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <limits>
+
+#include "model/hardware/kernel_time.h"
+#include "model/layers/counts.h"
+#include "model/ranks/routing.h"
+#include "model/state/offload.h"
+#include "model/step/notes.h"
+#include "model/step/priced_layout.h"
+#include "model/step/survival.h"
+#include "model/step/uncertainty.h"
+
+namespace autotune {
+namespace {
+
+constexpr double kSecondsPerHour = 3600;
+constexpr double kHoursPerDay = 24;
+
+Stage report_stage(const Problem& problem, const Step& step, const Split& split, int index) {
+  const Pipeline& pipeline = step.pipeline();
+  const StageState& state = step.state(index);
+  const StageMemory memory = step.memory(index);
+  Stage stage{.layers = split.stage_layers(pipeline, index),
+              .parameters = std::llround(state.parameters.dense + state.parameters.expert +
+                                         state.parameters.frozen.count),
+              .required_bytes = to_bytes(memory.required) + problem.cluster.memory_margin,
+              .memory = {to_bytes(state.model.weights), to_bytes(state.model.gradients),
+                         to_bytes(state.model.optimizer), to_bytes(memory.usage.activations),
+                         to_bytes(memory.usage.logits), to_bytes(memory.usage.transient),
+                         to_bytes(state.buffers)}};
+  for (int own = 0; own < pipeline.vpp; ++own)
+    stage.chunk_layers.push_back(split.layers[pipeline.chunk_on(index, own)]);
+  const MemoryByKind& kinds = stage.memory;
+  stage.peak_allocated_bytes = kinds.weights + kinds.gradients + kinds.optimizer +
+                               kinds.activations + kinds.logits + kinds.transient + kinds.buffers;
+  stage.peak_reserved_bytes =
+      stage.peak_allocated_bytes + to_bytes(memory.reserved - memory.allocated);
+  // Each part saturates alone, so their sum can pass a saturated whole.
+  stage.required_bytes = std::max(stage.required_bytes, stage.peak_allocated_bytes);
+  return stage;
+}
+
+void report_memory(Estimate& result, const Problem& problem, const Step& step, const Split& split) {
+  for (int index = 0; index < result.layout.pp; ++index) {
+    const Stage& stage = result.stages.emplace_back(report_stage(problem, step, split, index));
+    result.peak_allocated_bytes = std::max(result.peak_allocated_bytes, stage.peak_allocated_bytes);
+    result.peak_reserved_bytes = std::max(result.peak_reserved_bytes, stage.peak_reserved_bytes);
+    result.required_bytes = std::max(result.required_bytes, stage.required_bytes);
+  }
+  result.capacity_bytes = problem.cluster.gpu.memory;
+  result.oom_risk = step.fit(std::numeric_limits<double>::infinity()).oom_risk;
+  result.fits = result.required_bytes <= result.capacity_bytes;
+  result.tight = result.fits && result.oom_risk > kSafeRisk;
+  if (result.layout.ep == 1 || problem.training.capacity_factor > 0) return;
+  result.expert_imbalance = imbalance_of(problem.model, problem.training, result.layout.ep);
+  result.survives_imbalance = survived_imbalance(problem, result.layout, split);
+}
+
+void report_time(Estimate& result, const Problem& problem, PricedLayout& priced) {
+  Step& step = priced.step();
+  const Training& training = problem.training;
+  result.step_s = step.time();
+  result.time = step.time_by_cause();
+  result.step_s_range = step_range(problem, result.step_s,
+                                   network_share(result.time, result.step_s, priced.placements()));
+  result.tokens_per_s = 1.0 * training.global_batch * training.seq_len / result.step_s;
+  const double hours = training.tokens / result.tokens_per_s / kSecondsPerHour;
+  result.days = hours / kHoursPerDay;
+  result.cost = hours * problem.cluster.gpus * problem.cluster.price_per_gpu_hour;
+  const int length = problem.attended_len();
+  const double flops = training.lora.rank > 0
+                           ? lora_flops_per_sequence(problem.model, training.lora, length)
+                           : flops_per_sequence(problem.model, length);
+  result.mfu =
+      1.0 * training.global_batch * training.seq_len / length * flops /
+      (result.step_s * problem.cluster.gpus * peak_flops(problem.cluster.gpu, training.precision));
+}
+
+// After the other notes, which speak of the GPU when a layout does not fit.
+void report_host(Estimate& result, const Problem& problem, const Step& step) {
+  if (result.layout.offload == Offload::none) return;
+  const double bytes = step.host_bytes();
+  const double has = static_cast<double>(problem.cluster.host_memory) / kGiB;
+  result.host_required_bytes = to_bytes(bytes);
+  if (!step.fits_host()) {
+    result.fits = result.tight = false;
+    result.notes.insert(
+        result.notes.begin(),
+        fmt::format("A node needs {:.1f} GiB of host memory, more than its cluster.host_memory of "
+                    "{:.1f} GiB; offload less, or use more nodes.",
+                    bytes / kGiB, has));
+  } else {
+    result.notes.push_back(fmt::format(
+        "A node needs {:.1f} GiB of host memory, and cluster.host_memory is {:.1f} GiB.",
+        bytes / kGiB, has));
+  }
+  result.notes.emplace_back(
+      "Offload's time rests on assumed rates for the host's link and memory; no measured run "
+      "checks it.");
+}
+
+}  // namespace
+
+void record_split(Layout& layout, const Split& split, const Model& model) {
+  layout.pipeline_layout = format_split(split, model);
+  layout.first_stage_layers = split.stage_layers(pipeline_of(layout), 0);
+  layout.last_stage_layers = split.stage_layers(pipeline_of(layout), layout.pp - 1);
+}
+
+Estimate estimate_layout(const Problem& problem, Layout layout, const Split& split) {
+  record_split(layout, split, problem.model);
+  PricedLayout priced(problem, layout, split);
+
+  const ParameterCount parameters = count_parameters(problem.model);
+  Estimate result{.parameters = std::llround(parameters.total),
+                  .active_parameters = std::llround(parameters.active),
+                  .trainable_parameters =
+                      std::llround(problem.training.lora.rank == 0
+                                       ? parameters.total
+                                       : trainable_parameters(problem.model, problem.training)),
+                  .layout = layout,
+                  .micro_batches = problem.micro_batches(layout)};
+  report_memory(result, problem, priced.step(), split);
+  report_time(result, problem, priced);
+  result.notes = notes_on(problem, priced.placements(), result);
+  if (problem.training.lora.rank > 0)
+    result.notes.emplace_back("LoRA's time follows from its operators; no measured run checks it.");
+  report_host(result, problem, priced.step());
+  return result;
+}
+
+}  // namespace autotune

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "autotune/estimate.h"
+#include "model/layers/problem.h"
+#include "model/ranks/topology.h"
+
+namespace autotune {
+
+// What a reader should know beside the figures.
+std::vector<std::string> notes_on(const Problem& problem, const Placements& placements,
+                                  const Estimate& result);
+
+}  // namespace autotune

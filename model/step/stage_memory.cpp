@@ -1,0 +1,226 @@
+#include "model/step/stage_memory.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+
+#include "model/core/transformers.h"
+#include "model/cost/ddp.h"
+#include "model/layers/autocast.h"
+#include "model/state/offload.h"
+#include "model/state/sharder.h"
+
+namespace autotune {
+namespace {
+
+// Assumed, not fitted: docs/model.md gives the reason for each.
+constexpr double kWorkspaceBytes = 64 * kMiB;  // cuBLAS's
+constexpr double kOverlapBuffers = 10;         // Transformer Engine's, one to a collective
+
+double outside_allocator(const Problem& problem, const Layout& layout) {
+  const bool moe = problem.model.experts > 0;
+  double groups = 0;
+  for (const int size : {problem.cluster.gpus, layout.tp, layout.cp, layout.pp,
+                         layout.dp * layout.cp, layout.ep, layout.etp, moe ? edp_of(layout) : 1}) {
+    if (size > 1) ++groups;
+  }
+  const double overlap =
+      layout.tp_overlap ? kOverlapBuffers * layout.tp * hidden_state_bytes(problem, layout) : 0;
+  const OutsideMemory& outside = problem.calibration.outside;
+  return outside.context_bytes + groups * outside.communicator_bytes + overlap;
+}
+
+// Transformer Engine spreads a grouped GEMM over four streams, each with a workspace of its own.
+double grouped_gemm_workspaces(const Problem& problem) {
+  if (!problem.spec().transformer_engine || !problem.training.grouped_gemm) return 0;
+  const Architecture gpu = problem.cluster.gpu.architecture;
+  const bool large = gpu == Architecture::hopper || gpu == Architecture::blackwell;
+  return 4 * (large ? 32 : 4) * kMiB;
+}
+
+// What a stage's layers add up to.
+struct Holdings {
+  Parameters parameters;
+  Gatherable gatherable;
+  Gatherable trained;
+  double weight_shapes = 0;
+  double graph_pool = 0;  // all graphs share one, which nothing outside them can use
+  int layers = 0;
+};
+
+// The weights that a gather brings, in elements as wide as an activation's.
+double gathered(const Problem& problem, const Parameters& parameters) {
+  return parameters.all() + parameters.frozen.bytes / problem.activation_bytes();
+}
+
+bool is_table(const Block& block) { return block.is(Part::embedding) || block.is(Part::head); }
+
+Holdings holdings_of(const Problem& problem, const PricedBlocks& blocks, LayerCounts layers) {
+  const Towers& towers = problem.towers;
+  Holdings held;
+  for (std::size_t kind = 0; kind < layers.size(); ++kind) {
+    if (layers[kind] == 0 || !towers.kinds[kind].in_body()) continue;
+    double parameters = 0;
+    double trained = 0;
+    for (const int block : towers.kinds[kind].blocks) {
+      const Parameters& own = blocks[block].parameters;
+      parameters += gathered(problem, own);
+      trained += own.all();
+      held.gatherable.matrix = std::max(held.gatherable.matrix, own.linears.largest);
+    }
+    held.gatherable.layer = std::max(held.gatherable.layer, parameters);
+    held.trained.layer = std::max(held.trained.layer, trained);
+    held.layers += layers[kind];
+  }
+  for (int index = 0; index < blocks.size(); ++index) {
+    const int times = towers.occurrences(index, layers);
+    if (times == 0) continue;
+    const PricedBlock& block = blocks[index];
+    const bool one_copy = is_table(towers.blocks[index]);
+    held.parameters.add(block.parameters, one_copy ? 1 : times);
+    held.weight_shapes += block.weight_shapes;
+    held.graph_pool = std::max(held.graph_pool, block.graph_pool);
+    if (!one_copy) continue;
+    held.gatherable.outer += gathered(problem, block.parameters);
+    held.trained.outer += block.parameters.all();
+  }
+  return held;
+}
+
+// Autocast's copies of the weights, and DDP's of the gradients. A framework that keeps 16-bit
+// gradients beside an fp32 buffer keeps them in DDP's buckets.
+double copied_bytes(const Problem& problem, const Layout& layout, const PricedBlocks& blocks,
+                    LayerCounts layers, const Holdings& held) {
+  double bytes = 0;
+  for (int block = 0; autocasts(problem.training, layout) && block < blocks.size(); ++block) {
+    bytes += problem.towers.occurrences(block, layers) * problem.activation_bytes() *
+             cast_parameters(blocks[block].operators);
+  }
+  if (runs_ddp(problem, layout) && !problem.keeps_two_gradients())
+    bytes += held.parameters.all() * weight_bytes(problem, layout);
+  return bytes;
+}
+
+// Sequences of unequal length are padded. Under sdpa each layer then keeps a mask, and keys and
+// values for every query head, as it does with a window. A job cannot rule that batch out.
+double padding_share(const Problem& problem, const Layout& layout, const PricedBlocks& blocks,
+                     LayerCounts layers) {
+  const Training& training = problem.training;
+  if (!runs_sdpa(training, layout) || layout.micro_batch == 1 || training.document_len > 0)
+    return 0;
+  double kept = 0;
+  double unmasked = 0;  // layers
+  for (int index = 0; index < blocks.size(); ++index) {
+    const Block& block = problem.towers.blocks[index];
+    const int times = is_table(block) ? 0 : problem.towers.occurrences(index, layers);
+    for (const Operator& op : blocks[index].operators) kept += times * op.kept;
+    if (block.is(Cache::tokens)) unmasked += times;
+  }
+  const Model& model = problem.model;
+  const double tokens = 1.0 * layout.micro_batch * training.seq_len / layout.cp;
+  const double repeated = 2.0 * (model.heads - model.kv_heads) * model.head_dim / layout.tp;
+  const double more =
+      unmasked * tokens * (training.seq_len + repeated) * problem.activation_bytes();
+  return kept > 0 ? more / kept : 0;
+}
+
+}  // namespace
+
+StageState stage_state(const Problem& problem, const Layout& layout, const PricedBlocks& blocks,
+                       LayerCounts layers) {
+  const Model& model = problem.model;
+  const auto has = [&](Place place) {
+    const std::size_t kind = problem.towers.kind_at(place);
+    return kind < layers.size() && layers[kind] > 0;
+  };
+  const bool has_embedding = has(Place::embedding);
+  const bool has_head = has(Place::head);
+  Holdings holdings = holdings_of(problem, blocks, layers);
+  Parameters& held = holdings.parameters;
+  const Operator& table = blocks[problem.towers.find(Part::embedding)].operators.front();
+  const bool tied = model.tied_embeddings && model.head == 0;
+  const bool tied_head = tied && has_head;
+  // Only the first stage lends its table to the head; an MTP layer elsewhere has a copy of its own.
+  if (tied_head && has_embedding) {
+    const Parameters lent = parameters_of(problem, table);
+    held.add(lent, -1);
+    holdings.gatherable.outer -= gathered(problem, lent);
+    holdings.trained.outer -= lent.all();
+  }
+  holdings.gatherable.all = gathered(problem, held);
+  holdings.trained.all = held.all();
+  Parameters unpadded = held;
+  unpadded.padding = 0;
+
+  const Sharding sharding(problem, layout);
+  StageState state{
+      .parameters = held,
+      .layer_parameters = holdings.trained.layer,
+      .ddp_buckets = runs_ddp(problem, layout) ? ddp_buckets(problem, layout, blocks, layers) : 0,
+      .model = sharding.state(unpadded),
+      .buffers = kWorkspaceBytes + sharding.state({.padding = held.padding}).total() +
+                 sharding.sharder.buffers(sharding, holdings.gatherable, holdings.trained),
+      .optimizer_transient = sharding.optimizer_transient(held) + held.matrices.transient,
+      .outside = outside_allocator(problem, layout),
+      .padding = padding_share(problem, layout, blocks, layers)};
+  // A profile measures Adam on the GPU.
+  if (problem.layers && problem.training.optimizer == Optimizer::adam &&
+      !offloads_optimizer(layout.offload)) {
+    state.optimizer_transient = std::max(
+        state.optimizer_transient, problem.layers->optimizer_bytes * sharding.optimized(held));
+  }
+  if (has_embedding) state.embedding_parameters = parameters_of(problem, table).all();
+  const bool has_table = tied_head || has_embedding || has(Place::mtp);
+  if (layout.pp > 1 && has_table && (tied || model.mtp_layers > 0))
+    state.shared_parameters = table.parameters;
+
+  if (held.expert > 0) state.buffers += grouped_gemm_workspaces(problem);
+  state.buffers += copied_bytes(problem, layout, blocks, layers, holdings) + holdings.graph_pool;
+  const double hidden = hidden_state_bytes(problem, layout);
+  if (problem.spec().keeps_dummy_gradients)
+    state.buffers += holdings.weight_shapes * problem.activation_bytes();
+  // The head's gathered input stays allocated, as do tensors received ahead of their turn.
+  if (layout.sequence_parallel && has_head) state.buffers += hidden * layout.tp;
+  if (layout.pp > 1) state.buffers += (layout.vpp > 1 ? 4 : 1) * hidden;
+  if (layout.sequence_parallel && problem.spec().releases_gathers_late)
+    state.gathered = 2 * holdings.layers * hidden * (layout.tp - 1);
+  return state;
+}
+
+StageMemory stage_memory(const Problem& problem, const StageState& state, const Usage& modelled) {
+  const Slack& slack = problem.calibration.slack;
+  const MemoryScales& scales = problem.calibration.memory;
+  const Usage in_flight{scales.activations * modelled.activations,
+                        scales.activations * modelled.logits,
+                        scales.activations * modelled.transient};
+  StageMemory memory{.usage = in_flight};
+  memory.usage.raise_to({.transient = state.optimizer_transient});
+  memory.allocated = state.allocated() + memory.usage.total();
+
+  const double temporaries = in_flight.logits + in_flight.transient;
+  const double least =
+      slack.least_of_activations * in_flight.activations + slack.least_of_temporaries * temporaries;
+  const double cached = slack.of_activations * in_flight.activations +
+                        slack.of_temporaries * temporaries + slack.of_gathered * state.gathered;
+  const double free =
+      static_cast<double>(problem.cluster.gpu.memory) - state.outside - memory.allocated;
+  memory.reserved = memory.allocated + std::max(least, std::min(cached, free));
+  memory.evicted = std::clamp(cached - free, 0.0, cached);
+  const double unseen = least + state.outside + state.padding * in_flight.activations;
+  memory.likely = std::max(memory.allocated, scales.needed * (memory.allocated + unseen));
+  const double stated = problem.spec().memory_error;
+  memory.error = (stated > 0 ? stated : slack.error) * memory.likely;
+  // Buffers that NCCL's stream still holds cannot be reused, so a cache that has no room for them
+  // overflows again in every pass. Within the model's error of the limit, that is only likely.
+  memory.refilled = state.gathered * std::min(1.0, memory.evicted / memory.error);
+  memory.error *= scales.error;
+  // A wrong "fits" costs far more than a wrong "does not".
+  memory.required = memory.likely + memory.error;
+  return memory;
+}
+
+double oom_risk(const StageMemory& memory, double capacity) {
+  return std::erfc((capacity - memory.likely) / memory.error / std::numbers::sqrt2) / 2;
+}
+
+}  // namespace autotune

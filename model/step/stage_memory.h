@@ -1,0 +1,45 @@
+#pragma once
+
+#include "model/cost/layer_cost.h"
+
+namespace autotune {
+
+// What a rank holds whatever the schedule does, in bytes.
+struct StageState {
+  Parameters parameters;
+  double shared_parameters = 0;     // an embedding of which another stage has a copy
+  double embedding_parameters = 0;  // if they are trained
+  double layer_parameters = 0;      // that the largest trains
+  int ddp_buckets = 0;
+  State model;
+  double buffers = 0;
+  double optimizer_transient = 0;
+  double gathered = 0;  // by sequence parallelism in one pass, into buffers that are not reused
+  double outside = 0;   // of PyTorch's allocator: the CUDA context and communication buffers
+  double padding = 0;   // what a padded batch would keep besides, as a share of the activations
+
+  [[nodiscard]] double allocated() const { return model.total() + buffers; }
+};
+
+StageState stage_state(const Problem& problem, const Layout& layout, const PricedBlocks& blocks,
+                       LayerCounts layers);
+
+struct StageMemory {
+  Usage usage;  // at the peak, above the state
+  double allocated = 0;
+  double reserved = 0;
+  double evicted = 0;   // cache that does not fit, and is freed and allocated again and again
+  double refilled = 0;  // buffers that are allocated anew for each micro-batch
+  double likely = 0;    // the least that the stage can run in, by the best guess
+  double error = 0;     // one standard deviation of that guess
+  double required = 0;  // their sum
+};
+
+StageMemory stage_memory(const Problem& problem, const StageState& state, const Usage& modelled);
+
+// A plan with more is tight, and is ranked after all that have no more.
+inline constexpr double kSafeRisk = 0.02;
+
+double oom_risk(const StageMemory& memory, double capacity);
+
+}  // namespace autotune

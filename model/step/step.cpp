@@ -1,0 +1,266 @@
+#include "model/step/step.h"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "model/hardware/collective_time.h"
+#include "model/hardware/factors.h"
+#include "model/state/offload.h"
+
+namespace autotune {
+
+// Every collective waits for its slowest rank, and more GPUs have a slower one.
+double straggling_share(const Problem& problem) {
+  return problem.calibration.run.straggling * std::log2(problem.cluster.gpus);
+}
+
+Handover handover(const Problem& problem, const Layout& layout, const Placements& placements) {
+  const double bytes = hidden_state_bytes(problem, layout);
+  if (!problem.spec().scatters_sends || layout.sequence_parallel) return {bytes};
+  return {bytes / layout.tp, {Collective::all_gather, bytes, Party::tp, placements.tp}};
+}
+
+double held_by_sends(const Problem& problem, const Pipeline& pipeline) {
+  const bool overlaps =
+      problem.spec().overlaps_sends && pipeline.schedule->overlaps_sends(pipeline);
+  return overlaps ? problem.calibration.run.overlap_cost : 1;
+}
+
+void Step::set_split(const Layout& layout, const Placements& placements, const PricedBlocks& blocks,
+                     const Chunks& chunks) {
+  const Problem& problem = *problem_;
+  layout_ = &layout;
+
+  blocks_ = &blocks;
+  chunks_ = &chunks;
+  pipeline_ = pipeline_of(problem, layout);
+  straggling_ = straggling_share(problem);
+  states_.resize(layout.pp);
+  ends_.resize(layout.pp);
+  finish_.resize(layout.pp);
+  for (int stage = 0; stage < layout.pp; ++stage) {
+    if (stage > 0 && std::ranges::equal(chunks.on_stage(stage), chunks.on_stage(stage - 1))) {
+      states_[stage] = states_[stage - 1];
+      ends_[stage] = ends_[stage - 1];
+    } else {
+      states_[stage] = stage_state(problem, layout, blocks, chunks.on_stage(stage));
+      ends_[stage] = step_end(problem, layout, placements, states_[stage]);
+    }
+  }
+
+  const auto [sent, regather] = handover(problem, layout, placements);
+  const Seconds regather_s = transfer_time(regather, problem);
+  const Seconds near_s = collective_time(Collective::send, sent, {2, 2}, problem);
+  const Seconds far_s = placements.pp.domains() == 1
+                            ? near_s
+                            : collective_time(Collective::send, sent, {2, 1}, problem);
+  sends_.assign(pipeline_.chunks(), 0);
+  int domain = 0;
+  for (int chunk = 0; chunk + 1 < pipeline_.chunks(); ++chunk) {
+    const int next = chunks.stage_of(chunk + 1) / placements.pp.local;
+    sends_[chunk] = regather_s + (std::exchange(domain, next) == next ? near_s : far_s);
+  }
+  held_by_sends_ = held_by_sends(problem, pipeline_);
+}
+
+void Step::set_recomputation(const Recomputation& recomputation) {
+  recomputation_ = recomputation;
+  const int count = pipeline_.chunks();
+  passes_.resize(count);
+  times_.resize(count);
+  windows_.assign(pipeline_.pp, {});
+  const double rounds = layout_->dp_overlap ? pipeline_.schedule->hiding_passes(pipeline_) : 0;
+  const double held = held_by_sends_;
+  Seconds back_s = 0;
+  for (int chunk = 0; chunk < count; ++chunk) {
+    PassCost pass;
+    chunks_->for_each_run(
+        chunk, recomputation.layers_per_chunk, [&](int kind, int times, bool whole) {
+          pass.append((*(whole ? recomputation.recomputed : recomputation.kept))[kind].pass, times);
+        });
+    pass.forward_s += problem_->calibration.run.chunk_host_s;
+    passes_[chunk] = pass;
+    Window& window = windows_[chunks_->stage_of(chunk)];
+    window.forward_s += rounds * pass.forward_s;
+    window.backward_s += rounds * pass.backward_s;
+    const Seconds on_s = sends_[chunk];
+    times_[chunk] = {pass.forward_s + held * on_s, pass.backward_s + held * back_s,
+                     (1 - held) * on_s};
+    back_s = on_s;
+  }
+}
+
+// Under ep_overlap a forward pass takes up, layer by layer, what the backward pass beside it frees.
+// It is one layer ahead.
+Usage Step::paired_layer(int stage) const {
+  Usage largest;
+  if (!problem_->training.ep_overlap || pipeline_.micro_batches == 1) return largest;
+  const LayerCounts layers = chunks_->on_stage(stage);
+  for (std::size_t kind = 0; kind < layers.size(); ++kind) {
+    const Place place = problem_->towers.kinds[kind].place;
+    if ((place == Place::body || place == Place::mtp) && layers[kind] > 0)
+      largest.raise_to((*recomputation_.kept)[kind].pass.forward_peak);
+  }
+  return largest;
+}
+
+StageMemory Step::memory(int stage) const {
+  return stage_memory(
+      *problem_, states_[stage],
+      pipeline_.schedule->peak_in_flight(pipeline_, stage, passes_).plus(paired_layer(stage)));
+}
+
+// One error of the model strikes every stage alike, so the risk is the worst stage's.
+Fit Step::fit(double limit) const {
+  const Cluster& cluster = problem_->cluster;
+  Fit fit;
+  for (int stage = 0; stage < pipeline_.pp && fit.required <= limit; ++stage) {
+    const StageMemory peak = memory(stage);
+    fit.required = std::max(fit.required,
+                            std::round(peak.required) + static_cast<double>(cluster.memory_margin));
+    fit.oom_risk = std::max(fit.oom_risk, oom_risk(peak, static_cast<double>(cluster.gpu.memory)));
+  }
+  return fit;
+}
+
+// What the layers would keep on the GPU otherwise. There is one chunk, and one micro-batch at a
+// time.
+double Step::offloaded_activations() const {
+  Layout resident = *layout_;
+  resident.offload = Offload::none;
+  const bool inputs = recompute_under_offload(*problem_) == Recompute::full;
+  const LayerCosts costs = inputs ? recomputed_layer_costs(*problem_, resident, *blocks_)
+                                  : layer_costs(*problem_, resident, *blocks_, 0);
+  double bytes = 0;
+  chunks_->for_each_run(0, recomputation_.layers_per_chunk, [&](int kind, int times, bool whole) {
+    if (problem_->towers.kinds[kind].in_body() && whole == inputs)
+      bytes += times * costs[kind].pass.kept.activations;
+  });
+  return bytes;
+}
+
+double Step::host_bytes() const {
+  if (layout_->offload == Offload::none) return 0;
+  std::vector<double> stages(states_.size());
+  std::ranges::transform(states_, stages.begin(),
+                         [](const StageState& state) { return state.model.host; });
+  if (offloads_activations(layout_->offload)) stages.front() += offloaded_activations();
+  return fullest_node(stages, problem_->cluster, *layout_);
+}
+
+bool Step::fits_host() const {
+  return host_bytes() <= static_cast<double>(problem_->cluster.host_memory);
+}
+
+// Each stage reduces its gradients as it finishes; the first stage finishes last.
+Seconds Step::reduction_tail(bool optimistic) const {
+  Seconds reduced_s = 0;
+  for (int stage = 0; stage < pipeline_.pp; ++stage) {
+    const Window& beside = windows_[stage];
+    // Recomputation can lengthen the backward passes by the forward ones.
+    const Seconds window_s = beside.backward_s + (optimistic ? beside.forward_s : 0);
+    const StepEnd& end = ends_[stage];
+    reduced_s = std::max(reduced_s, finish_[stage] + exposed(end.reduce_s, end.reduce_hideable,
+                                                             window_s, problem_->calibration.run));
+  }
+  return reduced_s - finish_[0];
+}
+
+// The gradient norm joins all stages, so the next step waits for the slowest optimizer and gather.
+TimeByCause Step::after_reduction() const {
+  const RunConstants& run = problem_->calibration.run;
+  TimeByCause causes{.host = run.step_host_s};
+  for (int stage = 0; stage < pipeline_.pp; ++stage) {
+    const StepEnd& end = ends_[stage];
+    causes.dp_communication =
+        std::max(causes.dp_communication,
+                 exposed(end.gather_s, end.gather_hideable, windows_[stage].forward_s, run));
+    causes.pp_communication = std::max(causes.pp_communication, end.shared_s);
+    causes.optimizer = std::max(causes.optimizer, end.optimizer_s);
+    causes.offload = std::max(causes.offload, end.offload_s);
+  }
+  return causes;
+}
+
+// Freeing the cache waits for the GPU, and the slowest stage sets the pace.
+Seconds Step::allocator_stalls() const {
+  const RunConstants& run = problem_->calibration.run;
+  double evicted = 0;
+  double refilled = 0;
+  for (int stage = 0; stage < pipeline_.pp; ++stage) {
+    const StageMemory peak = memory(stage);
+    evicted = std::max(evicted, peak.evicted);
+    refilled = std::max(refilled, peak.refilled);
+  }
+  const double share = std::min(1.0, evicted / static_cast<double>(problem_->cluster.gpu.memory));
+  return finish_[0] * run.retry_slowdown * share +
+         pipeline_.micro_batches * refilled / 1e9 * run.refill_s;
+}
+
+// The walk is the schedule at its best. Runs may show that a framework's own fills more slowly.
+Seconds Step::slow_filling() const {
+  const double factor = factor_of(problem_->calibration.factors, kBubbleFactor);
+  if (factor <= 1) return 0;
+  Seconds busiest_s = 0;
+  for (int stage = 0; stage < pipeline_.pp; ++stage)
+    busiest_s = std::max(busiest_s, pipeline_.micro_batches * stage_work(pipeline_, times_, stage));
+  return (factor - 1) * std::max(0.0, finish_[0] - busiest_s);
+}
+
+Seconds Step::without_reduction() const {
+  const TimeByCause end = after_reduction();
+  return finish_[0] * (1 + straggling_) + end.dp_communication + end.pp_communication +
+         end.optimizer + end.offload + end.host;
+}
+
+Seconds Step::least_time() {
+  bottleneck_ = pipeline_.schedule->earliest_finish(pipeline_, times_, finish_);
+  return without_reduction() + reduction_tail(true);
+}
+
+Seconds Step::time() {
+  walk();
+  return without_reduction() + reduction_tail(false) + allocator_stalls() + slow_filling();
+}
+
+Step::Ending Step::ending() {
+  walk();
+  return {reduction_tail(false), after_reduction()};
+}
+
+TimeByCause Step::time_by_cause() {
+  walk();
+  const int micro_batches = pipeline_.micro_batches;
+  TimeByCause end = after_reduction();
+  end.dp_communication += reduction_tail(false);
+  end.bubble = finish_[0] * straggling_ + slow_filling();
+  end.host += allocator_stalls();
+  TimeByCause busiest;
+  Seconds most_s = -1;
+  for (int stage = 0; stage < pipeline_.pp; ++stage) {
+    TimeByCause causes = end;
+    Seconds busy_s = 0;
+    for (int index = 0; index < pipeline_.vpp; ++index) {
+      const int chunk = pipeline_.chunk_on(stage, index);
+      chunks_->for_each_run(
+          chunk, recomputation_.layers_per_chunk, [&](int kind, int times, bool whole) {
+            const LayerCosts& costs = *(whole ? recomputation_.recomputed : recomputation_.kept);
+            add_causes(causes, costs[kind].causes, 1.0 * times * micro_batches);
+          });
+      causes.host += micro_batches * problem_->calibration.run.chunk_host_s;
+      const Seconds with_sends = times_[chunk].forward_s + times_[chunk].backward_s;
+      causes.pp_communication +=
+          micro_batches * (with_sends - (passes_[chunk].forward_s + passes_[chunk].backward_s));
+      busy_s += micro_batches * with_sends;
+    }
+    causes.bubble += std::max(0.0, finish_[0] - busy_s);
+    if (busy_s > most_s) {
+      most_s = busy_s;
+      busiest = causes;
+    }
+  }
+  return busiest;
+}
+
+}  // namespace autotune

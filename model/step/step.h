@@ -1,0 +1,116 @@
+#pragma once
+
+#include <vector>
+
+#include "autotune/estimate.h"
+#include "model/pipeline/chunks.h"
+#include "model/step/step_end.h"
+
+namespace autotune {
+
+struct Recomputation {
+  const LayerCosts* kept = nullptr;        // for layers that are not recomputed whole
+  const LayerCosts* recomputed = nullptr;  // for those that are
+  int layers_per_chunk = 0;
+};
+
+struct Fit {
+  double required = 0;  // on the worst stage, with memory_margin
+  double oom_risk = 0;
+};
+
+// The share by which a pipeline takes longer than its ranks would each on their own.
+double straggling_share(const Problem& problem);
+
+// A micro-batch on its way between two stages.
+struct Handover {
+  double sent_bytes = 0;
+  Transfer regather;  // by the receivers, if each got only its share
+};
+
+Handover handover(const Problem& problem, const Layout& layout, const Placements& placements);
+
+// A blocking send holds its stage up. An overlapped one delays only its receiver, and slows the
+// computation beside it by this share.
+double held_by_sends(const Problem& problem, const Pipeline& pipeline);
+
+// One training step, assembled in the order in which a search varies its parts: set_split, then
+// set_recomputation. It keeps its storage from one layout to the next. Not for several threads.
+class Step {
+ public:
+  explicit Step(const Problem& problem) : problem_(&problem) {}
+
+  // The arguments must outlive their use.
+  void set_split(const Layout& layout, const Placements& placements, const PricedBlocks& blocks,
+                 const Chunks& chunks);
+  void set_recomputation(const Recomputation& recomputation);
+
+  // Stops at the first stage that needs more than `limit`.
+  [[nodiscard]] Fit fit(double limit) const;
+  Seconds least_time();  // a lower bound of time(), with this recomputation or with more
+  Seconds time();
+
+  // What least_time found: the stage that decides it, and a bound that grows by `slope` for each
+  // second more that this stage needs for a micro-batch.
+  struct Bottleneck {
+    int stage = 0;
+    Seconds least_s = 0;
+    double slope = 0;
+  };
+  // The reduction's tail is left out, since a longer backward pass can hide more of it.
+  [[nodiscard]] Bottleneck bottleneck() const {
+    return {bottleneck_, without_reduction(), pipeline_.micro_batches * (1 + straggling_)};
+  }
+
+  [[nodiscard]] const StageState& state(int stage) const { return states_[stage]; }
+  [[nodiscard]] StageMemory memory(int stage) const;
+  [[nodiscard]] double host_bytes() const;  // of the fullest node
+  [[nodiscard]] bool fits_host() const;
+  TimeByCause time_by_cause();
+
+  // What follows the first stage's last pass.
+  struct Ending {
+    Seconds reduction_s = 0;
+    TimeByCause afterwards;
+  };
+  Ending ending();
+  [[nodiscard]] const Pipeline& pipeline() const { return pipeline_; }
+  [[nodiscard]] const std::vector<ChunkTime>& chunk_times() const { return times_; }
+
+ private:
+  // The passes of a stage that run beside its gather, and beside its reduction.
+  struct Window {
+    Seconds forward_s = 0;
+    Seconds backward_s = 0;
+  };
+
+  void walk() { pipeline_.schedule->finish_times(pipeline_, times_, finish_, storage_); }
+  [[nodiscard]] Usage paired_layer(int stage) const;
+  [[nodiscard]] double offloaded_activations() const;
+  [[nodiscard]] Seconds reduction_tail(bool optimistic) const;
+  [[nodiscard]] TimeByCause after_reduction() const;
+  [[nodiscard]] Seconds allocator_stalls() const;
+  [[nodiscard]] Seconds slow_filling() const;
+  [[nodiscard]] Seconds without_reduction() const;
+
+  const Problem* problem_;
+  double straggling_ = 0;
+  const Layout* layout_ = nullptr;
+
+  const PricedBlocks* blocks_ = nullptr;
+  const Chunks* chunks_ = nullptr;
+  Recomputation recomputation_;
+  Pipeline pipeline_;
+  double held_by_sends_ = 1;    // the share of a send for which its stage waits
+  std::vector<Seconds> sends_;  // from each chunk to the next
+  int bottleneck_ = 0;
+  std::vector<Window> windows_;
+  std::vector<StageState> states_;
+  std::vector<StepEnd> ends_;
+  std::vector<PassCost> passes_;
+  std::vector<ChunkTime> times_;
+  std::vector<Seconds> finish_;
+  std::any storage_;  // the schedule's
+};
+
+}  // namespace autotune

@@ -1,0 +1,81 @@
+#include "model/step/step_end.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "model/hardware/collective_time.h"
+#include "model/hardware/kernel_time.h"
+#include "model/state/offload.h"
+#include "model/state/sharder.h"
+#include "model/state/state_time.h"
+
+namespace autotune {
+namespace {
+
+// For each parameter that it updates, the optimizer reads the gradient for the norm (4), scales it
+// (8), reads it and the weight and writes the weight in Adam (12), and casts the weight (6). It
+// also reads and writes the moments.
+constexpr double kOptimizerTraffic = 30;
+// Each rank also clears its whole gradient buffer, checks it and scales it.
+constexpr double kGradientPasses = 4;
+constexpr int kOptimizerKernels = 10;
+
+Reducer reducer_of(const Sharding& sharding, const StageState& state) {
+  return sharding.sharder.reducer(
+      sharding, {state.parameters.all(), state.layer_parameters, state.ddp_buckets});
+}
+
+}  // namespace
+
+EndTransfers end_transfers(const Problem& problem, const Layout& layout,
+                           const Placements& placements, const StageState& state) {
+  const Parameters& held = state.parameters;
+  const Sharding sharding(problem, layout);
+  const double bucket = reducer_of(sharding, state).bucket;
+  EndTransfers end{.replicas = sharding.replica_traffic(held, placements, bucket)};
+  if (!sharding.gathers_forward()) end.shards = sharding.shard_traffic(held, placements, bucket);
+  if (sharding.reduces_backward()) end.shards.reductions = {};
+  if (state.shared_parameters > 0) {
+    end.shared = {Collective::all_reduce,
+                  state.shared_parameters * problem.gradient_bytes(),
+                  Party::embedding,
+                  {2, placements.pp.domains() > 1 ? 1 : 2}};
+  }
+  return end;
+}
+
+StepEnd step_end(const Problem& problem, const Layout& layout, const Placements& placements,
+                 const StageState& state) {
+  const Parameters& held = state.parameters;
+  const Sharding sharding(problem, layout);
+  const EndTransfers transfers = end_transfers(problem, layout, placements, state);
+  const Reducer reducer = reducer_of(sharding, state);
+  StepEnd end{
+      .reduce_s = state_time(transfers.shards.reductions, problem, reducer.hides_reduction) +
+                  state_time(transfers.replicas.reductions, problem, reducer.hides_reduction),
+      .gather_s = state_time(transfers.shards.gathers, problem, reducer.hides_gather),
+      .shared_s = transfer_time(transfers.shared, problem)};
+  double buckets = std::max({transfers.shards.buckets, transfers.replicas.buckets, 1.0});
+  // A bucket holds whole tensors, and the embedding is the last to get its gradient.
+  if (state.embedding_parameters > 0)
+    buckets = std::min(buckets, held.all() / state.embedding_parameters);
+  if (reducer.hides_reduction) end.reduce_hideable = 1 - 1 / buckets;
+  if (reducer.hides_gather) end.gather_hideable = 1 - 1 / buckets;
+  const double update =
+      offloads_optimizer(layout.offload)
+          ? 0
+          : sharding.optimized(held) * kOptimizerTraffic + 2 * sharding.moment_bytes(held);
+  const Device& gpu = problem.cluster.gpu;
+  end.optimizer_s =
+      stream_time(update, kOptimizerKernels, gpu, problem.calibration, StreamKernel::adam) +
+      stream_time(state.model.gradients * kGradientPasses, 0, gpu, problem.calibration) +
+      sharding.orthogonalization(held);
+  end.offload_s = sharding.host_work(held).step_s;
+  return end;
+}
+
+Seconds exposed(Seconds transfer_s, double hideable, Seconds window_s, const RunConstants& run) {
+  return (1 - hideable) * transfer_s + exposed(hideable * transfer_s, window_s, run.overlap_cost);
+}
+
+}  // namespace autotune

@@ -1,0 +1,32 @@
+#pragma once
+
+// The lines that scripts/fit_constants.py writes.
+
+#include <deque>
+#include <istream>
+#include <string>
+#include <vector>
+
+#include "model/fit/timing.h"
+
+namespace autotune {
+
+struct Run {
+  std::string source;
+  bool ran = true;     // or else ran out of memory
+  Seconds step_s = 0;  // 0 for each figure that was not published
+  double allocated = 0;
+  double reserved = 0;
+  std::string memory_rank;  // "first", "last" or "max"
+  Job job;
+};
+
+struct PublishedEvidence {
+  std::deque<Cluster> clusters;  // those that the timings point to
+  std::vector<Timing> timings;
+  std::vector<Run> runs;
+};
+
+void read_evidence(std::istream& in, PublishedEvidence& evidence);
+
+}  // namespace autotune

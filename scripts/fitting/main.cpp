@@ -1,0 +1,142 @@
+// Reads the evidence from standard input, writes the files of data/fitted/ to the folder that it is
+// given, and prints the errors on data that each fit has not seen.
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <filesystem>
+#include <fstream>
+#include <iostream>
+
+#include "model/core/names.h"
+#include "scripts/fitting/runs.h"
+
+namespace autotune {
+namespace {
+
+const std::vector<std::string> kDeviceCurves{"gemm", "gemm_fp8", "flash2", "attention", "scale_up"};
+
+std::string lines_of(Calibration calibration, const std::vector<std::string>& groups) {
+  std::string text;
+  for (const std::string& group : groups) {
+    for (const Constant& constant : constants_of(calibration, group)) {
+      text += fmt::format("{}: {:.4g}\n", constant.name, *constant.value);
+    }
+  }
+  return text;
+}
+
+void write(const std::filesystem::path& folder, std::string_view name, const std::string& lines) {
+  std::ofstream file;
+  file.exceptions(std::ios::failbit | std::ios::badbit);
+  file.open(folder / fmt::format("{}.yaml", name));
+  file << "# Written by scripts/fit_constants.py. docs/accuracy.md credits the measurements.\n"
+       << lines;
+}
+
+void write_all(const std::filesystem::path& folder, const Curves& curves, RunFit runs) {
+  runs.common.network = curves.common.network;
+  write(folder, "common",
+        lines_of(runs.common, {"stream", "network", "run", "slack", "dense_error", "moe_error",
+                               "thin_evidence_error"}));
+  for (const auto& [architecture, fitted] : curves.architectures) {
+    const std::string borrows =
+        fitted.own.empty() ? fmt::format("borrows: {}\n", name_of(nearest_relative(architecture)))
+                           : fmt::format("sm_tflops: {}\n", fitted.sm_tflops);
+    write(folder, name_of(architecture), borrows + lines_of(fitted.calibration, kDeviceCurves));
+  }
+  std::map<std::string, std::string> devices;
+  for (const auto& [name, fitted] : curves.devices) {
+    std::vector<std::string> groups = fitted.own;
+    for (const auto& [curve, lender] : fitted.lenders) groups.push_back(curve);
+    if (fitted.lenders.contains("gemm"))
+      devices[name] = fmt::format("borrows: {}\n", fitted.lenders.at("gemm"));
+    devices[name] += lines_of(fitted.calibration, groups);
+  }
+  for (const auto& [name, factor] : runs.clock_factors) {
+    devices[name] +=
+        fmt::format("run.sustained_clock: {:.4g}\n", runs.common.run.sustained_clock * factor);
+  }
+  for (const auto& [name, count] : runs.timed_runs)
+    devices[name] += fmt::format("timed_runs: {}\n", count);
+  for (const auto& [name, lines] : devices) {
+    if (!lines.empty()) write(folder, name, lines);
+  }
+}
+
+double percent_error(std::vector<double> ratios, double share) {
+  for (double& ratio : ratios) ratio = std::abs(ratio - 1);
+  return 100 * percentile(ratios, share);
+}
+
+void report_runs(RunFitter& fitter, const RunFit& all) {
+  fmt::print("\nMedian error in step time\n{:<18}{:>8}{:>10}{:>16}\n", "source", "fitted",
+             "left out", "p90, left out");
+  using Errors = std::array<double, 3>;
+  const auto print = [](std::string_view name, const Errors& errors) {
+    fmt::print("{:<18}{:>7.1f}%{:>9.1f}%{:>15.1f}%\n", name, errors[0], errors[1], errors[2]);
+  };
+  const std::vector<std::string> sources = fitter.sources();
+  Errors means{};
+  for (const std::string& source : sources) {
+    const std::vector<double> left_out = fitter.time_ratios(fitter.fit(source), source);
+    const Errors errors{percent_error(fitter.time_ratios(all, source), 0.5),
+                        percent_error(left_out, 0.5), percent_error(left_out, 0.9)};
+    print(source, errors);
+    for (std::size_t i = 0; i < means.size(); ++i)
+      means[i] += errors[i] / static_cast<double>(sources.size());
+  }
+  print("mean", means);
+}
+
+void report_risks(const std::vector<std::pair<double, bool>>& outcomes) {
+  fmt::print("\nRuns by oom_risk\n{:<18}{:>8}{:>10}{:>8}\n", "risk up to", "runs", "mean",
+             "failed");
+  double least = -1;
+  for (const double most : {kSafeRisk, 0.05, 0.16, 0.5, 0.84, 1.0}) {
+    double runs = 0;
+    double risks = 0;
+    double failed = 0;
+    for (const auto& [risk, ran_out] : outcomes) {
+      if (risk <= least || risk > most) continue;
+      ++runs;
+      risks += risk;
+      failed += ran_out ? 1 : 0;
+    }
+    fmt::print("{:<18}{:>8}{:>9.1f}%{:>7.1f}%\n", most, runs, 100 * risks / runs,
+               100 * failed / runs);
+    least = most;
+  }
+}
+
+void fit_everything(const std::filesystem::path& folder) {
+  PublishedEvidence evidence;
+  read_evidence(std::cin, evidence);
+  const Curves curves = fit_all_curves(evidence.timings);
+  RunFitter fitter(evidence.runs, curves);
+  const RunFit runs = fitter.fit();
+  write_all(folder, curves, runs);
+
+  fmt::print("Kernel timings left out of the fit\n{:<18}{:>8}{:>10}{:>8}\n", "kind", "timings",
+             "median", "p90");
+  for (const CurveFit& fit : held_out_errors(evidence.timings)) {
+    fmt::print("{:<18}{:>8}{:>9.1f}%{:>7.1f}%\n", fit.curve, fit.timings, 100 * fit.median_error,
+               100 * fit.p90_error);
+  }
+  report_risks(fitter.outcomes(runs));
+  report_runs(fitter, runs);
+}
+
+}  // namespace
+}  // namespace autotune
+
+int main(int argc, char** argv) try {
+  if (argc != 2) throw std::invalid_argument("usage: fit_constants FOLDER < evidence");
+  autotune::fit_everything(argv[1]);
+  return 0;
+} catch (const std::exception& error) {
+  std::cerr << error.what() << '\n';
+  return 2;
+}

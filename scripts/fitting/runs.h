@@ -1,0 +1,63 @@
+#pragma once
+
+// The constants that only whole training runs show.
+
+#include <deque>
+#include <map>
+#include <optional>
+
+#include "model/step/priced_layout.h"
+#include "scripts/fitting/curves.h"
+#include "scripts/fitting/evidence.h"
+
+namespace autotune {
+
+struct RunFit {
+  Calibration common;  // its `run`, `stream` and error bands
+  // Factors on the common sustained_clock, for the chips that have runs: power and cooling differ.
+  std::map<std::string, double> clock_factors;
+  std::map<std::string, int> timed_runs;  // of each GPU that has any
+
+  // All but the error bands.
+  void apply_to(Calibration& calibration, const Device& gpu) const;
+};
+
+class RunFitter {
+ public:
+  // Runs whose layouts the model refuses are skipped.
+  RunFitter(const std::vector<Run>& runs, const Curves& curves);
+
+  [[nodiscard]] std::vector<std::string> sources() const;
+
+  // Every source but `left_out` counts the same, however many runs it has.
+  RunFit fit(const std::string& left_out = {});
+
+  // Predicted over measured step time, for each timed run of the source.
+  std::vector<double> time_ratios(const RunFit& fit, const std::string& source);
+
+  // The risk of each run, and whether it ran out of memory.
+  std::vector<std::pair<double, bool>> outcomes(const RunFit& fit);
+
+ private:
+  struct Case {
+    const Run* run = nullptr;
+    Problem problem;
+    int stages = 1;
+    std::optional<PricedLayout> priced;
+
+    Step& step_under(const RunFit& fit);
+    StageMemory measured_stage(const RunFit& fit);
+    StageMemory worst_stage(const RunFit& fit);
+  };
+
+  enum class Weighing { by_source, by_run };
+
+  template <class Wanted, class ErrorOf>
+  void fit_to(const std::vector<Constant>& constants, const std::string& left_out, Wanted wanted,
+              ErrorOf error_of, Weighing weighing = Weighing::by_source);
+  void fit_bands(RunFit& fit, const std::string& left_out);
+
+  std::deque<Case> cases_;
+};
+
+}  // namespace autotune

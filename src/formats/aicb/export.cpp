@@ -1,0 +1,118 @@
+// One rank's calls in a step, in program order, as AICB's CSV.
+
+#include <fmt/format.h>
+
+#include <iterator>
+
+#include "src/formats/aicb/names.h"
+#include "src/formats/aicb/workloads.h"
+
+namespace autotune {
+namespace {
+
+AicbType aicb_type(Collective collective) {
+  switch (collective) {
+    case Collective::all_gather:
+      return AicbType::all_gather;
+    case Collective::reduce_scatter:
+      return AicbType::reduce_scatter;
+    case Collective::all_to_all:
+      return AicbType::all_to_all;
+    case Collective::broadcast:
+      return AicbType::broadcast;
+    default:
+      return AicbType::all_reduce;
+  }
+}
+
+AicbGroup aicb_group(Party party) {
+  switch (party) {
+    case Party::ep:
+      return AicbGroup::ep;
+    case Party::dp:
+      return AicbGroup::dp;
+    case Party::edp:
+      return AicbGroup::ep_dp;
+    case Party::embedding:
+      return AicbGroup::embedding;
+    default:
+      return AicbGroup::tp;
+  }
+}
+
+class AicbWriter {
+ public:
+  // What comes before the first epoch_end is start-up, of which we list nothing.
+  AicbWriter() { end_epoch(); }
+
+  void add(const Transfer& transfer, std::string_view origin) {
+    for (int call = 0; transfer.moves() && call < transfer.calls; ++call) {
+      row(aicb_type(transfer.collective), aicb_group(transfer.party), transfer.group.ranks,
+          transfer.bytes, origin, "");
+    }
+  }
+
+  void add_pass(const StageWorkload& workload, Pass pass) {
+    const int pp = workload.pipeline.pp;
+    const int chunk = workload.pipeline.chunk_on(workload.stage, pass.chunk);
+    const bool first = chunk == 0;
+    const bool last = chunk + 1 == workload.pipeline.chunks();
+    const std::string way = pass.backward ? "backward" : "forward";
+    const Handover& handover = workload.handover;
+    if (pp > 1 && !(pass.backward ? last : first)) {
+      row(AicbType::irecv, AicbGroup::pp, pp, handover.sent_bytes, way,
+          pass.backward ? "recv_next" : "recv_prev");
+      add(handover.regather, way + ".regather");
+    }
+    add_segments(workload.chunks[pass.chunk], pass.backward, way + '.');
+    if (pp > 1 && !(pass.backward ? first : last)) {
+      row(AicbType::isend, AicbGroup::pp, pp, handover.sent_bytes, way,
+          pass.backward ? "send_prev" : "send_next");
+    }
+  }
+
+  std::string finish() {
+    end_epoch();
+    return std::move(text_);
+  }
+
+ private:
+  void add_segments(const std::vector<Segment>& list, bool backward, const std::string& prefix) {
+    for (std::size_t i = 0; i < list.size(); ++i) {
+      const Segment& segment = list[backward ? list.size() - 1 - i : i];
+      add(backward ? segment.backward : segment.forward, prefix + std::string(segment.name));
+    }
+  }
+
+  void row(AicbType type, AicbGroup group, int ranks, double bytes, std::string_view origin,
+           std::string_view additional) {
+    fmt::format_to(std::back_inserter(text_),
+                   "CommType.{},CommGroup.{},{},{:.0f},{},None,None,{},None,None,None,1\n",
+                   name_of(type), name_of(group), ranks, bytes, origin, additional);
+  }
+
+  void end_epoch() { text_ += "CommType.epoch_end,None,None,0,,None,None,,None,None,None,1\n"; }
+
+  std::string text_ =
+      "comm_type,comm_group,comm_group_size,msg_size,stage,dst,src,additional,_elapsed_time,algbw,"
+      "busbw,count\n";
+};
+
+}  // namespace
+
+Launch export_aicb(const ExportRequest& request) {
+  AicbWriter writer;
+  if (!request.options.collective.empty()) {
+    for (const Transfer& call : collective_test(request)) writer.add(call, "test_step");
+    return {.text = writer.finish()};
+  }
+  const StageWorkload workload = stage_workload(request, "AICB");
+  for (const Pass pass : workload.pipeline.schedule->order(workload.pipeline, workload.stage))
+    writer.add_pass(workload, pass);
+  for (const Transfer& transfer : workload.ending) writer.add(transfer, "step");
+  Launch launch{.text = writer.finish()};
+  if (workload.pipeline.pp > 1) launch.notes.push_back(stage_note(workload));
+  return launch;
+}
+
+}  // namespace autotune

@@ -1,0 +1,320 @@
+#include "src/formats/import/launch_script.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "src/shell/syntax.h"
+#include "src/text/origins.h"
+#include "src/text/text.h"
+
+namespace autotune {
+namespace {
+
+constexpr std::size_t kMaxTrainingCommands = 64;
+
+bool is_flag(std::string_view word) {
+  return word.starts_with("--") && name_length(word.substr(2)) > 0;
+}
+
+// A value may share its word.
+std::size_t end_of_name(std::string_view word) { return word.find_first_of("=: \t\n"); }
+
+std::string flag_name(std::string_view word) {
+  return plain_key(without_gaps(word.substr(2, end_of_name(word) - 2)));
+}
+
+// The name in "-k", "-kVALUE" or "key=value"; empty for a word that is a value.
+std::string other_option(const std::string& word) {
+  if (matches_pattern(word, "-[A-Za-z]*")) return word.substr(0, 2);
+  const std::size_t length =
+      word.find_first_not_of("abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.+-");
+  return length != std::string::npos && word[length] == '=' ? word.substr(0, length) : "";
+}
+
+// Words after a flag's first value may belong to something else, and an error would repeat them.
+void keep_own_values(const std::string& flag, Words& values, const std::string& place,
+                     Draft& draft) {
+  static const Words lists =
+      words_of("recompute_modules cp_comm_type lora_target_modules lora_target target_modules");
+  const auto is_option = [](const std::string& word) { return !other_option(word).empty(); };
+  // A first value may look like an option, as a key that ends in = does.
+  const auto end = std::find_if(values.begin() + (values.empty() ? 0 : 1), values.end(), is_option);
+  if (end != values.end() && end->starts_with('-')) draft.leave_unread(place, other_option(*end));
+  if (end != values.end() && !end->starts_with('-'))
+    draft.leave_out(fmt::format("{}: what follows {}", place, shown(without_gaps(flag))),
+                    "it is not read, and may matter");
+  values.erase(end, values.end());
+  if (std::ranges::count(lists, flag_name(flag)) > 0) return;
+  for (std::size_t i = 1; i < values.size(); ++i) {
+    if (!has_gap(values[i]) && !is_figures(values[i])) values[i] = "...";
+  }
+}
+
+Program program_of(std::string_view word) {
+  static const Words megatron = words_of(
+      "num_layers hidden_size seq_length micro_batch_size global_batch_size "
+      "tensor_model_parallel_size pipeline_model_parallel_size");
+  static const Words trainer = words_of("per_device_train_batch_size model_name_or_path");
+  if (!is_flag(word)) return Program::none;
+  if (std::ranges::count(megatron, flag_name(word)) > 0) return Program::megatron;
+  return std::ranges::count(trainer, flag_name(word)) > 0 ? Program::trainer : Program::none;
+}
+
+Words::const_iterator first_training_flag(const Words& words) {
+  return std::ranges::find_if(
+      words, [](const std::string& word) { return program_of(word) != Program::none; });
+}
+
+// Where the launcher's words end, or else at the start.
+Words::const_iterator after_program(const Words& words) {
+  return std::find_if(std::make_reverse_iterator(first_training_flag(words)), words.rend(),
+                      [](const std::string& word) { return word.ends_with(".py"); })
+      .base();
+}
+
+std::string doubt_about(std::string_view text) {
+  const std::string name = gap_name(text);
+  if (name.empty()) return "comes from a command, which is never run; write the value itself";
+  return fmt::format("depends on ${0}, which {1}; add --env {0}=VALUE", shown(name),
+                     has_unknown(text) ? "only running the script would tell" : "is not set");
+}
+
+// It may stand for more flags, unless it is plainly one flag's value.
+void note_open_word(const std::string& word, bool is_value, const std::string& place,
+                    Draft& draft) {
+  const std::string name = lower_case(gap_name(word));
+  const bool holds_flags = matches_pattern(name, "*arg*") || matches_pattern(name, "*opt*") ||
+                           matches_pattern(name, "*flag*");
+  if (is_value && !holds_flags) return;
+  draft.note(fmt::format("{}: a word of the command is ASSUMED to hold no flag. It {}.", place,
+                         doubt_about(word)));
+}
+
+Argument argument_of(const std::string& flag, const Words& values, const std::string& place,
+                     Draft& draft) {
+  Argument argument{.place = place, .spelling = without_gaps(flag)};
+  Words known;
+  for (const std::string& value : values) {
+    if (!has_gap(value)) {
+      known.push_back(value);
+    } else if (!without_gaps(value).empty()) {
+      argument.doubt = doubt_about(value);
+      argument.certain = false;
+    } else {
+      if (&value == values.data()) argument.doubt = doubt_about(value);
+      note_open_word(value, &value == values.data(), place, draft);
+    }
+  }
+  if (has_unknown(flag)) {
+    argument.doubt = doubt_about(flag);
+    argument.certain = false;
+  }
+  if (argument.doubt.empty()) argument.text = joined(known);
+  return argument;
+}
+
+// As in argparse, the last of a flag's uses wins.
+Arguments flags_of(const ShellCommand& command, const ShellTrace& trace, Draft& draft) {
+  Arguments args;
+  const Words& words = command.words;
+  auto flag = after_program(words);
+  for (; flag != words.end() && !is_flag(*flag); ++flag) {
+    if (has_gap(*flag)) note_open_word(*flag, false, command.place, draft);
+  }
+  while (flag != words.end()) {
+    const auto next = std::find_if(flag + 1, words.end(), is_flag);
+    const std::size_t equals = end_of_name(*flag);
+    const std::string name = flag->substr(0, equals);
+    Words values(flag + 1, next);
+    if (equals != std::string::npos) values.insert(values.begin(), flag->substr(equals + 1));
+    const auto line = trace.flag_places.find(without_gaps(name));
+    const std::string& place = line == trace.flag_places.end() ? command.place : line->second;
+    keep_own_values(name, values, place, draft);
+    args.set(flag_name(name), argument_of(name, values, place, draft));
+    flag = next;
+  }
+  return args;
+}
+
+// Pasted flags often lose their backslashes.
+std::vector<ShellCommand> rejoined(const std::vector<ShellCommand>& commands, Draft& draft) {
+  std::vector<ShellCommand> whole;
+  for (ShellCommand command : commands) {
+    std::erase(command.words, " ");
+    if (command.words.empty()) continue;
+    if (whole.empty() || !is_flag(command.words.front())) {
+      whole.push_back(std::move(command));
+      continue;
+    }
+    Words& words = whole.back().words;
+    if (!is_flag(words.front())) {
+      draft.note(whole.back().place +
+                 ": bash ends this command before its last flags, as a line does not end in a "
+                 "backslash; they are ASSUMED to belong to it.");
+    }
+    words.insert(words.end(), command.words.begin(), command.words.end());
+  }
+  return whole;
+}
+
+// A file that is meant to be sourced, as `autotune export` writes one, runs nothing. Its comments
+// may show the launcher.
+ShellCommand command_in_variables(const ShellTrace& trace, const std::vector<SourceFile>& scripts,
+                                  Draft& draft) {
+  ShellCommand command{.place = scripts.back().name, .doubts = trace.doubts};
+  for (const std::string_view line : split_at(scripts.back().text, '\n')) {
+    if (!line.starts_with('#') || !trimmed(line.substr(1)).starts_with("torchrun ")) continue;
+    command.words = words_of(line.substr(0, line.find(".py")));
+  }
+  command.words.emplace_back("pretrain_gpt.py");
+  Words names;
+  for (const auto& [name, value] : trace.variables) {
+    const Words words = value.size() == 1 ? words_of(value.front()) : value;
+    if (words.empty() || !is_flag(words.front())) continue;
+    command.words.insert(command.words.end(), words.begin(), words.end());
+    names.push_back(name);
+  }
+  if (names.size() > 1) {
+    draft.note(
+        fmt::format("No training command is run, so its flags are ASSUMED to be those in {}.",
+                    shown(joined(names, ", "))));
+  }
+  return command;
+}
+
+std::vector<ShellCommand> training_commands(const std::vector<ShellCommand>& commands) {
+  std::vector<ShellCommand> found;
+  for (const ShellCommand& command : commands) {
+    if (first_training_flag(command.words) == command.words.end()) continue;
+    if (!found.empty() && command.exits > found.front().exits) break;
+    if (found.size() == kMaxTrainingCommands) {
+      throw error_at(command.place, "", "the script runs many trainings; import one command line");
+    }
+    found.push_back(command);
+  }
+  return found;
+}
+
+// Of several commands, only what they agree on is known.
+void merge_commands(Arguments& args, const Arguments& other, const std::string& places) {
+  const auto doubt = [&](const std::string& name, Argument argument) {
+    argument.text.clear();
+    argument.certain = false;
+    argument.doubt = fmt::format(
+        "differs between the training commands at {}; keep one, or choose it with --env", places);
+    args.set(name, std::move(argument));
+  };
+  const Arguments own = args;
+  for (const auto& [name, argument] : own.all()) {
+    const Argument* same = other.peek(name);
+    if (same == nullptr || same->text != argument.text) doubt(name, argument);
+  }
+  for (const auto& [name, argument] : other.all()) {
+    if (!own.has(name)) doubt(name, argument);
+  }
+}
+
+void check_program(const ShellCommand& command) {
+  const auto end = after_program(command.words);
+  if (end == command.words.begin()) return;
+  const std::string name = end[-1].substr(end[-1].rfind('/') + 1);
+  for (const char* kind : {"*_bert*", "*_t5*", "*_vision*", "*_vlm*", "*_retro*"}) {
+    if (!matches_pattern(name, kind)) continue;
+    throw error_at(command.place, "",
+                   shown(name) + " trains no plain decoder, and only those are modelled");
+  }
+}
+
+void list_environment(const Variables& variables, Draft& draft) {
+  const Words costly = words_of(
+      "NVTE_*_ATTN NVTE_*_SM_MARGIN NCCL_ALGO NCCL_PROTO NCCL_IB_DISABLE NCCL_P2P_DISABLE "
+      "CUDA_LAUNCH_BLOCKING");
+  for (const auto& entry : variables) {
+    const auto matches = [&](const std::string& glob) {
+      return matches_pattern(entry.first, glob);
+    };
+    if (std::ranges::none_of(costly, matches)) continue;
+    draft.leave_out(shown(entry.first + '=' + without_gaps(joined(entry.second), "...")),
+                    "the libraries' defaults are priced");
+  }
+}
+
+SourceFile written_config(const Words& words, const ShellTrace& trace) {
+  for (const auto& [file, text] : trace.documents) {
+    const auto names = [&path = file](const std::string& word) {
+      return word == path || word.ends_with('=' + path);
+    };
+    if (file.empty() || !trimmed(text).starts_with('{') || std::ranges::none_of(words, names))
+      continue;
+    const std::string name = shown(file_label(file));
+    if (has_gap(text)) throw error_at(name, "", "a value " + doubt_about(text));
+    return {name, text};
+  }
+  return {};
+}
+
+std::map<std::string, std::string> outside_of(const Words& batch, const Words& variables) {
+  std::map<std::string, std::string> outside = slurm_variables(batch);
+  for (const std::string& variable : variables) {
+    const std::size_t equals = variable.find('=');
+    const std::string name = variable.substr(0, equals);
+    const bool named = !name.empty() && (name_length(name) == name.size() || whole_number(name));
+    if (equals == std::string::npos || !named || has_gap(variable))
+      throw error_at("--env", "", shown(name) + " is not NAME=VALUE, as in NNODES=4 or 1=8B");
+    outside[name] = variable.substr(equals + 1);
+  }
+  return outside;
+}
+
+// Beside a config, a script may tell only the cluster, and override the config's keys.
+void read_bare_launcher(const std::vector<ShellCommand>& commands, const Words& batch,
+                        LaunchScript& found, Draft& draft) {
+  read_launcher({}, batch, draft.source(), found.args);
+  for (const ShellCommand& command : commands) {
+    const auto end = after_program(command.words);
+    if (end == command.words.begin()) continue;
+    read_launcher({command.words.begin(), end}, batch, command.place, found.args);
+    for (auto word = end; word != command.words.end(); ++word) {
+      const std::string key = other_option(*word);
+      if (!matches_pattern(key, "*[a-z]*.*") || key.starts_with('-')) continue;
+      // A config writes a value that comes from elsewhere as ${...}.
+      found.overrides.push_back({.text = without_gaps(word->substr(key.size() + 1), "${...}"),
+                                 .place = command.place,
+                                 .spelling = key.substr(key.find_first_not_of('+'))});
+    }
+  }
+}
+
+}  // namespace
+
+LaunchScript read_launch_scripts(const std::vector<SourceFile>& scripts,
+                                 const std::vector<std::string>& variables, Draft& draft) {
+  const Words batch = batch_options(scripts);
+  const ShellTrace trace = trace_shell(scripts, outside_of(batch, variables));
+  std::vector<ShellCommand> commands = training_commands(rejoined(trace.commands, draft));
+  if (commands.empty()) commands = training_commands({command_in_variables(trace, scripts, draft)});
+  list_environment(trace.variables, draft);
+  LaunchScript found;
+  if (commands.empty()) {
+    read_bare_launcher(trace.commands, batch, found, draft);
+    return found;
+  }
+
+  const ShellCommand& first = commands.front();
+  check_program(first);
+  for (const std::string& doubt : first.doubts) draft.note(doubt + '.');
+  found.program = program_of(*first_training_flag(first.words));
+  found.deepspeed_config = written_config(first.words, trace);
+  found.args = flags_of(first, trace, draft);
+  for (std::size_t i = 1; i < commands.size(); ++i) {
+    merge_commands(found.args, flags_of(commands[i], trace, draft),
+                   fmt::format("{} and {}", first.place, commands[i].place));
+  }
+  const auto program = after_program(first.words);
+  read_launcher({first.words.begin(),
+                 program == first.words.begin() ? first_training_flag(first.words) : program},
+                batch, first.place, found.args);
+  return found;
+}
+
+}  // namespace autotune

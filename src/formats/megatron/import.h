@@ -1,0 +1,32 @@
+#pragma once
+
+// From Megatron's settings to a job's keys. Absent settings take the defaults of megatron-core
+// 0.19.2, or of Megatron-DeepSpeed where `deepspeed` is on. Nothing here knows the kind of file.
+
+#include <string_view>
+#include <vector>
+
+#include "src/formats/import/arguments.h"
+#include "src/formats/import/draft.h"
+
+namespace autotune {
+
+// All of the below, in order.
+void import_megatron(Arguments& args, Draft& draft);
+
+void import_model(Arguments& args, Draft& draft);
+void import_training(Arguments& args, const Model& model, Draft& draft);
+
+// Lists the settings that are known to cost memory or time, and are not at their defaults.
+void list_costly(Arguments& args, Draft& draft);
+// Lists the settings that nothing has read, unless they are known to be harmless. It suits a
+// command line, and not a file that holds every default.
+void list_unread(const Arguments& args, Draft& draft);
+
+// A 0 or a 1 for each layer, from "([0]*3+[1]*58)" or "0 1 1". Empty for one plain number.
+std::vector<int> layer_pattern(Arguments& args, std::string_view name, int layers);
+
+// The n of a setting that exempts every n-th layer, as a number or as a pattern; 0 for none.
+int exemption_period(Arguments& args, std::string_view name, int layers);
+
+}  // namespace autotune

@@ -1,0 +1,251 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "autotune/autotune.h"
+#include "model/core/framework.h"
+#include "model/core/names.h"
+#include "model/core/transformers.h"
+#include "model/layers/lora.h"
+#include "model/rules/rules.h"
+#include "src/job/complete_model.h"
+#include "src/job/complete_serving.h"
+#include "src/job/engine_attention.h"
+#include "src/job/fields.h"
+#include "src/job/job_file.h"
+#include "src/text/origins.h"
+
+namespace autotune {
+namespace {
+
+[[noreturn]] void refuse(const std::string& key, std::string_view complaint) {
+  throw Error(key, fmt::format("{} {}", key, complaint));
+}
+
+void complete_device(Device& device) {
+  if (device == Device{}) refuse("cluster.gpu", "is missing; name a device, such as h100");
+  check_fields(fields_of(device), "cluster.gpu");
+  if (device.name.empty()) device.name = "custom";
+  // TF32 runs at half the 16-bit rate on every device that has it.
+  if (device.fp32_tflops == 0) device.fp32_tflops = device.bf16_tflops / 2;
+}
+
+// A domain that is simply the device's usual node follows the cluster's node.
+int default_domain(const Cluster& cluster) {
+  const Device& gpu = cluster.gpu;
+  if (gpu.nvlink_domain > gpu.gpus_per_node) return gpu.nvlink_domain;
+  if (gpu.nvlink_domain == 0 || gpu.nvlink_domain == gpu.gpus_per_node) {
+    return cluster.gpus_per_node;
+  }
+  return std::min(gpu.nvlink_domain, cluster.gpus_per_node);
+}
+
+void complete_cluster(Cluster& cluster) {
+  complete_device(cluster.gpu);
+  check_fields(fields_of(cluster), "cluster");
+
+  if (cluster.gpus_per_node == 0) cluster.gpus_per_node = cluster.gpu.gpus_per_node;
+  if (cluster.nvlink_domain == 0) cluster.nvlink_domain = default_domain(cluster);
+  if (cluster.nvlink_domain % cluster.gpus_per_node != 0 &&
+      cluster.gpus_per_node % cluster.nvlink_domain != 0) {
+    refuse("cluster.nvlink_domain",
+           fmt::format("= {} does not line up with nodes of {} GPUs; use a multiple or a divisor",
+                       cluster.nvlink_domain, cluster.gpus_per_node));
+  }
+
+  if (cluster.node_network_gbit == 0) {
+    cluster.node_network_gbit = cluster.gpu.nic_gbit * cluster.gpus_per_node;
+  }
+  if (cluster.node_network_gbit == 0) {
+    refuse("cluster.node_network_gbit", "is missing; give it, or the device's nic_gbit");
+  }
+
+  // Who has part of a node has that part of its memory.
+  if (cluster.host_memory == 0) {
+    cluster.host_memory =
+        cluster.gpu.host_memory_per_gpu * std::min(cluster.gpus, cluster.gpus_per_node);
+  }
+
+  if (cluster.memory_margin >= cluster.gpu.memory) {
+    constexpr double kGiB = 1 << 30;
+    refuse("cluster.memory_margin",
+           fmt::format("= {:.2f} GiB leaves nothing of the device's {:.2f} GiB; lower it",
+                       static_cast<double>(cluster.memory_margin) / kGiB,
+                       static_cast<double>(cluster.gpu.memory) / kGiB));
+  }
+}
+
+void check_precision(const Training& training, const Device& gpu) {
+  const bool volta = gpu.architecture == Architecture::volta;
+  if ((training.precision == Precision::fp8 && (volta || gpu.fp8_tflops == 0)) ||
+      (training.precision == Precision::bf16 && volta)) {
+    refuse("training.precision",
+           fmt::format("= {} does not exist on {}; use {}", name_of(training.precision), gpu.name,
+                       volta ? "fp16" : "bf16"));
+  }
+  if (training.precision == Precision::fp32 && training.grad_precision == GradPrecision::bf16) {
+    refuse("training.grad_precision", "cannot be 16-bit with precision = fp32; use fp32");
+  }
+}
+
+GradPrecision default_grad_precision(const Training& training) {
+  if (training.precision == Precision::fp32) return GradPrecision::fp32;
+  if (training.precision == Precision::fp16) return GradPrecision::bf16;
+  return spec_of(training.framework).grad_precision;
+}
+
+Attention default_attention(Precision precision, Architecture architecture) {
+  if (precision == Precision::fp32 || architecture == Architecture::volta) {
+    return Attention::unfused;
+  }
+  const bool recent =
+      architecture == Architecture::hopper || architecture == Architecture::blackwell;
+  return recent ? Attention::cudnn : Attention::flash2;
+}
+
+void check_attention(const Training& training, const Device& gpu) {
+  const Attention kernel = training.attention;
+  if (kernel == Attention::unfused) return;
+  if (training.precision == Precision::fp32) {
+    refuse("training.attention",
+           fmt::format("= {} has no fp32 kernel; use unfused", name_of(kernel)));
+  }
+  if (gpu.architecture == Architecture::volta ||
+      (kernel == Attention::flash3 && gpu.architecture != Architecture::hopper) ||
+      (kernel == Attention::cudnn && gpu.architecture == Architecture::cdna3)) {
+    refuse("training.attention",
+           fmt::format("= {} does not run on {} ({}); use {}", name_of(kernel), gpu.name,
+                       name_of(gpu.architecture),
+                       name_of(default_attention(training.precision, gpu.architecture))));
+  }
+}
+
+void complete_training(Training& training, const Model& model, const Device& gpu) {
+  check_fields(fields_of(training), "training");
+  check_precision(training, gpu);
+  if (training.grad_precision == GradPrecision::automatic) {
+    training.grad_precision = default_grad_precision(training);
+  }
+  if (training.attention == Attention::automatic) {
+    training.attention = default_attention(training.precision, gpu.architecture);
+    if (spec_of(training.framework).transformer_engine)
+      training.attention = engine_attention(training.attention, model, gpu.architecture);
+    training.attention = loadable_attention(model, training, gpu.architecture, training.attention);
+  }
+  check_attention(training, gpu);
+  if (training.loss == Loss::automatic) training.loss = spec_of(training.framework).loss;
+  if (!training.fused_kernels) training.fused_kernels = spec_of(training.framework).fused_kernels;
+}
+
+void check_speedups(const Job& job) {
+  const Training& training = job.training;
+  const auto only_in_megatron = [&training](bool set, const char* key) {
+    if (!set || spec_of(training.framework).has_speedups) return;
+    refuse(key, fmt::format("is modelled for megatron alone, not {}; leave it out",
+                            name_of(training.framework)));
+  };
+  only_in_megatron(training.cuda_graphs, "training.cuda_graphs");
+  only_in_megatron(training.ep_overlap, "training.ep_overlap");
+  if (training.ep_overlap && !takes_ep_overlap(job.model, training)) {
+    refuse("training.ep_overlap",
+           "needs experts, at most one MTP layer and a precision other than fp32; turn it off");
+  }
+  if (training.expert_imbalance > 1 && training.capacity_factor > 0) {
+    refuse("training.expert_imbalance",
+           "has no effect on experts that capacity_factor pads; leave one of them out");
+  }
+  if (training.document_len > 0 &&
+      (training.attention == Attention::unfused || !spec_of(training.framework).packs_documents)) {
+    refuse("training.document_len",
+           "saves nothing where documents are only masked, as with unfused attention and in "
+           "megatron-deepspeed; leave it out");
+  }
+}
+
+void check_fp8_recipe(const Training& training, const Device& gpu) {
+  const Fp8Recipe recipe = training.fp8_recipe;
+  if (training.precision != Precision::fp8 || recipe == Fp8Recipe::tensorwise) return;
+  const bool blackwell = gpu.architecture == Architecture::blackwell;
+  if ((recipe == Fp8Recipe::mxfp8 && !blackwell) ||
+      (recipe == Fp8Recipe::blockwise && !blackwell && gpu.architecture != Architecture::hopper)) {
+    refuse("training.fp8_recipe",
+           fmt::format("= {} does not run on {}; use tensorwise", name_of(recipe), gpu.name));
+  }
+  if (!spec_of(training.framework).has_fp8_recipes) {
+    refuse("training.fp8_recipe",
+           fmt::format("= {} is Transformer Engine's, as megatron runs it; use tensorwise with {}",
+                       name_of(recipe), name_of(training.framework)));
+  }
+}
+
+void check_optimizer(const Training& training) {
+  const Optimizer optimizer = training.optimizer;
+  if (optimizer == Optimizer::adam) return;
+  const auto refuse_with = [&](std::string_view what) {
+    refuse("training.optimizer", fmt::format("= {} {}; use adam", name_of(optimizer), what));
+  };
+  const auto framework = name_of(training.framework);
+  const FrameworkSpec& spec = spec_of(training.framework);
+  if ((spec.optimizers & optimizer_bit(optimizer)) == 0)
+    refuse_with(fmt::format("is not among the optimizers that are modelled for {}", framework));
+  const bool muon = optimizer == Optimizer::muon;
+  if (muon && training.lora.rank > 0) refuse_with("is not modelled for lora's adapters");
+  if ((muon && !spec.muon_takes_fp16 && training.precision == Precision::fp16) ||
+      (optimizer == Optimizer::adam_bf16 && spec.adam_bf16_needs_bf16 &&
+       activation_precision(training.precision) != Precision::bf16)) {
+    refuse_with(fmt::format("does not run with precision = {} in {}", name_of(training.precision),
+                            framework));
+  }
+}
+
+void complete_positions(Model& model, int seq_len, const char* key) {
+  if (model.positions != Positions::learned) return;
+  if (model.max_positions == 0) model.max_positions = seq_len;
+  if (model.max_positions < seq_len) {
+    refuse(key,
+           fmt::format("= {} is more than the model's {} learned positions; shorten it, or raise "
+                       "model.max_positions",
+                       seq_len, model.max_positions));
+  }
+}
+
+void complete_task(Job& job) {
+  if (job.serving) {
+    if (job.training != Training{}) throw Error("serving", std::string(kBothTasks));
+    complete_serving(*job.serving, job.model, job.cluster.gpu);
+    const int request = job.serving->input_tokens + job.serving->output_tokens;
+    return complete_positions(job.model, std::max(job.serving->max_model_len, request),
+                              "serving.max_model_len");
+  }
+  complete_training(job.training, job.model, job.cluster.gpu);
+  check_speedups(job);
+  check_optimizer(job.training);
+  check_lora(job.model, job.training);
+  check_fp8_recipe(job.training, job.cluster.gpu);
+  complete_positions(job.model, job.training.seq_len, "training.seq_len");
+}
+
+}  // namespace
+
+Cluster complete(Cluster cluster) {
+  complete_cluster(cluster);
+  return cluster;
+}
+
+Job complete(Job job) {
+  try {
+    if (job.model == Model{}) {
+      refuse("model", "is missing; give a preset such as llama3-8b, a config.json or a map");
+    }
+    job.model = complete_model(job.model);
+    complete_cluster(job.cluster);
+    complete_task(job);
+    check_fields(fields_of(job.layout), "layout");
+    if (job.current != LayoutChoices{}) check_fields(fields_of(job.current), "current");
+  } catch (const Error& error) {
+    throw located(job, error);
+  }
+  return job;
+}
+
+}  // namespace autotune

@@ -1,0 +1,31 @@
+#pragma once
+
+// What each quant_method's settings say, before it is known which modules the model has.
+
+#include <string>
+#include <vector>
+
+#include "src/job/hf/modules.h"
+
+namespace autotune {
+
+struct QuantizationRule {
+  WeightFormat format;
+  ModuleList modules;
+};
+
+// A module is skipped, or else takes the first rule that names it, or else is of the rest.
+struct QuantizationRules {
+  ModuleList skipped;
+  std::vector<QuantizationRule> named;
+  WeightFormat rest;
+  bool with_head = false;  // in the rest
+  bool only_experts = false;
+  bool act_order = false;
+  KvPrecision cache = KvPrecision::automatic;
+};
+
+// Sets `method` first, so that it is known even if the settings are refused.
+QuantizationRules read_quantization_rules(const DocNode& settings, std::string& method);
+
+}  // namespace autotune

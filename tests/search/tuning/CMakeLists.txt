@@ -1,0 +1,1 @@
+autotune_test(tuning SOURCES tuning_test.cpp LIBRARIES autotune_api autotune_store autotune_tuning)

@@ -1,1 +1,0 @@
-autotune_test(tuning SOURCES tuning_test.cpp LIBRARIES autotune_api autotune_profile autotune_tuning)
