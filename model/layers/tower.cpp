@@ -8,6 +8,17 @@
 namespace autotune {
 namespace {
 
+struct Lettered {
+  char letter;
+  const BlockKind* kind;
+  std::string_view words;
+};
+
+constexpr Lettered kLetters[] = {{'*', &kAttention, "attention"},
+                                 {'M', &kMamba, "Mamba"},
+                                 {'-', &kMlp, "MLP"},
+                                 {'E', &kMoe, "experts"}};
+
 // Blocks and kinds are listed in the order in which their costs are summed.
 class Lowering {
  public:
@@ -28,16 +39,18 @@ class Lowering {
   // Each layer is one block, by its letter.
   std::vector<int> lettered_layers() {
     const std::string& pattern = model_.block_pattern;
-    std::map<char, int> by_letter;
-    for (const auto& [letter, each] :
-         {std::pair{'*', &attention()}, {'M', &kMamba}, {'-', &kMlp}, {'E', &kMoe}}) {
-      if (pattern.find(letter) != std::string::npos) by_letter[letter] = block(*each);
+    std::map<char, int> blocks;
+    for (const auto& [letter, each, words] : kLetters) {
+      if (pattern.find(letter) != std::string::npos)
+        blocks[letter] = block(each == &kAttention ? attention() : *each);
     }
-    for (const char letter : {'-', 'M', 'E', '*'}) {
-      if (by_letter[letter] > 0) by_letter[letter] = kind(Place::body, {by_letter[letter]});
+    std::map<char, int> kinds;
+    for (const char letter : "-ME" + block_letters()) {
+      if (blocks.contains(letter) && !kinds.contains(letter))
+        kinds[letter] = kind(Place::body, {blocks[letter]});
     }
     std::vector<int> layers(model_.layers);
-    for (int i = 0; i < model_.layers; ++i) layers[i] = by_letter[pattern[i % pattern.size()]];
+    for (int i = 0; i < model_.layers; ++i) layers[i] = kinds[pattern[i % pattern.size()]];
     return layers;
   }
 
@@ -78,6 +91,19 @@ class Lowering {
 };
 
 }  // namespace
+
+std::string block_letters() {
+  std::string letters;
+  for (const Lettered& each : kLetters) letters += each.letter;
+  return letters;
+}
+
+std::vector<std::string> explained_block_letters() {
+  std::vector<std::string> all;
+  for (const Lettered& each : kLetters)
+    all.push_back(each.letter + (" (" + std::string(each.words) + ')'));
+  return all;
+}
 
 Towers::Towers(const Model& model) : family(family_of(model)) {
   constexpr std::size_t kUsualBlocks = 7;

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -88,5 +89,9 @@ struct Towers {
   // `layers` does, or 0 if there is none.
   [[nodiscard]] int recompute_stride(int layers) const;
 };
+
+// What model.block_pattern may hold: "*M-E", and "* (attention)" for each.
+std::string block_letters();
+std::vector<std::string> explained_block_letters();
 
 }  // namespace autotune

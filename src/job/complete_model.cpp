@@ -7,7 +7,9 @@
 
 #include "autotune/error.h"
 #include "model/layers/counts.h"
+#include "model/layers/tower.h"
 #include "src/job/fields.h"
+#include "src/text/text.h"
 
 namespace autotune {
 namespace {
@@ -119,11 +121,9 @@ bool in_pattern(const Model& model, char block) {
 
 void check_block_pattern(const Model& model) {
   const std::string& pattern = model.block_pattern;
-  if (const std::size_t at = pattern.find_first_not_of("M*-E"); at != std::string::npos) {
-    refuse_model("block_pattern",
-                 fmt::format("has an unknown block at position {}; use only M (Mamba), "
-                             "* (attention), - (MLP) and E (experts)",
-                             at + 1));
+  if (const std::size_t at = pattern.find_first_not_of(block_letters()); at != std::string::npos) {
+    refuse_model("block_pattern", fmt::format("has an unknown block at position {}; use only {}",
+                                              at + 1, one_of(explained_block_letters())));
   }
   if (model.layers % std::ssize(pattern) != 0) {
     refuse_model("block_pattern",
