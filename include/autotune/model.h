@@ -3,6 +3,7 @@
 #include <string>
 
 #include "autotune/quantization.h"
+#include "autotune/traced.h"
 
 namespace autotune {
 
@@ -82,6 +83,8 @@ struct Model {
   int conv_kernel = 0;   // of Mamba's and DeltaNet's convolution; 0: 4
 
   int mtp_layers = 0;  // multi-token prediction
+
+  Traced traced;  // in place of the layers that the keys above describe
 
   // Of the checkpoint, for serving.
   int context_length = 0;  // tokens of the longest request that it takes; 0: unknown

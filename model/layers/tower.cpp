@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "model/core/quantities.h"
+#include "model/layers/blocks/traced.h"
 
 namespace autotune {
 namespace {
@@ -106,6 +107,10 @@ std::vector<std::string> explained_block_letters() {
 }
 
 Towers::Towers(const Model& model) : family(family_of(model)) {
+  if (!model.traced.empty()) {
+    lower_traced(model, *this);
+    return;
+  }
   constexpr std::size_t kUsualBlocks = 7;
   blocks.reserve(kUsualBlocks);
   Lowering lower(model, *this);

@@ -9,6 +9,7 @@
 #include "model/layers/counts.h"
 #include "model/layers/tower.h"
 #include "src/job/fields.h"
+#include "src/job/traced.h"
 #include "src/text/text.h"
 
 namespace autotune {
@@ -221,6 +222,10 @@ void complete_layer_kinds(Model& model) {
 Model complete_model(Model model) {
   check_fields(fields_of(model), "model");
   if (model.name.empty()) model.name = "custom";
+  if (!model.traced.empty()) {
+    complete_traced(model);
+    return model;
+  }
   if (model.activation == Activation::automatic) {
     model.activation = model.gated_mlp ? Activation::silu : Activation::gelu;
   }

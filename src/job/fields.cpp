@@ -10,6 +10,7 @@
 #include "src/job/field_kinds.h"
 #include "src/job/quantization_field.h"
 #include "src/job/sections.h"
+#include "src/job/traced.h"
 #include "src/text/text.h"
 
 namespace autotune {
@@ -199,6 +200,7 @@ Fields fields_of(Model& model) {
       count("conv_kernel", model.conv_kernel, 64),
       count("mtp_layers", model.mtp_layers, 16),
       derived("context_length", model.context_length, kMaxRequestTokens),
+      traced_field(model.traced),
       quantization_field(model.quantization),
       number("norm_epsilon", model.norm_epsilon, {1e-30, 1}),
       flag("norm_zero_centered", model.norm_zero_centered),
