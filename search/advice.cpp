@@ -30,10 +30,32 @@ class Adviser {
     changed.cluster.gpus = gpus;
     LayoutChoices choices = choices_;
     choices.dp.clear();  // it follows from the GPUs
-    return best(changed, choices, "cluster.gpus", gpus);
+    return best(changed, choices, "cluster.gpus", gpus + problem_.training.vision_gpus);
+  }
+
+  // The best share of the GPUs for a vision tower alone, of those that leave the decoder whole
+  // nodes or a power of two.
+  [[nodiscard]] std::optional<Suggestion> with_vision_ranks() const {
+    const int gpus = problem_.cluster.gpus;
+    const int node = std::min(problem_.cluster.gpus_per_node, gpus);
+    std::set<int> counts;
+    for (int ranks = node == gpus ? 1 : node; ranks <= gpus / 2; ranks *= 2) counts.insert(ranks);
+    if (gpus > 1) counts.insert(gpus - static_cast<int>(std::bit_floor(gpus - 1U)));
+    LayoutChoices choices = choices_;
+    choices.dp.clear();
+    std::optional<Suggestion> fastest;
+    for (const int ranks : counts) {
+      Problem changed = problem_;
+      changed.cluster.gpus -= changed.training.vision_gpus = ranks;
+      std::optional<Suggestion> found = best(changed, choices, "training.vision_gpus", ranks);
+      if (found && (!fastest || found->best.step_s < fastest->best.step_s))
+        fastest = std::move(found);
+    }
+    return fastest;
   }
 
   [[nodiscard]] std::optional<Suggestion> with_seq_len(int seq_len) const {
+    if (seq_len < problem_.training.images * problem_.training.image_tokens) return std::nullopt;
     return with(&Training::seq_len, "training.seq_len", seq_len);
   }
   [[nodiscard]] std::optional<Suggestion> with_batch(int batch) const {
@@ -154,6 +176,12 @@ std::vector<Suggestion> suggest(const Problem& problem, const LayoutChoices& cho
   std::vector<Suggestion> suggestions;
   const int gpus = problem.cluster.gpus;
   const int batch = problem.training.global_batch;
+  if (problem.training.images > 0 && problem.training.vision_gpus == 0 &&
+      problem.spec().splits_vision) {
+    std::optional<Suggestion> apart = adviser.with_vision_ranks();
+    if (apart && (to_beat == 0 || apart->best.step_s < result.plans.front().step_s))
+      suggestions.push_back(std::move(*apart));
+  }
   std::set<int> counts = rounder_gpus(problem.cluster);
   if (result.closest || forced) {
     if (auto found = adviser.more_gpus()) suggestions.push_back(std::move(*found));

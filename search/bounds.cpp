@@ -20,12 +20,15 @@ double nodes_of(const Cluster& cluster) { return ceil_div(cluster.gpus, cluster.
 double least_state(const Problem& problem, bool may_offload) {
   const Training& training = problem.training;
   const Cluster& cluster = problem.cluster;
-  const double each = training.lora.rank > 0                  ? kLeastFrozenBytes
+  Model decoder = problem.model;  // a vision tower may be frozen, or not loaded
+  decoder.vision = {};
+  const double each = training.lora.rank > 0 || (training.frozen & frozen::language) != 0
+                          ? kLeastFrozenBytes
                       : training.optimizer == Optimizer::adam ? kLeastAdamBytes
                                                               : kLeastTrainedBytes;
   const double hosts =
       may_offload ? nodes_of(cluster) * static_cast<double>(cluster.host_memory) : 0;
-  return std::max(0.0, each * count_parameters(problem.model).total - hosts) / cluster.gpus;
+  return std::max(0.0, each * count_parameters(decoder).total - hosts) / cluster.gpus;
 }
 
 // The bounds count bytes as the operators do, and a calibration may have found that fewer suffice.

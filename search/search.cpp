@@ -109,6 +109,11 @@ SearchResult rank_space(const Space& space, std::vector<Explorer>& explorers, in
     return estimate_layout(space.problem(), plan.layout, plan.split);
   };
   for (const Candidate& plan : found.plans) result.plans.push_back(estimate_of(plan));
+  // The search does not see a vision tower's own ranks, which may be what overflows.
+  const auto overflows = [](const Estimate& plan) {
+    return plan.required_bytes > plan.capacity_bytes;
+  };
+  if (space.problem().training.vision_gpus > 0) std::erase_if(result.plans, overflows);
   if (!whole_answer || !result.plans.empty() || result.candidates == 0) return result;
   if (const auto closest = find_closest(space, explorers)) result.closest = estimate_of(*closest);
   return result;

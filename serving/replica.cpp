@@ -50,6 +50,9 @@ Replica::Replica(const ServingProblem& the_problem, const Layout& the_layout)
   int layer = 0;
   for (const int layers : layers_by_stage(problem.model.layers, layout.pp)) {
     std::vector<int> kinds(towers().kinds.size());
+    if (stages_.empty() && problem.model.vision.layers > 0) {
+      for (const int kind : towers().list.front().layers) ++kinds[kind];
+    }
     ServedStage& stage =
         stages_.emplace_back(ServedStage{.layers = layers, .formats = {problem, layer, layers}});
     for (int i = 0; i < layers; ++i) ++kinds[towers().decoder().layers[layer++]];

@@ -1,5 +1,5 @@
-# Gemma 3 27B's language model. Sizes from the config.json of google/gemma-3-27b. The rotary
-# settings are those of the layers with full attention.
+# Gemma 3 27B. Sizes from the config.json of google/gemma-3-27b-it. The rotary settings are those of
+# the layers with full attention.
 layers: 62
 hidden: 5376
 ffn_hidden: 21504
@@ -19,3 +19,14 @@ rotary_base: 1000000
 rotary_scaling: linear
 rotary_scaling_factor: 8
 context_length: 131072
+vision:
+  layers: 27
+  hidden: 1152
+  ffn_hidden: 4304
+  heads: 16
+  patch_inputs: 588
+  merge: 16
+  positions: 4096
+  other_parameters: 3456
+  projector: [[1152, 5376]]
+  projector_other_parameters: 1152

@@ -44,6 +44,14 @@ inline constexpr Targets down_proj = 1U << 6U;
 inline constexpr Targets all_linear = (1U << 7U) - 1;
 }  // namespace targets
 
+// The parts of a vision-language model. Join them with |.
+using Frozen = unsigned;
+namespace frozen {
+inline constexpr Frozen vision = 1U << 0U;
+inline constexpr Frozen projector = 1U << 1U;
+inline constexpr Frozen language = 1U << 2U;
+}  // namespace frozen
+
 struct Lora {
   int rank = 0;  // 0: every weight is trained
   Targets targets = targets::all_linear;
@@ -75,6 +83,11 @@ struct Training {
   bool ep_overlap = false;      // one micro-batch's all-to-alls run beside another's computation
   double expert_imbalance = 0;  // the busiest rank's rows over the mean; 0: a real router's
   double tokens = 0;            // of the whole run; 0: unknown
+
+  int images = 0;        // in each sequence
+  int image_tokens = 0;  // the decoder's for each, which are part of seq_len
+  Frozen frozen = 0;
+  int vision_gpus = 0;  // of cluster.gpus, for the vision tower alone; 0: the first stage runs it
 
   bool operator==(const Training&) const = default;
 };

@@ -4,10 +4,10 @@
 
 #include "autotune/quantization.h"
 #include "autotune/traced.h"
+#include "autotune/vision.h"
 
 namespace autotune {
 
-enum class Norm { rms, layer };
 enum class Activation { automatic, silu, gelu, squared_relu };
 enum class Positions { rotary, learned, none };
 enum class RotaryScaling { none, linear, llama3, yarn, other };
@@ -84,6 +84,7 @@ struct Model {
 
   int mtp_layers = 0;  // multi-token prediction
 
+  Vision vision;
   Traced traced;  // in place of the layers that the keys above describe
 
   // Of the checkpoint, for serving.

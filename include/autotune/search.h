@@ -20,7 +20,7 @@ struct SearchOptions {
 
 // A nearby job that fits, or that runs much better.
 struct Suggestion {
-  std::string key;  // "cluster.gpus", "training.seq_len" or "training.global_batch"
+  std::string key;  // "cluster.gpus", or seq_len, global_batch or vision_gpus of "training."
   int value = 0;
   Estimate best;
 };

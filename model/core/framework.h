@@ -69,6 +69,8 @@ struct FrameworkSpec {
   bool loads_transformers = false;    // so are they, unless the loss is vocabulary-parallel
   bool splits_projections = false;    // queries, keys, values, gate and up are a tensor each
   bool tiles_loss = false;            // the chunked loss is TRL's
+  bool loads_vision = true;           // a model's vision tower, even if no sequence has an image
+  bool splits_vision = false;         // by tp, or onto ranks of its own
   bool weights_rows_in_experts = false;  // so a row's score follows it there
 
   // How PyTorch's FSDP is applied

@@ -81,6 +81,8 @@ inline constexpr auto kModuleNames =
 inline constexpr auto kTargetNames =
     words("q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj");
 
+inline constexpr auto kFrozenNames = words("vision", "projector", "language");
+
 inline std::string join_bits(unsigned set, std::span<const std::string_view> names_of_bits) {
   std::string text;
   for (std::size_t bit = 0; bit < names_of_bits.size(); ++bit) {

@@ -30,7 +30,7 @@ constexpr Precision activation_precision(Precision precision) {
 inline Seconds overlapped(Seconds a, Seconds b, double serial) {
   const Seconds less = a < b ? a : b;
   const Seconds more = a < b ? b : a;
-  return more + serial * less * less / more;
+  return more > 0 ? more + serial * less * less / more : 0;
 }
 
 // What a transfer adds to the computation beside it. While both run, the computation loses `cost`

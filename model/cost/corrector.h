@@ -14,7 +14,9 @@ class Corrector {
       : place_(layer.place),
         tp_(layout.tp),
         tokens_(1.0 * layout.micro_batch * problem.training.seq_len / layout.cp) {
-    if (!problem.layers || !problem.layers->corrects_memory || place_ == Place::mtp) return;
+    if (!problem.layers || !problem.layers->corrects_memory || place_ == Place::mtp ||
+        layer.in_encoder())
+      return;
     const MeasuredLayers& layers = *problem.layers;
     const bool moe = problem.towers.blocks[layer.blocks.back()].is(Part::experts);
     corrections_ = !layer.in_body() ? &layers.end_bytes

@@ -5,6 +5,7 @@
 
 #include "model/cost/corrector.h"
 #include "model/layers/autocast.h"
+#include "model/layers/blocks/vision.h"
 #include "model/state/offload.h"
 
 namespace autotune {
@@ -167,6 +168,18 @@ double offload_kept(LayerCost& cost, const Problem& problem) {
   return neighbour;
 }
 
+// Not the ends of a tower, nor a layer that the backward pass does not reach.
+bool is_recomputed(const LayerKind& layer, const PricedBlocks& blocks) {
+  return layer.in_body() || layer.place == Place::mtp ||
+         (layer.place == Place::encoder && blocks[layer.blocks.front()].differentiated);
+}
+
+double layer_input_bytes(const Problem& problem, const Layout& layout, const LayerKind& layer) {
+  const Tower& tower = problem.towers.tower_of(layer);
+  return layer.in_encoder() ? hidden_state_bytes(problem, vision_layout(problem, layout), tower)
+                            : hidden_state_bytes(problem, layout, tower);
+}
+
 LayerCosts costs_of(const Problem& problem, const Layout& layout, const PricedBlocks& blocks,
                     Modules recomputed, bool whole) {
   const double overlap_cost = layout.dp_overlap ? problem.calibration.run.overlap_cost : 1;
@@ -174,22 +187,23 @@ LayerCosts costs_of(const Problem& problem, const Layout& layout, const PricedBl
                         (whole || recompute_under_offload(problem) == Recompute::none);
   double last_layer = 0;  // which stays on the GPU while the head runs
   // In a rebuilt layer, a 16-bit input lives beside the norm's fp32 copy of it.
-  const bool copies = !problem.fuses_norms() && loads_from_transformers(problem.training) &&
-                      !autocasts(problem.training, layout);
+  const bool copies =
+      loads_from_transformers(problem.training) && !autocasts(problem.training, layout);
   const Towers& towers = problem.towers;
   LayerCosts costs;
   costs.reserve(towers.kinds.size());
   for (const LayerKind& layer : towers.kinds) {
-    const bool reruns = whole && (layer.in_body() || layer.place == Place::mtp);
-    const double input = reruns ? hidden_state_bytes(problem, layout, towers.tower_of(layer)) : 0;
-    LayerCost& cost = costs.emplace_back(
-        layer_cost(problem.calibration.run, blocks, layer, recomputed, copies ? input : 0));
+    const bool reruns = whole && is_recomputed(layer, blocks);
+    const bool fused = problem.fuses_norms(towers.blocks[layer.blocks.front()].sizes);
+    const double input = reruns ? layer_input_bytes(problem, layout, layer) : 0;
+    LayerCost& cost = costs.emplace_back(layer_cost(problem.calibration.run, blocks, layer,
+                                                    recomputed, copies && !fused ? input : 0));
     const Corrector corrector(problem, layout, layer);
     corrector.correct(cost.pass);
     if (reruns) {
       recompute_whole(
           cost, corrector(Quantity::recomputed_layer, (layer.place == Place::mtp ? 2 : 1) * input),
-          problem.fuses_norms(), spared_time(blocks, layer));
+          fused, spared_time(blocks, layer));
     }
     if (offloads && layer.in_body()) last_layer = std::max(last_layer, offload_kept(cost, problem));
     if (layout.zero_stage >= 2) add_sharding(cost, blocks, layer, overlap_cost, reruns);
@@ -203,7 +217,7 @@ LayerCosts costs_of(const Problem& problem, const Layout& layout, const PricedBl
 }  // namespace
 
 double hidden_state_bytes(const Problem& problem, const Layout& layout, const Tower& tower) {
-  return 1.0 * layout.micro_batch * tower.tokens(problem.training) / layout.cp /
+  return 1.0 * layout.micro_batch * tower.length(problem.training) / layout.cp /
          (layout.sequence_parallel ? layout.tp : 1) * tower.width * weight_bytes(problem, layout);
 }
 

@@ -239,14 +239,15 @@ void hide_dispatch(PricedBlock& block, Seconds attention_s, double paired,
 Parameters parameters_of(const Problem& problem, const Operator& op) {
   Parameters held;
   double& trained = op.expert ? held.expert : held.dense;
-  if (problem.training.lora.rank == 0) {
+  if (problem.training.lora.rank == 0 && op.frozen_bytes == 0) {
     trained = op.parameters;
     held.padding = op.padding;
     return held;
   }
   trained = op.adapter_parameters;
   const double wide = op.parameters + op.padding - op.quantized.weights;
-  held.frozen = {op.parameters, wide * problem.activation_bytes() + op.quantized.bytes,
+  held.frozen = {op.parameters,
+                 wide * std::max(op.frozen_bytes, problem.activation_bytes()) + op.quantized.bytes,
                  op.quantized.scale_bytes};
   return held;
 }
@@ -297,7 +298,7 @@ void PricedBlocks::price_sharding(const Layout& layout, const Placements& placem
   for (int index = 0; index < size(); ++index) {
     PricedBlock& block = blocks_[index];
     block.forward = block.backward = block.recomputed = {};
-    if (!sharding.reduces_backward()) continue;
+    if (!sharding.reduces_backward() || block.host_s + block.gpu_s == 0) continue;
     const Parameters unit = travelling_with(index);
     const auto [shards, regathers, waited] = sharding.unit_traffic(unit, placements);
     const auto time = [&](std::span<const Transfer> transfers) {
@@ -312,6 +313,7 @@ void PricedBlocks::price_sharding(const Layout& layout, const Placements& placem
     const ShardTraffic gather{(1 - waited) * gather_s, waited * blocking_s, host.gather_s};
 
     if (sharding.gathers_forward()) block.forward = gather;
+    if (!block.differentiated) continue;
     block.backward = {.dp_s = time(shards.reductions), .offload_s = host.reduce_s};
     if (!sharding.gathers_backward()) continue;
     block.backward.add(gather);
@@ -324,12 +326,14 @@ void PricedBlocks::price(int index, const Layout& layout, const Placements& plac
   const Part part = towers.blocks[index].kind->part;
   PricedBlock& block = blocks_[index];
   describe(*problem_, layout, index, block.operators);
+  block.differentiated = std::ranges::any_of(block.operators, &Operator::differentiated);
   block.prices.clear();
   block.parameters = {};
   block.weight_shapes = block.graph_pool = 0;
   const Pricer pricer(*problem_, placements);
   for (const Operator& op : block.operators) {
-    block.prices.push_back(std::visit(pricer, op.work));
+    Price& price = block.prices.emplace_back(std::visit(pricer, op.work));
+    if (!op.differentiated) price.backward_s = price.backward_host_s = 0;
     if (op.parameters + op.adapter_parameters == 0) continue;
     block.parameters.add(parameters_of(*problem_, op), 1);
     const auto* matmul = std::get_if<Matmul>(&op.work);
@@ -340,6 +344,7 @@ void PricedBlocks::price(int index, const Layout& layout, const Placements& plac
       block.parameters.linears.add(Linears::of(matmul->parts, shape.n * shape.k / matmul->parts),
                                    shape.batch);
     }
+    if (op.frozen_bytes > 0) continue;
     if (matmul->forward.precision == Precision::fp8) block.parameters.fp8 += op.parameters;
     if (problem_->training.optimizer == Optimizer::muon && part != Part::head)
       block.parameters.add({.matrices = pricer.orthogonalize(matmul->forward, op.expert)}, 1);

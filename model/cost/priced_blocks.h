@@ -38,6 +38,7 @@ struct PricedBlock {
   std::vector<Price> prices;
   Seconds gpu_s = 0;  // the sums of the prices, over both passes
   Seconds host_s = 0;
+  bool differentiated = false;  // the backward pass reaches it
   Parameters parameters;
   ShardTraffic forward;      // gathering sharded weights
   ShardTraffic backward;     // and reducing their gradients

@@ -13,7 +13,7 @@ class Shard;
 struct Problem;
 
 // What a block does in its layer.
-enum class Part { embedding, mixer, mlp, experts, mtp_merge, head };
+enum class Part { embedding, mixer, mlp, experts, mtp_merge, head, vision, projector };
 
 // What an engine keeps of a request for the block.
 enum class Cache { none, tokens, window, state };
@@ -38,6 +38,7 @@ struct BlockKind {
 
 extern const BlockKind kEmbedding, kMtpMerge, kHead;
 extern const BlockKind kAttention, kWindowedAttention, kSparseAttention, kMamba, kDeltaNet;
+extern const BlockKind kPatches, kVisionAttention, kVisionMlp, kProjector;
 extern const BlockKind kMlp, kMoe;
 
 // For check_fp8: a GEMM's side is `whole` / `parts` on a rank.

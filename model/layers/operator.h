@@ -173,13 +173,15 @@ struct Operator {
   double backward_transient = 0;
   bool logits = false;  // the three above are logits, not activations
 
-  Modules rerun_by = 0;  // recomputing any of these runs the operator again
-  Modules freed_by = 0;  // and any of these frees `kept` until then
-  bool spared = false;   // recomputing the whole layer stops before it
+  Modules rerun_by = 0;        // recomputing any of these runs the operator again
+  Modules freed_by = 0;        // and any of these frees `kept` until then
+  bool differentiated = true;  // the backward pass reaches it
+  bool spared = false;         // recomputing the whole layer stops before it
 
   double parameters = 0;
   double padding = 0;             // further parameters that only round the vocabulary up
   double adapter_parameters = 0;  // LoRA's, which are no part of `parameters`
+  double frozen_bytes = 0;        // of each of `parameters`, if training.frozen covers them
   bool routed = false;            // it works on the rows of experts, so that ep and etp shape it
   bool expert = false;            // its parameters belong to the experts' grid
   Quantized quantized;

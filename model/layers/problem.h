@@ -31,8 +31,9 @@ struct Problem {
   [[nodiscard]] const FrameworkSpec& spec() const { return spec_of(training.framework); }
 
   [[nodiscard]] bool fuses_kernels() const { return training.fused_kernels == true; }
-  [[nodiscard]] bool fuses_norms() const {
-    return fuses_kernels() || model.norm == Norm::layer || spec().always_fuses_norms;
+  [[nodiscard]] bool fuses_norms() const { return fuses_norms(model); }
+  [[nodiscard]] bool fuses_norms(const Model& sizes) const {
+    return fuses_kernels() || sizes.norm == Norm::layer || spec().always_fuses_norms;
   }
   // Whether scans and sparse attention run their own kernels, and not plain PyTorch in fp32.
   [[nodiscard]] bool fuses_mixers() const { return fuses_kernels() || spec().always_fuses_mixers; }

@@ -1,6 +1,8 @@
 #include "model/layers/shard.h"
 
 #include "model/layers/autocast.h"
+#include "model/layers/blocks/vision.h"
+#include "model/layers/freezing.h"
 #include "model/layers/lora.h"
 
 namespace autotune {
@@ -42,11 +44,14 @@ void widen_norms(const Shard& shard, Operators& operators) {
 }  // namespace
 
 void describe(const Problem& problem, const Layout& layout, int block, Operators& operators) {
+  if (problem.towers.blocks[block].reads_images())
+    return describe_vision(problem, layout, problem.towers.blocks[block], operators);
   Shard shard(problem, layout, problem.towers.blocks[block], operators);
   problem.towers.blocks[block].kind->describe(shard);
   widen_norms(shard, operators);
   if (autocasts(problem.training, layout)) apply_autocast(problem, operators);
   if (problem.training.lora.rank > 0) apply_lora(shard, operators);
+  if ((problem.training.frozen & frozen::language) != 0) freeze(shard, operators);
 }
 
 Shard::Shard(const Problem& the_problem, const Layout& the_layout, const Block& block,
@@ -59,7 +64,7 @@ Shard::Shard(const Problem& the_problem, const Layout& the_layout, const Block& 
                  ? problem.towers.family
                  : Family::none),
       trains(!problem.forward_only),
-      seq_len(problem.towers.list[block.tower].tokens(problem.training)),
+      seq_len(problem.towers.list[block.tower].length(problem.training)),
       element(problem.activation_bytes()),
       gemm_element(stored_bytes(problem.training, problem.training.precision)),
       tokens(1.0 * layout.micro_batch * seq_len / layout.cp),
@@ -101,7 +106,7 @@ Operator& Shard::input() {
 Operator& Shard::norm(Tag tag, double rows, double width) {
   const double bytes = rows * width * element;
   const double wide = rows * width * kFp32Bytes;
-  const bool fused = problem.fuses_norms();
+  const bool fused = problem.fuses_norms(model);
   Operator& op = add(tag, fused ? Elementwise{2 * bytes, 4 * bytes, 1, StreamKernel::norm,
                                               StreamKernel::norm_backward}
                                 : Elementwise{16 * bytes, 32 * bytes, 6});

@@ -5,6 +5,7 @@
 
 #include "model/core/quantities.h"
 #include "model/layers/blocks/traced.h"
+#include "model/layers/blocks/vision.h"
 
 namespace autotune {
 namespace {
@@ -124,6 +125,7 @@ Towers::Towers(const Model& model) : family(family_of(model)) {
     lower.kind(Place::mtp, mtp);
   }
   lower.kind(Place::head, {lower.block(kHead)});
+  if (model.vision.layers > 0) add_vision_tower(model.vision, *this);
 }
 
 bool Towers::has_matrix(Matrix matrix, int index) const {

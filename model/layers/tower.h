@@ -19,6 +19,9 @@ struct Tower {
   int (*tokens)(const Training&);  // of one sequence
   int width = 0;
   std::vector<int> layers;  // each in Towers::kinds
+  int patches = 1;          // that it works on for each of those tokens
+
+  [[nodiscard]] int length(const Training& training) const { return tokens(training) * patches; }
 };
 
 // All layers that have it share its operators and prices.
@@ -27,18 +30,20 @@ struct Block {
   Model sizes;  // the model's, or other ones
   int tower = 0;
 
+  [[nodiscard]] bool reads_images() const { return is(Part::vision) || is(Part::projector); }
   [[nodiscard]] bool is(Part part) const { return kind->part == part; }
   [[nodiscard]] bool is(Cache cache) const { return kind->cache == cache; }
 };
 
-// Only the body counts in model.layers.
-enum class Place { embedding, body, mtp, head };
+// Only the body counts in model.layers. An encoder is a tower before the decoder.
+enum class Place { embedding, body, mtp, head, encoder, encoder_end };
 
 struct LayerKind {
   Place place = Place::body;
   std::vector<int> blocks;  // each in Towers::blocks, in running order
 
   [[nodiscard]] bool in_body() const { return place == Place::body; }
+  [[nodiscard]] bool in_encoder() const { return place >= Place::encoder; }
 };
 
 // How many layers of each kind.

@@ -18,13 +18,14 @@ class Chunks {
   [[nodiscard]] LayerCounts on_stage(int stage) const { return {&counts_[stage * kinds_], kinds_}; }
 
   // Calls visit(kind, times, recomputed) in running order. The first `recomputed_layers` of each
-  // chunk are recomputed, and MTP layers only if all others are, as in Megatron.
+  // chunk are recomputed, and MTP layers only if all others are, as in Megatron. So are an
+  // encoder's.
   template <class Visit>
   void for_each_run(int chunk, int recomputed_layers, Visit visit) const {
     const bool all = recomputed_layers > 0 && recomputed_layers >= largest_;
     for (int i = chunks_[chunk].first_run; i < chunks_[chunk + 1].first_run; ++i) {
       const auto [kind, place, times] = runs_[i];
-      int recomputed = all && place == Place::mtp ? times : 0;
+      int recomputed = all && (place == Place::mtp || place == Place::encoder) ? times : 0;
       if (place == Place::body) {
         recomputed = std::min(times, recomputed_layers);
         recomputed_layers -= recomputed;

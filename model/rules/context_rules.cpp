@@ -17,6 +17,9 @@ void check_context(Judge& judge, const Problem& problem, const Layout& layout) {
       "training.cuda_graphs",
       [] { return "cannot capture padded experts under ep_overlap; leave one of the three out"; });
   if (layout.cp == 1) return;
+  judge.require(problem.training.images == 0 || problem.spec().splits_vision, "layout.cp", [] {
+    return "would cut a sequence before its images are put in, which only megatron avoids; use 1";
+  });
   const Model& model = problem.model;
   if (layout.cp_exchange == CpExchange::all_to_all) {
     const int kv_heads = std::max(1, model.kv_heads / layout.tp);

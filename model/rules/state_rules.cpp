@@ -73,6 +73,11 @@ void check_offload(Judge& judge, const Problem& problem, const Layout& layout) {
 
 void check_state(Judge& judge, const Problem& problem, const Layout& layout) {
   if (problem.training.lora.rank > 0) check_adapters(judge, problem, layout);
+  const bool frozen_experts =
+      (problem.training.frozen & frozen::language) != 0 && layout.ep * layout.etp > 1;
+  judge.require(!frozen_experts || layout.zero_stage < 2, "layout.zero_stage", [] {
+    return "shards frozen experts beside ep, which is not modelled; use 1, or ep 1";
+  });
   check_optimizer(judge, problem, layout);
   if (layout.offload != Offload::none) check_offload(judge, problem, layout);
 }

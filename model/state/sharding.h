@@ -35,8 +35,8 @@ struct UnitTransfers {
   double waited = 0;         // the share of each gather that nothing runs beside
 };
 
-// Under LoRA, the weights that are not trained.
-struct Frozen {
+// The weights that are not trained.
+struct FrozenWeights {
   double count = 0;
   double bytes = 0;
   double scale_bytes = 0;  // of quantised ones, which no sharder splits or offloads
@@ -57,7 +57,7 @@ struct Parameters {
   double expert = 0;
   double padding = 0;
   double fp8 = 0;  // those of the above that GEMMs read in fp8
-  Frozen frozen;
+  FrozenWeights frozen;
   Matrices matrices;
   Linears linears;
 

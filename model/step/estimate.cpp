@@ -6,6 +6,7 @@
 #include <limits>
 
 #include "model/hardware/kernel_time.h"
+#include "model/layers/blocks/vision.h"
 #include "model/layers/counts.h"
 #include "model/ranks/routing.h"
 #include "model/state/offload.h"
@@ -13,6 +14,7 @@
 #include "model/step/priced_layout.h"
 #include "model/step/survival.h"
 #include "model/step/uncertainty.h"
+#include "model/step/vision_ranks.h"
 
 namespace autotune {
 namespace {
@@ -53,31 +55,51 @@ void report_memory(Estimate& result, const Problem& problem, const Step& step, c
   }
   result.capacity_bytes = problem.cluster.gpu.memory;
   result.oom_risk = step.fit(std::numeric_limits<double>::infinity()).oom_risk;
-  result.fits = result.required_bytes <= result.capacity_bytes;
-  result.tight = result.fits && result.oom_risk > kSafeRisk;
   if (result.layout.ep == 1 || problem.training.capacity_factor > 0) return;
   result.expert_imbalance = imbalance_of(problem.model, problem.training, result.layout.ep);
   result.survives_imbalance = survived_imbalance(problem, result.layout, split);
 }
 
-void report_time(Estimate& result, const Problem& problem, PricedLayout& priced) {
-  Step& step = priced.step();
+void report_rates(Estimate& result, const Problem& problem, const PricedLayout& priced) {
   const Training& training = problem.training;
-  result.step_s = step.time();
-  result.time = step.time_by_cause();
+  const int gpus = problem.cluster.gpus + training.vision_gpus;
   result.step_s_range = step_range(problem, result.step_s,
                                    network_share(result.time, result.step_s, priced.placements()));
   result.tokens_per_s = 1.0 * training.global_batch * training.seq_len / result.step_s;
   const double hours = training.tokens / result.tokens_per_s / kSecondsPerHour;
   result.days = hours / kHoursPerDay;
-  result.cost = hours * problem.cluster.gpus * problem.cluster.price_per_gpu_hour;
+  result.cost = hours * gpus * problem.cluster.price_per_gpu_hour;
   const int length = problem.attended_len();
-  const double flops = training.lora.rank > 0
-                           ? lora_flops_per_sequence(problem.model, training.lora, length)
-                           : flops_per_sequence(problem.model, length);
-  result.mfu =
-      1.0 * training.global_batch * training.seq_len / length * flops /
-      (result.step_s * problem.cluster.gpus * peak_flops(problem.cluster.gpu, training.precision));
+  const bool language =
+      (training.frozen & frozen::language) == 0;  // else it has one gradient of two
+  double flops = training.lora.rank > 0
+                     ? lora_flops_per_sequence(problem.model, training.lora, length)
+                     : flops_per_sequence(problem.model, length) * (language ? 1 : 2.0 / 3);
+  if (training.images > 0) flops += vision_flops(problem) * length / training.seq_len;
+  result.mfu = 1.0 * training.global_batch * training.seq_len / length * flops /
+               (result.step_s * gpus * peak_flops(problem.cluster.gpu, training.precision));
+}
+
+// Of a job with training.frozen, whose adapters, if any, are all that is trained.
+double unfrozen_parameters(Problem problem) {
+  problem.training.framework = Framework::other;
+  problem.training.vision_gpus = 0;
+  const std::vector<int> layers = problem.towers.counts(0);
+  PricedBlocks blocks(problem);
+  blocks.update({}, {});
+  const Parameters held = stage_state(problem, {}, blocks, layers).parameters;
+  return held.dense + held.expert;
+}
+
+void note_vision(Estimate& result, const Problem& problem) {
+  if (problem.training.images > 0)
+    result.notes.emplace_back("The range is wider: no measured run with images is on record.");
+  if (problem.model.vision.layers == 0 || problem.training.images > 0) return;
+  result.notes.emplace_back(problem.spec().loads_vision
+                                ? "No sequence has an image, but the vision tower is loaded. Give "
+                                  "training.images if some have."
+                                : "No sequence has an image, so the vision tower is left out. Give "
+                                  "training.images if some have.");
 }
 
 // After the other notes, which speak of the GPU when a layout does not fit.
@@ -119,14 +141,22 @@ Estimate estimate_layout(const Problem& problem, Layout layout, const Split& spl
   Estimate result{.parameters = std::llround(parameters.total),
                   .active_parameters = std::llround(parameters.active),
                   .trainable_parameters =
-                      std::llround(problem.training.lora.rank == 0
+                      std::llround(problem.training.frozen != 0 ? unfrozen_parameters(problem)
+                                   : problem.training.lora.rank == 0
                                        ? parameters.total
                                        : trainable_parameters(problem.model, problem.training)),
                   .layout = layout,
                   .micro_batches = problem.micro_batches(layout)};
   report_memory(result, problem, priced.step(), split);
-  report_time(result, problem, priced);
-  result.notes = notes_on(problem, priced.placements(), result);
+  result.step_s = priced.step().time();
+  result.time = priced.step().time_by_cause();
+  if (problem.training.vision_gpus > 0) add_vision_ranks(result, problem);
+  result.fits = result.required_bytes <= result.capacity_bytes;
+  result.tight = result.fits && result.oom_risk > kSafeRisk;
+  report_rates(result, problem, priced);
+  const std::vector<std::string> notes = notes_on(problem, priced.placements(), result);
+  result.notes.insert(result.notes.end(), notes.begin(), notes.end());
+  note_vision(result, problem);
   if (problem.training.lora.rank > 0)
     result.notes.emplace_back("LoRA's time follows from its operators; no measured run checks it.");
   report_host(result, problem, priced.step());

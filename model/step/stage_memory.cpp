@@ -112,7 +112,8 @@ double padding_share(const Problem& problem, const Layout& layout, const PricedB
   double unmasked = 0;  // layers
   for (int index = 0; index < blocks.size(); ++index) {
     const Block& block = problem.towers.blocks[index];
-    const int times = is_table(block) ? 0 : problem.towers.occurrences(index, layers);
+    const int times =
+        is_table(block) || block.reads_images() ? 0 : problem.towers.occurrences(index, layers);
     for (const Operator& op : blocks[index].operators) kept += times * op.kept;
     if (block.is(Cache::tokens)) unmasked += times;
   }

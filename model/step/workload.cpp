@@ -69,7 +69,8 @@ class LayerWriter {
         segment.backward_s = block.prices[i].backward_s;
       }
       list.push_back(segment);
-      if ((whole && !op.spared) || (op.rerun_by & priced_.layout().recompute_modules) != 0) {
+      if ((whole && !op.spared && op.differentiated) ||
+          (op.rerun_by & priced_.layout().recompute_modules) != 0) {
         reruns.push_back(
             {.name = "recompute", .backward_s = segment.forward_s, .backward = segment.forward});
       }

@@ -13,6 +13,7 @@
 #include "src/job/engine_attention.h"
 #include "src/job/fields.h"
 #include "src/job/job_file.h"
+#include "src/job/vision.h"
 #include "src/text/origins.h"
 
 namespace autotune {
@@ -218,6 +219,7 @@ void complete_task(Job& job) {
                               "serving.max_model_len");
   }
   complete_training(job.training, job.model, job.cluster.gpu);
+  check_images(job);
   check_speedups(job);
   check_optimizer(job.training);
   check_lora(job.model, job.training);

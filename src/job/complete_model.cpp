@@ -10,6 +10,7 @@
 #include "model/layers/tower.h"
 #include "src/job/fields.h"
 #include "src/job/traced.h"
+#include "src/job/vision.h"
 #include "src/text/text.h"
 
 namespace autotune {
@@ -222,6 +223,7 @@ void complete_layer_kinds(Model& model) {
 Model complete_model(Model model) {
   check_fields(fields_of(model), "model");
   if (model.name.empty()) model.name = "custom";
+  complete_vision(model.vision);
   if (!model.traced.empty()) {
     complete_traced(model);
     return model;

@@ -119,6 +119,18 @@ Field choice(std::string_view name, Enum& member) {
           [&member](const std::string& key) { check_choice(key, member); }, writer(member), "str"};
 }
 
+// Names joined by commas.
+inline unsigned read_bits(const Value& value, std::span<const std::string_view> names_of_bits) {
+  unsigned set = 0;
+  const std::string joined = value.text();
+  for (const std::string_view name : split_at(joined, ',')) {
+    DocNode part = value.node();
+    part.text = name;
+    set |= 1U << Value(part, value.key()).word(names_of_bits);
+  }
+  return set;
+}
+
 // A field that also takes one word in place of its usual values.
 template <class Member>
 Field or_word(Field field, std::string_view word, Member& member, Member meaning) {

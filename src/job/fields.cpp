@@ -11,6 +11,7 @@
 #include "src/job/quantization_field.h"
 #include "src/job/sections.h"
 #include "src/job/traced.h"
+#include "src/job/vision.h"
 #include "src/text/text.h"
 
 namespace autotune {
@@ -61,18 +62,6 @@ Field memory_margin(Cluster& cluster) {
 }
 
 bool is_empty_set(const Value& value) { return value.is("") || value.is("none"); }
-
-// Names joined by commas.
-unsigned read_bits(const Value& value, std::span<const std::string_view> names_of_bits) {
-  unsigned set = 0;
-  const std::string joined = value.text();
-  for (const std::string_view name : split_at(joined, ',')) {
-    DocNode part = value.node();
-    part.text = name;
-    set |= 1U << Value(part, value.key()).word(names_of_bits);
-  }
-  return set;
-}
 
 // One set: "mlp", "mla_up_proj,mlp" or [mla_up_proj, mlp].
 Modules read_modules(const Value& value) {
@@ -200,6 +189,7 @@ Fields fields_of(Model& model) {
       count("conv_kernel", model.conv_kernel, 64),
       count("mtp_layers", model.mtp_layers, 16),
       derived("context_length", model.context_length, kMaxRequestTokens),
+      vision_field(model.vision),
       traced_field(model.traced),
       quantization_field(model.quantization),
       number("norm_epsilon", model.norm_epsilon, {1e-30, 1}),
@@ -287,6 +277,11 @@ Fields fields_of(Training& training) {
       flag("ep_overlap", training.ep_overlap),
       number("expert_imbalance", training.expert_imbalance, {1, kMaxExperts}, Zero::stays_open),
       tokens(training.tokens),
+      or_word(optional_count("images", training.images, kMaxSeqLen), "0", training.images, 0),
+      optional_count("image_tokens", training.image_tokens, kMaxSeqLen),
+      frozen_field(training.frozen),
+      or_word(optional_count("vision_gpus", training.vision_gpus, kMaxGpus), "0",
+              training.vision_gpus, 0),
   };
 }
 

@@ -30,6 +30,8 @@ std::string describe_model(const Model& model) {
   if (model.kv_lora_rank > 0) text += ", MLA";
   if (!Towers(model).untimed().empty()) text += fmt::format(", {}", Towers(model).untimed());
   if (model.mtp_layers > 0) text += ", " + counted(model.mtp_layers, "MTP layer");
+  if (model.vision.layers > 0)
+    text += ", a vision tower of " + counted(model.vision.layers, "layer");
   return text;
 }
 
@@ -58,6 +60,10 @@ std::string describe_extras(const Training& training) {
   add(training.cuda_graphs, "CUDA graphs");
   add(!training.grouped_gemm, "no grouped GEMMs");
   add(training.ep_overlap, "ep_overlap");
+  add(training.images > 0, fmt::format("{} of {}", counted(training.images, "image"),
+                                       counted(training.image_tokens, "token")));
+  add(training.frozen != 0, "frozen " + join_bits(training.frozen, kFrozenNames));
+  add(training.vision_gpus > 0, counted(training.vision_gpus, "GPU") + " for the vision tower");
   add(training.expert_imbalance > 0,
       fmt::format("expert imbalance {:g}", training.expert_imbalance));
   return text;

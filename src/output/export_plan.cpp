@@ -5,6 +5,7 @@
 #include <array>
 
 #include "autotune/autotune.h"
+#include "model/core/names.h"
 #include "src/formats/export/targets.h"
 #include "src/output/describe.h"
 #include "src/output/reports.h"
@@ -67,6 +68,25 @@ void add_heading(Launch& launch, const Job& job, const Estimate& plan) {
 
 }  // namespace
 
+void check_vision(const Job& job, ExportTarget to) {
+  if (to == ExportTarget::slurm) to = own_target(job);
+  const std::string_view name = row_of(to).name;
+  const bool text_only = to == ExportTarget::megatron || to == ExportTarget::megatron_bridge ||
+                         to == ExportTarget::torchtitan;
+  if (text_only && job.training.images > 0) {
+    throw Error("training.images",
+                fmt::format("training.images cannot be exported to {}, which launches the decoder "
+                            "alone; put the layout into your own recipe",
+                            name));
+  }
+  if (job.training.frozen != 0 && (to == ExportTarget::trainer || to == ExportTarget::trl)) {
+    throw Error("training.frozen",
+                fmt::format("training.frozen cannot be exported to {}, which has no argument for "
+                            "it; export to accelerate or deepspeed, and freeze in your script",
+                            name));
+  }
+}
+
 Launch export_plan(const Job& job, const Layout& layout, const ExportOptions& options) {
   const TargetRow& row = row_of(options.to);
   const bool workload = options.to == ExportTarget::aicb || options.to == ExportTarget::simai;
@@ -86,6 +106,14 @@ Launch export_plan(const Job& job, const Layout& layout, const ExportOptions& op
   const Estimate plan = estimate(pinned);
   try {
     Launch launch = row.write({pinned, plan, options});
+    check_vision(pinned, options.to);
+    if (pinned.training.frozen != 0 &&
+        (options.to == ExportTarget::accelerate || options.to == ExportTarget::deepspeed)) {
+      launch.notes.push_back(
+          fmt::format("The plan counts {} as frozen. Call requires_grad_(False) on them before the "
+                      "optimizer is built.",
+                      join_bits(pinned.training.frozen, kFrozenNames)));
+    }
     launch.to = options.to;
     if (row.comments == Comments::hash) add_heading(launch, pinned, plan);
     return launch;

@@ -1,6 +1,7 @@
 #include "src/formats/export/shell.h"
 #include "src/formats/export/targets.h"
 #include "src/output/describe.h"
+#include "src/output/export_plan.h"
 #include "src/output/reports.h"
 #include "src/text/origins.h"
 
@@ -16,10 +17,22 @@ std::string launch_text(const Launch& launch, Style style) {
          launch.text;
 }
 
+// The Trainer has no argument that freezes.
+Launch launch_of(const Job& job, const Estimate& plan) {
+  const ExportTarget target = own_target(job);
+  if (job.training.frozen != 0 && target == ExportTarget::trainer) {
+    Launch launch = export_plan(job, plan.layout, {.to = script_target(job)});
+    if (holds_notes(launch.to)) launch.notes.clear();
+    return launch;
+  }
+  check_vision(job, target);
+  return export_for_framework({job, plan, {}});
+}
+
 // A plan is worth reading even where there are no settings for it.
 std::string launch_section(const Job& job, const Estimate& plan, Style style) {
   try {
-    const Launch launch = export_for_framework({job, plan, {}});
+    const Launch launch = launch_of(job, plan);
     return launch_text(launch, style) + describe_notes(launch.notes);
   } catch (const Error& error) {
     return paragraph(std::string(located(job, error).what()) + '.');

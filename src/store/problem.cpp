@@ -159,6 +159,7 @@ Problem problem_of(const Job& job) {
   if (const std::string file = problem.cluster.profile; !file.empty()) {
     apply_profile(read_profile(file), states_network(job, problem.cluster), problem);
   }
+  problem.cluster.gpus -= problem.training.vision_gpus;  // the layout is the decoder's
   return problem;
 }
 

@@ -14,7 +14,7 @@ TEST_CASE("every preset has the parameters that transformers counts") {
       {"deepseek-v2-lite", 15'706'484'224},
       {"deepseek-v3", 671'026'404'352},
       {"gemma2-9b", 9'241'705'984},
-      {"gemma3-27b", 27'009'346'304},
+      {"gemma3-27b", 27'432'406'640},
       {"glm-5", 743'911'199'232},
       {"gpt-oss-120b", 116'829'156'672},
       {"gpt-oss-20b", 20'914'757'184},
@@ -38,6 +38,8 @@ TEST_CASE("every preset has the parameters that transformers counts") {
       {"qwen3-32b", 32'762'123'264},
       {"qwen3-8b", 8'190'735'360},
       {"qwen3-next-80b-a3b", 79'674'391'296},
+      {"qwen3-vl-8b", 8'767'123'696},
+      {"qwen3.5-35b-a3b", 35'107'181'936},
   };
   CHECK(preset_names().size() == published.size());
   for (const auto& [name, parameters] : published) {

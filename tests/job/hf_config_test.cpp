@@ -71,7 +71,7 @@ TEST_CASE("an absent key takes the library's default, and a null one takes none"
 }
 
 TEST_CASE("Gemma 3 is its text_config, with a full layer after five that slide") {
-  const Model model = read_config(R"({"model_type": "gemma3", "vision_config": {"hidden_size": 8},
+  const Model model = read_config(R"({"model_type": "gemma3", "vision_config": {"hidden_size": 24},
     "text_config": {"hidden_size": 2560, "intermediate_size": 10240, "num_hidden_layers": 34,
                     "sliding_window": 1024, "rope_scaling": {"rope_type": "linear", "factor": 8}}})");
   CHECK(model.hidden == 2560);

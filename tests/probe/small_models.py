@@ -15,7 +15,7 @@ MODELS = {
     "qwen2": {"base": "qwen2.5-7b", **_GROUPED},
     "qwen3": {"base": "qwen3-8b", **_GROUPED},
     "gemma2": {"base": "gemma2-9b", **_GROUPED, "sliding_window": 16},
-    "gemma3_text": {"base": "gemma3-27b", **_GROUPED},
+    "gemma3_text": {"base": "gemma3-27b", "vision": "none", **_GROUPED},
     "mixtral": {"base": "mixtral-8x7b", **_GROUPED, **_EXPERTS},
     "qwen2_moe": {
         **_EXPERTS,

@@ -29,6 +29,11 @@ ExportTarget own_target(const Job& job) {
   }
 }
 
+ExportTarget script_target(const Job& job) {
+  return job.training.framework == Framework::deepspeed ? ExportTarget::deepspeed
+                                                        : ExportTarget::accelerate;
+}
+
 Launch export_for_framework(const ExportRequest& request) {
   const ExportTarget target = own_target(request.job);
   Launch launch = target == ExportTarget::trainer      ? export_trainer(request)

@@ -48,7 +48,9 @@ Launch export_sglang(const ExportRequest& request);
 
 // Of the job's own framework; throws if it has none.
 ExportTarget own_target(const Job& job);
-// To that target, whatever the options say.
+// The file that a script of the user's own takes in the Trainer's place.
+ExportTarget script_target(const Job& job);
+// To own_target, whatever the options say.
 Launch export_for_framework(const ExportRequest& request);
 
 }  // namespace autotune

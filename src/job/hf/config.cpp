@@ -8,6 +8,7 @@
 #include "src/job/hf/hub_cache.h"
 #include "src/job/hf/keys.h"
 #include "src/job/hf/quantization.h"
+#include "src/job/hf/vision.h"
 #include "src/text/files.h"
 #include "src/text/text.h"
 
@@ -77,13 +78,13 @@ Model read_config(DocNode document, const std::filesystem::path& folder) {
   const Config outer(std::move(document), model);
   const Value model_type = outer.at("model_type");
   const HfFamily& family = family_of(model_type);
-  // A vision tower is not planned for, only the language model beside it.
   Config text = outer.inner("text_config", model).value_or(outer);
   text.add_defaults(family.defaults);
   family.read(text, model);
   outer.copy("tie_word_embeddings", "tied_embeddings");
   if (model.top_k == 1 && model.router_normalize) keep_in_config("norm_topk_prob", model);
   read_head(outer, model);
+  read_vision(outer, model);
   read_context_length(text, family.model_type.starts_with("gemma3"), model);
   read_checkpoint_quantization(outer, text, folder, model);
   outer.copy("_name_or_path", "name");

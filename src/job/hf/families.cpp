@@ -363,6 +363,7 @@ constexpr auto kFamilies = std::to_array<HfFamily>({
     {"qwen3", read_qwen3,
      "{num_key_value_heads: 32, head_dim: 128, rms_norm_eps: 1e-6, sliding_window: 4096,"
      " max_window_layers: 28}"},
+    {"qwen3_vl", read_qwen3, "{rms_norm_eps: 1e-6}"},
     {"qwen3_moe", read_qwen3_moe,
      "{num_key_value_heads: 4, rms_norm_eps: 1e-6, sliding_window: 4096}"},
     {"qwen3_next", read_qwen3_next,
