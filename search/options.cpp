@@ -200,12 +200,12 @@ void Variant::apply_to(Layout& layout, const Cluster& cluster) const {
 std::vector<Variant> variants_of(const Problem& problem, const LayoutChoices& choices) {
   const FrameworkSpec& spec = problem.spec();
   const SharderFacts& sharder = sharder_of(problem).facts;
-  const std::vector both{true, false};
+  const std::vector either{true, false};
 
   std::vector<Variant> variants(1);
   Layout of;
   vary(variants, of, of.sequence_parallel, choices.sequence_parallel,
-       spec.sequence_parallel ? both : std::vector{false});
+       spec.sequence_parallel ? either : std::vector{false});
   vary(variants, of, of.tp_overlap, choices.tp_overlap,
        spec.transformer_engine ? std::vector{false, true} : std::vector{false});
   vary(variants, of, of.cp_exchange, choices.cp_exchange, cp_exchanges(problem));
@@ -214,7 +214,7 @@ std::vector<Variant> variants_of(const Problem& problem, const LayoutChoices& ch
   vary(variants, of, of.shard_size, choices.shard_size,
        sharder.wraps ? std::vector{0, Variant::kOneDomain} : std::vector{0});
   vary(variants, of, of.reshard_after_forward, choices.reshard_after_forward,
-       sharder.wraps ? both : std::vector{true});
+       sharder.wraps ? either : std::vector{true});
   const auto take_given = [&](const LayoutKey& key, auto& member, const auto& given) {
     if (key.chosen == Chosen::by_default && !given.empty()) vary(variants, of, member, given, {});
   };

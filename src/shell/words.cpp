@@ -114,10 +114,10 @@ class Scope::Expansion {
   }
 
   [[nodiscard]] std::optional<Words> look_up(const std::string& name) const {
-    const Words& positional = scope_.positional;
-    if (name == "@") return positional;
-    if (name == "*") return Words{joined(positional)};
-    if (name == "#") return Words{std::to_string(positional.size())};
+    const Words& arguments = scope_.positional;
+    if (name == "@") return arguments;
+    if (name == "*") return Words{joined(arguments)};
+    if (name == "#") return Words{std::to_string(arguments.size())};
     if (const auto found = scope_.variables.find(name); found != scope_.variables.end()) {
       for (const std::string& item : found->second) scope_.spend(item.size() + 1);
       return found->second;
@@ -125,8 +125,8 @@ class Scope::Expansion {
     if (name_length(name) > 0) return std::nullopt;
     const long long index = whole_number(name).value_or(0);
     if (index < 1) return Words{gap(kUnknown, "")};
-    if (index > std::ssize(positional)) return std::nullopt;
-    return Words{positional[index - 1]};
+    if (index > std::ssize(arguments)) return std::nullopt;
+    return Words{arguments[index - 1]};
   }
 
   std::optional<Words> select(const std::string& name, std::string_view subscript) {

@@ -46,12 +46,12 @@ def test_a_tower_on_its_own_gpus_leaves_the_decoders_ranks():
     assert apart["step_s"] > ask("estimate", JOB, *WHOLE)["step_s"]
 
 
-def test_a_search_offers_the_tower_the_gpu_that_the_decoder_cannot_use():
-    keys = ("gpus=17", "images=1", "image_tokens=256")
-    offered = [s for s in ask("search", JOB, *keys)["suggestions"] if "vision_gpus" in s["key"]]
-    assert [suggestion["value"] for suggestion in offered] == [1]
-    taken = ask("search", JOB, *keys, "vision_gpus=1")["plans"][0]
-    assert taken["step_s"] == offered[0]["best"]["step_s"]
+def test_a_search_offers_the_tower_gpus_that_the_decoder_cannot_use():
+    keys = ("gpus=17", *IMAGES)
+    found = ask("search", JOB, *keys)
+    (offered,) = (each for each in found["suggestions"] if each["key"] == "training.vision_gpus")
+    taken = ask("search", JOB, *keys, f"vision_gpus={offered['value']}")["plans"][0]
+    assert taken["step_s"] == offered["best"]["step_s"] < found["plans"][0]["step_s"]
 
 
 def test_a_server_holds_the_tower_on_its_first_stage():

@@ -57,7 +57,9 @@ void add_vision_attention(Shard& shard) {
     shard.norm({"v_norm", Role::other_norm}, shard.tokens * heads, model.head_dim).parameters = 0;
   }
   if (vision.rotary) {  // in fp32. Values that are a view of one projection keep all of it.
-    Operator& rotary = shard.add("rotary", Elementwise{44 * bytes, 52 * bytes, 14});
+    Operator& rotary = shard.add("rotary", shard.problem.fuses_kernels()
+                                               ? Elementwise{4 * bytes, 8 * bytes, 2}
+                                               : Elementwise{44 * bytes, 52 * bytes, 14});
     rotary.kept = vision.joined_qkv ? 2 * bytes : 0;
     // Queries and keys, the turned queries, and the keys' two products and their sum.
     rotary.forward_transient = rotary.backward_transient = 6 * bytes / shard.element * kFp32Bytes;
