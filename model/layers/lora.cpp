@@ -69,7 +69,8 @@ struct Piece {
 };
 
 std::vector<Piece> parts_of(const Model& model, const Linear& linear, double out) {
-  if (linear.role == Role::qkv && has_llama_names(model)) {
+  const bool in_tower = model.layers == 0 && model.vision.layers > 0;
+  if (linear.role == Role::qkv && (in_tower ? !model.vision.joined_qkv : has_llama_names(model))) {
     const double kv = 1.0 * model.kv_heads * model.head_dim;
     return {{out - 2 * kv, targets::q_proj}, {kv, targets::k_proj}, {kv, targets::v_proj}};
   }

@@ -47,7 +47,7 @@ def test_a_tower_on_its_own_gpus_leaves_the_decoders_ranks():
 
 
 def test_a_search_offers_the_tower_gpus_that_the_decoder_cannot_use():
-    keys = ("gpus=17", *IMAGES)
+    keys = ("gpus=17", "images=1", "image_tokens=256")
     found = ask("search", JOB, *keys)
     (offered,) = (each for each in found["suggestions"] if each["key"] == "training.vision_gpus")
     taken = ask("search", JOB, *keys, f"vision_gpus={offered['value']}")["plans"][0]

@@ -1,6 +1,7 @@
 """Vision towers, against transformers' own on the CPU."""
 
 import autotune
+import peft
 import pytest
 import torch
 import transformers
@@ -11,6 +12,7 @@ TEXT |= {"num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 16}
 ROPE = {"rope_type": "default", "rope_theta": 1e4, "mrope_section": [4, 2, 2]}
 TOWER = {"depth": 4, "hidden_size": 96, "intermediate_size": 256, "num_heads": 4, "patch_size": 4}
 TOWER |= {"out_hidden_size": 64, "num_position_embeddings": 64, "deepstack_visual_indexes": [1]}
+SIGLIP = {"vision_use_head": False}
 IMAGE_TOKEN, BATCH, LENGTH, IMAGES, SIDE = 100, 2, 320, 2, 16
 IMAGE_TOKENS = SIDE * SIDE // 4
 
@@ -125,3 +127,17 @@ def test_a_tower_has_the_parameters_that_transformers_builds(make):
     job = {"gpu": "h100", "gpus": 1, "seq_len": 64, "global_batch": 1, "framework": "other"}
     whole, decoder = (autotune.estimate(config, **job | keys) for keys in ({}, {"vision": "none"}))
     assert whole.model.parameters - decoder.model.parameters == built
+
+
+@pytest.mark.parametrize("targets", ["all-linear", ["q_proj", "v_proj"]], ids=str)
+@pytest.mark.parametrize(
+    "make", [small_qwen3_vl, lambda: transformers.Gemma3Config(vision_config=SIGLIP)]
+)
+def test_lora_adapts_the_matrices_of_a_tower_that_peft_does(make, targets):
+    with torch.device("meta"):
+        model = transformers.AutoModelForImageTextToText.from_config(make())
+        adapted = peft.get_peft_model(model, peft.LoraConfig(r=8, target_modules=targets))
+    job = {"gpu": "h100", "gpus": 1, "seq_len": 64, "global_batch": 1, "framework": "transformers"}
+    plan = autotune.estimate(make(), lora={"rank": 8, "targets": targets}, **job)
+    # Gemma 3's projector is a bare parameter, which peft leaves alone and the plan adapts.
+    assert 1 <= plan.model.trainable_parameters / adapted.get_nb_trainable_parameters()[0] < 1.003
