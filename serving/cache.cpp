@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "model/layers/layer_types.h"
 #include "serving/engine.h"
 
 namespace autotune {
@@ -20,20 +21,34 @@ double kv_element_bytes(KvPrecision precision) {
   return precision == KvPrecision::fp8 || precision == KvPrecision::int8 ? 1 : 2;
 }
 
-double state_bytes(const Towers& towers) {
-  const int scan = towers.find(Cache::state);
-  return scan < 0 ? 0 : towers.blocks[scan].kind->state_bytes(towers.blocks[scan].sizes);
+// MiniMax-M3's indexer keeps its keys in 16 bits.
+double index_bytes(const Model& model) {
+  if (model.index_heads == 0) return 0;
+  return model.index_block > 0 ? 2 * model.index_head_dim : model.index_head_dim + kIndexScaleBytes;
 }
 
-double cached_token_bytes(const Replica& replica) {
+// The compressors keep both projections of the tokens that they have yet to pool, in fp32. Under an
+// indexer those are twice as wide, and two runs long.
+double unpooled_bytes(const Model& model) {
+  const double overlap = model.index_top_k > 0 ? 2 : 1;
+  return overlap * model.compress_ratio * 2 * overlap * (model.head_dim + model.index_head_dim) *
+         kFp32Bytes;
+}
+
+double entry_bytes(const Replica& replica, const Model& model) {
   const ServingProblem& problem = replica.problem;
-  const Model& model = problem.model;
   const KvPrecision precision = problem.serving.kv_precision;
   const double element = kv_element_bytes(precision);
+  if (model.output_lora_rank > 0) {  // a narrow cache has scales, and the rotary part in 16 bits
+    const double rotated = std::round(model.head_dim * model.rotary_fraction);
+    const double scales = element < 2 ? kFp32Bytes / kLatentScaleGroup : 0;
+    return (model.head_dim - rotated) * (element + scales) + 2 * rotated;
+  }
   if (model.kv_lora_rank == 0) {
     // vLLM's integers have a scale for each head of each token.
     const bool scaled = problem.serving.engine == Engine::vllm && precision >= KvPrecision::int8;
-    return 2 * replica.kv_heads() * (model.head_dim * element + (scaled ? kFp32Bytes : 0));
+    return replica.kv_heads(model) *
+           ((model.head_dim + value_dim(model)) * element + (scaled ? 2 * kFp32Bytes : 0));
   }
   // Hopper's sparse kernel has scales in the cache, and keeps the rotary part in 16 bits.
   if (model.index_top_k > 0 && precision == KvPrecision::fp8 &&
@@ -69,16 +84,47 @@ ByCachedBlock charged_layers(const Replica& replica, const ServedStage& stage) {
 
 }  // namespace
 
-LayerCache layer_cache(const Replica& replica) {
-  const Model& model = replica.problem.model;
-  return {.token = cached_token_bytes(replica),
-          .index = model.index_top_k > 0 ? model.index_head_dim + kIndexScaleBytes : 0,
-          .state = state_bytes(replica.towers()) / replica.layout.tp};
+LayerCache layer_cache(const Replica& replica, const Block& block) {
+  const Model& sizes = block.sizes;
+  if (block.is(Cache::state)) return {.state = block.kind->state_bytes(sizes) / replica.layout.tp};
+  if (block.is(Cache::none)) return {};
+  const double entry = entry_bytes(replica, sizes);
+  if (block.is(Cache::compressed)) {
+    return {.entry = entry,
+            .token = entry / sizes.compress_ratio,
+            .window = entry + unpooled_bytes(sizes) / sizes.sliding_window,
+            .index = index_bytes(sizes) / sizes.compress_ratio};
+  }
+  if (block.is(Cache::window)) return {.entry = entry, .window = entry};
+  return {.entry = entry, .token = entry, .index = index_bytes(sizes)};
 }
 
+LayerCache layer_cache(const Replica& replica) {
+  LayerCache most;
+  for (const Block& block : replica.towers().blocks) {
+    const LayerCache own = layer_cache(replica, block);
+    for (const auto figure : {&LayerCache::entry, &LayerCache::token, &LayerCache::window,
+                              &LayerCache::index, &LayerCache::state})
+      most.*figure = std::max(most.*figure, own.*figure);
+  }
+  return most;
+}
+
+double token_bytes(const Replica& replica, const ServedStage& stage, Cache kind) {
+  double bytes = 0;
+  for (int block = 0; block < replica.blocks(); ++block) {
+    const LayerCache layer = layer_cache(replica, replica.towers().blocks[block]);
+    bytes +=
+        stage.blocks[block] * (kind == Cache::window ? layer.window : layer.token + layer.index);
+  }
+  return bytes;
+}
+
+// A compressed model's windows are too short to count.
 double bytes_per_token(const Replica& replica, const ServedStage& stage) {
-  const LayerCache layer = layer_cache(replica);
-  return (stage.count(Cache::tokens) + stage.count(Cache::window)) * (layer.token + layer.index);
+  const double kept = token_bytes(replica, stage, Cache::tokens);
+  if (replica.towers().has(Cache::compressed) && kept > 0) return kept;
+  return kept + token_bytes(replica, stage, Cache::window);
 }
 
 bool keeps_states_in_pages(const ServingProblem& problem) {
@@ -116,9 +162,14 @@ double request_bytes(const Replica& replica, const ServedStage& stage, double to
   const LayerCache layer = layer_cache(replica);
   const double page = replica.problem.serving.block_size;
   const auto [full, windowed, recurrent] = charged_layers(replica, stage);
-  return (full * std::ceil(tokens / page) * page +
-          windowed * window_tokens(replica, tokens, step_tokens)) *
-             (layer.token + layer.index) +
+  // Of the stage's own layers, on average. It may be charged for a kind that it lacks.
+  const auto each = [&](Cache kind, double otherwise) {
+    return stage.count(kind) > 0 ? token_bytes(replica, stage, kind) / stage.count(kind)
+                                 : otherwise;
+  };
+  return full * std::ceil(tokens / page) * page * each(Cache::tokens, layer.token + layer.index) +
+         windowed * window_tokens(replica, tokens, step_tokens) *
+             each(Cache::window, layer.window) +
          recurrent * (keeps_states_in_pages(replica.problem) ? page * layer.token : layer.state);
 }
 

@@ -9,12 +9,20 @@ namespace autotune {
 
 // Bytes in one layer.
 struct LayerCache {
-  double token = 0;  // keys and values, or MLA's latent vector
-  double index = 0;  // a token's key for sparse attention's indexer
-  double state = 0;  // of a recurrent layer, whatever the length
+  double entry = 0;   // keys and values, or MLA's latent vector, of one place
+  double token = 0;   // the entries that stay, for each token
+  double window = 0;  // what a token has until the window leaves it
+  double index = 0;   // a token's key for sparse attention's indexer
+  double state = 0;   // of a recurrent layer, whatever the length
 };
 
+LayerCache layer_cache(const Replica& replica, const Block& block);
+
+// Each figure is that of the layer which has the most of it.
 LayerCache layer_cache(const Replica& replica);
+
+// Of a token in all of the stage's layers that keep it for good, or in all that have a window.
+double token_bytes(const Replica& replica, const ServedStage& stage, Cache kind);
 
 // With a window's layers counted in full, as engines report their capacity.
 double bytes_per_token(const Replica& replica, const ServedStage& stage);

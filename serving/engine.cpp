@@ -125,9 +125,10 @@ int deepep_tokens(int batch) {
   return ceil_div(batch, kDeepEpTokenMultiple) * kDeepEpTokenMultiple;
 }
 
-// On AMD's GPUs its attention kernels cannot use such a pool for every model.
+// On AMD's GPUs its attention kernels cannot use such a pool for every model. It has none for
+// OLMo 3, the model without norms before its blocks.
 bool has_window_pool(const ServingProblem& problem) {
-  return problem.serving.engine == Engine::sglang &&
+  return problem.serving.engine == Engine::sglang && problem.model.pre_norms &&
          problem.cluster.gpu.architecture != Architecture::cdna3 &&
          problem.towers.has(Cache::window) && problem.towers.has(Cache::tokens);
 }

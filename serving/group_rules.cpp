@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "model/core/names.h"
+#include "model/layers/layer_types.h"
 #include "model/layers/quantization.h"
 
 namespace autotune {
@@ -20,7 +21,7 @@ struct SplitSide {
 };
 
 std::vector<SplitSide> split_sides(const Model& model, const Layout& layout) {
-  const int values = model.kv_lora_rank > 0 ? model.v_head_dim : model.head_dim;
+  const int values = value_dim(model);
   const int mixed = model.mamba_heads * model.mamba_head_dim +
                     model.linear_value_heads * model.linear_value_head_dim;
   const int expert = layout.ep == 1 ? model.expert_ffn_hidden : 0;
@@ -68,8 +69,12 @@ std::optional<Error> cut_group_refusal(const ServingProblem& problem, const Layo
                                           "bitsandbytes checkpoint; use 1, with pp",
                                           layout.tp));
   }
+  std::vector<SplitSide> sides;
+  problem.towers.for_each_sizes(model, [&](const Model& sizes) {
+    for (const SplitSide& side : split_sides(sizes, layout)) sides.push_back(side);
+  });
   for (const QuantizedWeights& weights : model.quantization.weights) {
-    for (const SplitSide& side : split_sides(model, layout)) {
+    for (const SplitSide& side : sides) {
       const int unit = whole_unit(problem, weights.format, side);
       if (side.size / layout.tp % unit == 0 || !covers(weights, side.matrix) ||
           !has_matrix_anywhere(problem, side.matrix))

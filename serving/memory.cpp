@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "model/layers/layer_types.h"
 #include "serving/cache.h"
 #include "serving/engine.h"
 
@@ -80,8 +81,8 @@ double expert_buffers(const Replica& replica) {
   if (!gathers && problem.serving.engine != Engine::vllm) return 0;
   const double tokens = 1.0 * problem.serving.max_prefill_tokens * attention_ranks(layout);
   const int width = model.expert_ffn_hidden / (layout.ep > 1 ? 1 : layout.tp);
-  const double row = 1.0 * std::max(width, model.hidden) +
-                     std::max(model.gated_mlp ? 2 * width : width, model.hidden);
+  const double row = 1.0 * std::max(width, routed_width(model)) +
+                     std::max(model.gated_mlp ? 2 * width : width, routed_width(model));
   return 2 * tokens * model.top_k * row + (gathers ? replica.hidden_bytes(tokens) : 0);
 }
 
@@ -90,7 +91,7 @@ double expert_buffers(const Replica& replica) {
 WarmupPeak estimate_warmup(Replica& replica, const ServedStage& stage) {
   const ServingProblem& problem = replica.problem;
   const double tokens = problem.serving.max_prefill_tokens;
-  const double hidden = replica.hidden_bytes(tokens);
+  const double hidden = replica.stream_bytes(tokens);
   // The experts' rows are in their own buffers, unless those are DeepEP's, for decoding alone.
   const bool buffered = expert_buffers(replica) > 0 &&
                         token_exchange_of(problem, replica.layout) != TokenExchange::deepep;

@@ -12,11 +12,6 @@ namespace {
 constexpr double kEndless = std::numeric_limits<double>::infinity();
 constexpr double kWindowShareDigits = 1e4;
 
-double token_bytes(const Replica& replica, const ServedStage& stage, Cache kind) {
-  const LayerCache layer = layer_cache(replica);
-  return stage.count(kind) * (layer.token + layer.index);
-}
-
 // SGLang keeps a state for each request of the batch and one for padding, and charges every stage
 // as much as the one with the most such layers.
 double state_pool_bytes(const Replica& replica) {

@@ -16,6 +16,9 @@ Problem forward_problem(const ServingProblem& problem, const Layout& layout) {
   model.mtp_layers = 0;
   model.dropout = false;
   model.kv_heads = std::max(model.kv_heads, layout.tp);
+  for (LayerType& type : model.layer_types) {
+    if (type.kv_heads) type.kv_heads = std::max(*type.kv_heads, layout.tp);
+  }
   return {.model = model,
           .cluster = problem.cluster,
           .training = {.framework = Framework::other,
@@ -56,8 +59,11 @@ Replica::Replica(const ServingProblem& the_problem, const Layout& the_layout)
     kinds[towers().kind_at(Place::embedding)] = stage.first = stages_.size() == 1;
     kinds[towers().kind_at(Place::head)] = stage.last = std::ssize(stages_) == layout.pp;
     for (int block = 0; block < blocks(); ++block) {
-      stage.cached.at(static_cast<std::size_t>(towers().blocks[block].kind->cache)) +=
-          stage.blocks.emplace_back(towers().occurrences(block, kinds));
+      const int times = stage.blocks.emplace_back(towers().occurrences(block, kinds));
+      for (const Cache cache : {Cache::tokens, Cache::window, Cache::state}) {
+        if (towers().blocks[block].is(cache))
+          stage.cached.at(static_cast<std::size_t>(cache)) += times;
+      }
     }
   }
 

@@ -42,8 +42,13 @@ class Replica {
   [[nodiscard]] const Towers& towers() const { return forward_.towers; }
   [[nodiscard]] int blocks() const { return static_cast<int>(towers().blocks.size()); }
   [[nodiscard]] const Placements& placements() const { return placements_; }
-  [[nodiscard]] double query_heads() const { return 1.0 * problem.model.heads / layout.tp; }
-  [[nodiscard]] double kv_heads() const { return 1.0 * forward_.model.kv_heads / layout.tp; }
+  [[nodiscard]] double kv_heads(const Model& sizes) const {
+    return std::max(1.0, 1.0 * sizes.kv_heads / layout.tp);
+  }
+  // Of all residual streams.
+  [[nodiscard]] double stream_bytes(double tokens) const {
+    return hidden_bytes(tokens) * problem.model.residual_streams;
+  }
   [[nodiscard]] double hidden_bytes(double tokens) const {
     return 2 * tokens * problem.model.hidden;
   }

@@ -16,8 +16,8 @@ Error refused(const char* key, int value, std::string_view complaint) {
   return {key, fmt::format("{} = {} {}", key, value, complaint)};
 }
 
-std::optional<Error> tp_refusal(const ServingProblem& problem, const Layout& layout) {
-  const Model& model = problem.model;
+std::optional<Error> tp_refusal(const ServingProblem& problem, const Model& model,
+                                const Layout& layout) {
   const int tp = layout.tp;
   const bool splits_experts = model.experts > 0 && layout.ep == 1;
   const int vocabulary = ceil_div(model.vocab, kVocabularyPadding) * kVocabularyPadding;
@@ -28,6 +28,7 @@ std::optional<Error> tp_refusal(const ServingProblem& problem, const Layout& lay
       {problem.towers.has(Part::mlp) ? model.ffn_hidden : 0, "ffn_hidden"},
       {splits_experts ? model.expert_ffn_hidden : 0, "expert_ffn_hidden"},
       {model.shared_expert_ffn_hidden, "shared_expert_ffn_hidden"},
+      {model.output_groups, "output_groups"},
       {model.mamba_heads, "mamba_heads"},
       {shared(model.mamba_groups), "mamba_groups"},
       {model.linear_key_heads, "linear_key_heads"},
@@ -102,7 +103,11 @@ std::optional<Error> serving_refusal(const ServingProblem& problem, const Layout
     return refused(
         "layout.pp", layout.pp,
         fmt::format("is more than the model's {} layers; lower it", problem.model.layers));
-  if (std::optional<Error> refusal = tp_refusal(problem, layout)) return refusal;
+  std::optional<Error> uneven;
+  problem.towers.for_each_sizes(problem.model, [&](const Model& sizes) {
+    if (!uneven) uneven = tp_refusal(problem, sizes, layout);
+  });
+  if (uneven) return uneven;
   if (std::optional<Error> refusal = ep_refusal(problem.model, layout)) return refusal;
   return cut_group_refusal(problem, layout);
 }

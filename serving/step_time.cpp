@@ -6,6 +6,8 @@
 #include "model/cost/layer_cost.h"
 #include "model/hardware/collective_time.h"
 #include "model/hardware/kernel_time.h"
+#include "model/layers/blocks/attention_core.h"
+#include "model/layers/layer_types.h"
 #include "serving/cache.h"
 
 namespace autotune {
@@ -38,6 +40,16 @@ Calibration served_curves(const ServingProblem& problem, const StepLoad& load) {
   return curves;
 }
 
+// A request is on average halfway through a chunk.
+double keys_of_last_query(const Model& model, double context) {
+  const auto at_most = [](double keys, double limit) {
+    return limit > 0 ? std::fmin(limit, keys) : keys;
+  };
+  if (model.compress_ratio == 0) return at_most(context, attended_window(model, context));
+  return at_most(context, model.sliding_window) +
+         at_most(context / model.compress_ratio, model.index_top_k);
+}
+
 class StepPricer {
  public:
   StepPricer(Replica& replica, const StepLoad& load)
@@ -45,8 +57,7 @@ class StepPricer {
         problem_(replica.problem),
         device_(problem_.cluster.gpu),
         load_(load),
-        curves_(served_curves(problem_, load)),
-        cache_(layer_cache(replica)) {}
+        curves_(served_curves(problem_, load)) {}
 
   TimeByCause price(int index) {
     const Block& block = replica_.towers().blocks[index];
@@ -67,14 +78,15 @@ class StepPricer {
       }
     }
     if (block.is(Cache::tokens) || block.is(Cache::window))
-      time.attention += attention(block.sizes.sliding_window);
-    if (block.is(Cache::state)) time.attention += stream(2 * load_.decoding * cache_.state, 1);
+      time.attention += prefill_attention(block.sizes) + decode_attention(block);
+    if (block.is(Cache::state))
+      time.attention += stream(2 * load_.decoding * layer_cache(replica_, block).state, 1);
     if (block.is(Part::head)) add_sampling(time, tokens);
     return time;
   }
 
   [[nodiscard]] Seconds send() const {
-    return collective_time(Collective::send, replica_.hidden_bytes(load_.decoding + load_.prefill),
+    return collective_time(Collective::send, replica_.stream_bytes(load_.decoding + load_.prefill),
                            {2, replica_.placements().pp.domains() > 1 ? 1 : 2},
                            link_rates(problem_.cluster), curves_);
   }
@@ -154,51 +166,47 @@ class StepPricer {
     time.tp_communication += communicate({Group::tp, 2 * logits, Collective::all_gather});
   }
 
-  [[nodiscard]] Seconds attention(int window) const {
-    const int sparse = problem_.model.index_top_k;
-    return prefill_attention(sparse > 0 ? sparse : window) +
-           decode_attention(sparse > 0 ? sparse : window);
-  }
-
   // A chunk costs its share of its prompt's attention.
-  [[nodiscard]] Seconds prefill_attention(int window) const {
+  [[nodiscard]] Seconds prefill_attention(const Model& model) const {
     if (load_.prefill == 0) return 0;
-    const Model& model = problem_.model;
     const double length = problem_.serving.input_tokens;
     const double prompts = load_.prefill / length;
     const bool latent = model.kv_lora_rank > 0;
-    const double heads = replica_.query_heads();
+    const double heads = 1.0 * model.heads / replica_.layout.tp;
     const auto time = [&](const AttentionShape& shape) {
       return std::fmin(1, prompts) / curves_.run.sustained_clock *
              attention_time(shape, false, Attention::cudnn, device_, curves_);
     };
     const double batch = std::fmax(1, prompts);
     const Seconds index_s =
-        model.index_top_k == 0
+        model.index_heads == 0
             ? 0
-            : time({batch, length, 1.0 * model.index_heads, 1, 1.0 * model.index_head_dim});
+            : time({batch, length, 1.0 * model.index_heads, 1, 1.0 * model.index_head_dim}) /
+                  std::max(1, model.compress_ratio);
     return index_s +
-           time({batch, length, heads, latent ? heads : replica_.kv_heads(),
+           time({batch, length, heads, latent ? heads : replica_.kv_heads(model),
                  1.0 * (latent ? model.qk_nope_head_dim + model.qk_rope_head_dim : model.head_dim),
-                 1.0 * (latent ? model.v_head_dim : model.head_dim), 1.0 * window});
+                 1.0 * value_dim(model), attended_window(model, length)});
   }
 
   // Each request reads its cache once. All of MLA's heads read the one latent vector.
-  [[nodiscard]] Seconds decode_attention(int window) const {
+  [[nodiscard]] Seconds decode_attention(const Block& block) const {
     if (load_.decoding == 0) return 0;
-    const Model& model = problem_.model;
+    const Model& model = block.sizes;
+    const LayerCache cache = layer_cache(replica_, block);
     const ServingConstants& constants = problem_.constants;
     const double context = problem_.serving.input_tokens + problem_.serving.output_tokens / 2.0;
-    const double keys = load_.decoding * (window > 0 ? std::fmin(window, context) : context);
-    const double bytes = keys * cache_.token + load_.decoding * context * cache_.index;
-    const double heads = replica_.query_heads();
+    const double keys = load_.decoding * keys_of_last_query(model, context);
+    const double bytes = keys * cache.entry + load_.decoding * context * cache.index;
+    const double heads = 1.0 * model.heads / replica_.layout.tp;
     const double rows =
         device_.architecture == Architecture::hopper ? kHopperQueryRows : kQueryRows;
     const double products = model.kv_lora_rank > 0
                                 ? std::max(heads, kLatentQueryRows) *
                                       (2 * model.kv_lora_rank + model.qk_rope_head_dim) /
                                       constants.latent_rate
-                                : std::max(heads, rows * replica_.kv_heads()) * 2 * model.head_dim;
+                                : std::max(heads, rows * replica_.kv_heads(model)) *
+                                      (model.head_dim + value_dim(model));
     const Seconds compute_s =
         2 * keys * products / (peak_flops(device_, Precision::bf16) * curves_.attention.forward);
     const bool rocm_latent = model.kv_lora_rank > 0 && device_.architecture == Architecture::cdna3;
@@ -216,7 +224,6 @@ class StepPricer {
   const Device& device_;
   StepLoad load_;
   Calibration curves_;
-  LayerCache cache_;
 };
 
 }  // namespace

@@ -35,6 +35,7 @@ std::optional<Matrix> matrix_of(const Block& block, Role role) {
       {Role::attention_output, Matrix::attention_output},
       {Role::mixer_in, Matrix::mixer_in},
       {Role::mixer_out, Matrix::mixer_out},
+      {Role::expert_latent, Matrix::expert_latent},
       {Role::head, Matrix::head}};
   const auto* found = std::ranges::find(matrices, role, &std::pair<Role, Matrix>::first);
   return found == matrices.end() ? std::nullopt : std::optional(found->second);

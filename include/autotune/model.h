@@ -1,19 +1,47 @@
 #pragma once
 
+#include <optional>
 #include <string>
+#include <vector>
 
 #include "autotune/quantization.h"
 #include "autotune/traced.h"
 
 namespace autotune {
 
-enum class Norm { rms, layer };
+enum class Norm { rms, layer, weightless };  // the last is a LayerNorm with no parameters
 enum class Activation { automatic, silu, gelu, squared_relu };
 enum class Positions { rotary, learned, none };
 enum class RotaryScaling { none, linear, llama3, yarn, other };
 enum class RouterScore { softmax, sigmoid };
+// A norm of each head, with weights that all share; of the whole projection; or with no weights.
+enum class QkNormKind { head, projection, weightless };
+enum class SoftCap { automatic, none, logits, all };  // `all` is attention's scores too
+enum class JoinedProjections { none, mlp, all };      // `all` is queries, keys and values too
+enum class LayerMixer { attention, linear, none };
+enum class LayerMlp { automatic, dense, experts, none };  // experts, if the model has any
 
 inline constexpr double kQuickGeluAlpha = 1.702;  // the swiglu_alpha that makes silu close to gelu
+
+// How some layers differ. What it leaves unset is the model's.
+struct LayerType {
+  LayerMixer mixer = LayerMixer::attention;
+  LayerMlp mlp = LayerMlp::automatic;
+  std::optional<int> heads;
+  std::optional<int> kv_heads;
+  std::optional<int> head_dim;
+  std::optional<int> ffn_hidden;
+  std::optional<int> compress_ratio;
+  std::optional<bool> keys_as_values;
+  // These can only be turned off, so that the model's own keys say all that any layer has.
+  std::optional<int> sliding_window;
+  std::optional<int> index_top_k;
+  std::optional<int> index_heads;  // 0: it takes the keys that the last indexer before it chose
+  std::optional<bool> attention_sinks;
+  std::optional<bool> qk_norm;
+
+  bool operator==(const LayerType&) const = default;
+};
 
 // A decoder-only transformer. Each field is the job file's key of the same name.
 struct Model {
@@ -44,6 +72,20 @@ struct Model {
   bool attention_output_gate = false;  // a sigmoid of a second query projection scales the output
   int sliding_window = 0;              // 0: every layer sees the whole sequence
   int full_attention_every = 0;        // every n-th layer has no window, or no DeltaNet; 0: none
+  bool window_chunked = false;         // a token sees only its own chunk of sliding_window tokens
+  bool pre_norms = true;               // a norm before attention and before the MLP
+  QkNormKind qk_norm_kind = QkNormKind::head;
+  bool value_norm = false;                // on each value head, with no weights
+  bool keys_as_values = false;            // one projection gives both
+  bool qkv_clip = false;                  // queries, keys and values are clamped
+  bool attention_head_gate = false;       // a sigmoid of one output a head scales that head
+  SoftCap soft_cap = SoftCap::automatic;  // by a tanh; all with post_norms but no qk_norm
+  int residual_streams = 1;               // above 1, hyper-connections mix them
+
+  // In place of full_attention_every and dense_layers. The pattern has indices of types, and
+  // repeats.
+  std::vector<LayerType> layer_types;
+  std::vector<int> layer_pattern;  // empty: each type in turn
 
   // Mixture of experts, if experts > 0.
   int experts = 0;
@@ -53,18 +95,27 @@ struct Model {
   bool shared_expert_gate = false;
   int dense_layers = 0;  // leading layers that have no experts
   bool router_bias = false;
+  int expert_latent = 0;      // routed experts read and write this width; 0: hidden
+  bool expert_norms = false;  // the router, the routed and the shared experts each have theirs
+  bool router_scales_inputs = false;  // of the experts, and not their outputs
 
   // Multi-head latent attention, if kv_lora_rank > 0.
   int q_lora_rank = 0;  // 0: queries are not compressed
   int kv_lora_rank = 0;
   int qk_nope_head_dim = 0;
   int qk_rope_head_dim = 0;
-  int v_head_dim = 0;
+  int v_head_dim = 0;  // also without latent attention; 0 is then head_dim
+
+  // Compressed attention, if output_lora_rank > 0. One vector is every head's key and value.
+  int output_lora_rank = 0;  // that each group of heads is projected to, before the last projection
+  int output_groups = 0;
+  int compress_ratio = 0;  // beside the window, a query sees one key for so many tokens; 0: none
 
   // Sparse attention, if index_top_k > 0: an indexer picks that many keys for each query.
   int index_top_k = 0;
   int index_heads = 0;
   int index_head_dim = 0;
+  int index_block = 0;  // under grouped attention, which picks keys in blocks of so many
 
   // Gated DeltaNet in place of attention, if linear_value_heads > 0.
   int linear_value_heads = 0;
@@ -85,6 +136,11 @@ struct Model {
   int mtp_layers = 0;  // multi-token prediction
 
   Traced traced;  // in place of the layers that the keys above describe
+
+  // How transformers' code for the model is written. Other frameworks ignore these.
+  std::optional<bool> norm_in_fp32;  // a norm applies its weight before it casts back
+  bool router_in_fp32 = false;       // it reads an fp32 copy of its input
+  JoinedProjections joined_projections = JoinedProjections::none;
 
   // Of the checkpoint, for serving.
   int context_length = 0;  // tokens of the longest request that it takes; 0: unknown

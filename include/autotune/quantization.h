@@ -26,6 +26,7 @@ enum class Matrix {
   attention_output,
   mixer_in,
   mixer_out,
+  expert_latent,
   head
 };
 

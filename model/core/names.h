@@ -18,7 +18,12 @@ constexpr auto words(Words... each) {
 }
 
 // In the order of the enumerators.
-constexpr auto names(Norm /*tag*/) { return words("rms", "layer"); }
+constexpr auto names(Norm /*tag*/) { return words("rms", "layer", "weightless"); }
+constexpr auto names(QkNormKind /*tag*/) { return words("head", "projection", "weightless"); }
+constexpr auto names(SoftCap /*tag*/) { return words("auto", "none", "logits", "all"); }
+constexpr auto names(JoinedProjections /*tag*/) { return words("none", "mlp", "all"); }
+constexpr auto names(LayerMixer /*tag*/) { return words("attention", "linear", "none"); }
+constexpr auto names(LayerMlp /*tag*/) { return words("auto", "dense", "experts", "none"); }
 constexpr auto names(Activation /*tag*/) { return words("auto", "silu", "gelu", "squared-relu"); }
 constexpr auto names(Positions /*tag*/) { return words("rotary", "learned", "none"); }
 constexpr auto names(RotaryScaling /*tag*/) {
@@ -54,7 +59,7 @@ constexpr auto names(WeightPrecision /*tag*/) {
 constexpr auto names(Matrix /*tag*/) {
   return words("expert_fc1", "expert_fc2", "fc1", "fc2", "shared_fc1", "shared_fc2", "qkv",
                "q_down", "kv_down", "q_up", "kv_up", "indexer", "attention_output", "mixer_in",
-               "mixer_out", "head");
+               "mixer_out", "expert_latent", "head");
 }
 constexpr auto names(KvPrecision /*tag*/) {
   return words("auto", "bf16", "fp16", "fp8", "int8", "int4");

@@ -9,7 +9,8 @@ namespace autotune {
 // Its modeling files, as far as they keep different tensors.
 enum class Family { none, llama, gpt2, neox, gemma, deepseek, gpt_oss };
 
-// A job has no model_type, but each family has a feature that the others lack.
+// A job has no model_type, but each family has a feature that the others lack. A model that states
+// norm_in_fp32 is written as Gemma is if so, and otherwise as Llama is.
 Family family_of(const Model& model);
 
 // DeepSpeed also trains other models, which show by their vocabulary-parallel loss.
@@ -17,6 +18,12 @@ bool loads_from_transformers(const Training& training);
 
 // Gemma 2 passes its attention scores and its logits through a tanh.
 bool caps_scores(const Model& model);
+
+// Gemma 4 does so with its logits alone.
+bool caps_logits(const Model& model);
+
+// Whether transformers can load FlashAttention 2 or 3 for the model.
+bool has_flash(const Model& model);
 
 // PyTorch's scaled_dot_product_attention knows neither sinks nor capped scores.
 bool has_sdpa(const Model& model);

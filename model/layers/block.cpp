@@ -29,4 +29,12 @@ void check_whole(Judge& judge, const Problem& problem, const BlockKind& kind, bo
   });
 }
 
+void refuse_adapters(const Problem& problem, bool has_feature, std::string_view key) {
+  if (!has_feature || problem.training.lora.rank == 0) return;
+  throw Error("training.lora",
+              fmt::format("training.lora is not modelled with model.{}; leave it out to train all "
+                          "weights",
+                          key));
+}
+
 }  // namespace autotune

@@ -15,8 +15,9 @@ struct Problem;
 // What a block does in its layer.
 enum class Part { embedding, mixer, mlp, experts, mtp_merge, head };
 
-// What an engine keeps of a request for the block.
-enum class Cache { none, tokens, window, state };
+// What an engine keeps of a request for the block. A compressed one has a window, and pooled
+// tokens.
+enum class Cache { none, tokens, window, state, compressed };
 
 using MatrixSet = unsigned;
 template <class... Each>
@@ -38,6 +39,7 @@ struct BlockKind {
 
 extern const BlockKind kEmbedding, kMtpMerge, kHead;
 extern const BlockKind kAttention, kWindowedAttention, kSparseAttention, kMamba, kDeltaNet;
+extern const BlockKind kSharedKeyAttention, kCompressedAttention;
 extern const BlockKind kMlp, kMoe;
 
 // For check_fp8: a GEMM's side is `whole` / `parts` on a rank.
@@ -47,5 +49,8 @@ void check_fp8_side(Judge& judge, const Problem& problem, long long whole, int p
 // For check_sizes, of a hybrid's block that only `fused` kernels can split.
 void check_whole(Judge& judge, const Problem& problem, const BlockKind& kind, bool fused,
                  const char* key, int size);
+
+// For describe, where the block has a feature whose adapters are not modelled.
+void refuse_adapters(const Problem& problem, bool has_feature, std::string_view key);
 
 }  // namespace autotune

@@ -153,6 +153,7 @@ enum class Role {
   router,
   expert_fc1,
   expert_fc2,
+  expert_latent,
   head,
   score
 };

@@ -22,7 +22,9 @@ double stored_bytes(const Training& training, Precision precision) {
 void widen_norms(const Shard& shard, Operators& operators) {
   const Model& model = shard.model;
   const bool single = !model.block_pattern.empty();
-  if (!(single || model.attention_output_gate) || shard.family != Family::llama) return;
+  if (!(single || model.attention_output_gate) || shard.family != Family::llama ||
+      model.norm_in_fp32.has_value())
+    return;
   const double more = kFp32Bytes - shard.element;
   const double head = shard.tokens * model.head_dim / shard.layout.tp * more;
   const double hidden = shard.local_tokens * model.hidden;
@@ -33,7 +35,7 @@ void widen_norms(const Shard& shard, Operators& operators) {
       op.kept += head * model.kv_heads;
     } else if (is_norm(op.role) && op.role != Role::gated_norm) {
       op.kept += hidden * more;
-    } else if (op.role == Role::router && single && more > 0) {
+    } else if (op.role == Role::router && single && !model.router_in_fp32 && more > 0) {
       op.kept += hidden * kFp32Bytes;
     }
   }
@@ -90,7 +92,7 @@ Operator& Shard::add(Tag tag, const decltype(Operator::work)& work) {
 // of its own for it.
 Operator& Shard::input() {
   Operator& op = add({"input", Role::input}, Elementwise{.kernels = 0});
-  op.kept = hidden_bytes() * (problem.training.cuda_graphs ? 2 : 1);
+  op.kept = hidden_bytes() * model.residual_streams * (problem.training.cuda_graphs ? 2 : 1);
   op.freed_by = 0;
   return op;
 }
@@ -106,16 +108,34 @@ Operator& Shard::norm(Tag tag, double rows, double width) {
                                               StreamKernel::norm_backward}
                                 : Elementwise{16 * bytes, 32 * bytes, 6});
   op.kept = rows * width * stored_bytes(problem.training, precision_) + (fused ? 0 : wide);
-  if (!fused && problem.training.lora.rank > 0) {
+  const bool weightless = model.norm == Norm::weightless;
+  if (!fused && (weightless || problem.training.lora.rank > 0)) {
     op.kept -= bytes;  // only the weight's gradient reads the unscaled result
   } else if (family == Family::gemma || family == Family::gpt_oss) {
     op.kept += wide - bytes;  // it scales before it casts back
   }
   op.backward_transient = fused ? 3 * bytes : 4 * wide;
-  op.parameters = model.norm == Norm::layer ? 2 * width : width;
+  op.parameters = weightless ? 0 : model.norm == Norm::layer ? 2 * width : width;
   // Transformer Engine's finds the tensor's scale as it goes, or casts with an earlier one.
   norm_reads_for_cast_ =
       spec.transformer_engine && precision_ == Precision::fp8 && !scales_groups(problem.training);
+  return op;
+}
+
+// Without one, the next linear layer keeps the input itself.
+void Shard::pre_norm(const char* label) {
+  if (model.pre_norms) {
+    norm({label, Role::input_norm}, local_tokens, model.hidden);
+  } else {
+    add({label, Role::input_norm}, Elementwise{.kernels = 0});
+  }
+}
+
+// Its reader keeps the output. It keeps its input, which unfused is an fp32 copy.
+Operator& Shard::weightless_norm(Tag tag, double rows, double width) {
+  Operator& op = norm(tag, rows, width);
+  op.kept = rows * width * (problem.fuses_norms() ? element : kFp32Bytes);
+  op.parameters = 0;
   return op;
 }
 
@@ -214,12 +234,21 @@ Operator& Shard::activation(Tag tag, double rows, double width) {
     op.backward_transient = 2 * bytes + hidden_bytes();
     return op;
   }
-  if (problem.towers.family == Family::gpt_oss && loads_from_transformers(problem.training)) {
+  const bool clamps = model.gated_mlp && model.swiglu_limit > 0;
+  if ((problem.towers.family == Family::gpt_oss || (clamps && model.swiglu_offset != 0)) &&
+      loads_from_transformers(problem.training)) {
     // gpt-oss's (up + 1) * gate * sigmoid(a * gate) keeps the clamped gate, the sigmoid and both
     // factors. Liger leaves it so.
     Operator& op = add(tag, Elementwise{16 * bytes, 36 * bytes, 7});
     op.kept = 5 * bytes;
     op.forward_transient = bytes;
+    op.backward_transient = 2 * bytes + hidden_bytes();
+    return op;
+  }
+  if (clamps && loads_from_transformers(problem.training)) {
+    // Both clamped inputs are kept beside the activation.
+    Operator& op = add(tag, Elementwise{9 * bytes, 23 * bytes, 4});
+    op.kept = 4 * bytes;
     op.backward_transient = 2 * bytes + hidden_bytes();
     return op;
   }

@@ -56,6 +56,8 @@ class Shard {
   Operator& add(Tag tag, const decltype(Operator::work)& work);
   Operator& input();
   Operator& norm(Tag tag, double rows, double width);
+  void pre_norm(const char* label);  // of the block's input, if the model has one
+  Operator& weightless_norm(Tag tag, double rows, double width);
   Operator& column_linear(Tag tag, const Weight& weight);
   Operator& row_linear(Tag tag, const Weight& weight);
   Operator& linear(Tag tag, double rows, const Weight& weight, double experts = 1);

@@ -5,6 +5,7 @@
 
 #include "model/core/quantities.h"
 #include "model/layers/blocks/traced.h"
+#include "model/layers/layer_types.h"
 
 namespace autotune {
 namespace {
@@ -25,11 +26,20 @@ class Lowering {
  public:
   Lowering(const Model& model, Towers& towers) : model_(model), towers_(towers) {}
 
-  int block(const BlockKind& kind) {
-    Model& sizes = towers_.blocks.emplace_back(Block{&kind, model_}).sizes;
-    sizes.quantization = {};
-    if (kind.cache != Cache::window) sizes.sliding_window = 0;
-    return static_cast<int>(towers_.blocks.size()) - 1;
+  int block(const BlockKind& kind) { return block(kind, {}); }
+
+  // Types that give a block the same sizes share it.
+  int block(const BlockKind& kind, const LayerType& type) {
+    Block added{&kind, sizes_of(model_, type)};
+    added.sizes.quantization = {};
+    if (!added.is(Cache::window)) added.sizes.sliding_window = 0;
+    std::vector<Block>& blocks = towers_.blocks;
+    const auto same = std::ranges::find_if(blocks, [&added](const Block& each) {
+      return each.kind == added.kind && each.sizes == added.sizes;
+    });
+    if (same != blocks.end()) return static_cast<int>(same - blocks.begin());
+    blocks.push_back(std::move(added));
+    return static_cast<int>(blocks.size()) - 1;
   }
 
   int kind(Place place, std::vector<int> blocks) {
@@ -37,13 +47,26 @@ class Lowering {
     return static_cast<int>(towers_.kinds.size()) - 1;
   }
 
+  std::vector<int> layers() {
+    if (!model_.block_pattern.empty()) return lettered_layers();
+    return model_.layer_types.empty() ? paired_layers() : typed_layers();
+  }
+
+  // It is like the model's last layer. Where that is a single block, it is a usual layer.
+  std::vector<int> mtp_blocks() {
+    if (model_.block_pattern.empty()) return towers_.layer(model_.layers - 1).blocks;
+    const int mixer = block(attention(model_));
+    return {mixer, block(model_.experts > 0 ? kMoe : kMlp)};
+  }
+
+ private:
   // Each layer is one block, by its letter.
   std::vector<int> lettered_layers() {
     const std::string& pattern = model_.block_pattern;
     std::map<char, int> blocks;
     for (const auto& [letter, each, words] : kLetters) {
       if (pattern.find(letter) != std::string::npos)
-        blocks[letter] = block(each == &kAttention ? attention() : *each);
+        blocks[letter] = block(each == &kAttention ? attention(model_) : *each);
     }
     std::map<char, int> kinds;
     for (const char letter : "-ME" + block_letters()) {
@@ -62,9 +85,9 @@ class Lowering {
     const int dense = model_.experts > 0 ? model_.dense_layers : model_.layers;
     std::vector<int> mixers;
     std::vector<int> mlps;
-    if (every > 0 && every <= model_.layers) mixers.push_back(block(attention()));
+    if (every > 0 && every <= model_.layers) mixers.push_back(block(attention(model_)));
     if (every != 1)
-      mixers.push_back(block(model_.sliding_window > 0 ? kWindowedAttention : kDeltaNet));
+      mixers.push_back(block(model_.sliding_window > 0 ? windowed(model_) : kDeltaNet));
     if (dense > 0) mlps.push_back(block(kMlp));
     if (dense < model_.layers) mlps.push_back(block(kMoe));
 
@@ -82,9 +105,39 @@ class Lowering {
     return layers;
   }
 
- private:
-  [[nodiscard]] const BlockKind& attention() const {
-    return model_.index_top_k > 0 ? kSparseAttention : kAttention;
+  // Each layer has the blocks of its type. A type that no layer has gets none.
+  std::vector<int> typed_layers() {
+    std::vector<int> layers(model_.layers);
+    std::map<int, std::vector<int>> blocks;  // by type
+    for (int i = 0; i < model_.layers; ++i) blocks[layers[i] = type_index(model_, i)];
+    for (auto& [index, own] : blocks) add_mixer(model_.layer_types[index], own);
+    std::map<int, int> kinds;
+    for (auto& [index, own] : blocks) {
+      const LayerType& type = model_.layer_types[index];
+      const LayerMlp mlp = mlp_of(model_, type);
+      if (mlp == LayerMlp::dense) own.push_back(block(kMlp, {.ffn_hidden = type.ffn_hidden}));
+      if (mlp == LayerMlp::experts) own.push_back(block(kMoe));
+      kinds[index] = kind(Place::body, own);
+    }
+    for (int& layer : layers) layer = kinds[layer];
+    return layers;
+  }
+
+  void add_mixer(LayerType type, std::vector<int>& layer) {
+    if (type.mixer == LayerMixer::linear) layer.push_back(block(kDeltaNet));
+    if (type.mixer != LayerMixer::attention) return;
+    type.ffn_hidden.reset();
+    const Model sizes = sizes_of(model_, type);
+    layer.push_back(block(sizes.sliding_window > 0 ? windowed(sizes) : attention(sizes), type));
+  }
+
+  static const BlockKind& attention(const Model& sizes) {
+    return sizes.index_top_k > 0 ? kSparseAttention : kAttention;
+  }
+
+  static const BlockKind& windowed(const Model& sizes) {
+    if (sizes.output_lora_rank == 0) return kWindowedAttention;
+    return sizes.compress_ratio > 0 ? kCompressedAttention : kSharedKeyAttention;
   }
 
   const Model& model_;
@@ -116,10 +169,10 @@ Towers::Towers(const Model& model) : family(family_of(model)) {
   Lowering lower(model, *this);
   const int embedding = lower.block(kEmbedding);
   lower.kind(Place::embedding, {embedding});
-  list.push_back({[](const Training& training) { return training.seq_len; }, model.hidden,
-                  model.block_pattern.empty() ? lower.paired_layers() : lower.lettered_layers()});
-  if (model.mtp_layers > 0 && model.layers > 0) {  // each is like the model's last layer
-    std::vector<int> mtp = layer(model.layers - 1).blocks;
+  list.push_back({[](const Training& training) { return training.seq_len; },
+                  model.hidden * model.residual_streams, lower.layers()});
+  if (model.mtp_layers > 0 && model.layers > 0) {
+    std::vector<int> mtp = lower.mtp_blocks();
     mtp.insert(mtp.begin(), {lower.block(kMtpMerge), embedding});
     lower.kind(Place::mtp, mtp);
   }

@@ -28,7 +28,10 @@ struct Block {
   int tower = 0;
 
   [[nodiscard]] bool is(Part part) const { return kind->part == part; }
-  [[nodiscard]] bool is(Cache cache) const { return kind->cache == cache; }
+  [[nodiscard]] bool is(Cache cache) const {
+    return kind->cache == cache ||
+           (kind->cache == Cache::compressed && (cache == Cache::tokens || cache == Cache::window));
+  }
 };
 
 // Only the body counts in model.layers.
@@ -71,6 +74,16 @@ struct Towers {
   }
   [[nodiscard]] bool has(auto what) const { return find(what) >= 0; }
   [[nodiscard]] bool has_matrix(Matrix matrix, int layer) const;
+
+  // Visits the model's own sizes, and then those of the decoder's blocks if they may differ.
+  void for_each_sizes(const Model& model, auto visit) const {
+    visit(model);
+    if (model.layer_types.empty()) return;
+    for (const Block& block : blocks) {
+      const bool typed = block.is(Part::mixer) || block.is(Part::mlp);
+      if (typed && block.tower + 1 == std::ssize(list)) visit(block.sizes);
+    }
+  }
 
   // Of the whole model. The head runs again, with its loss, for each MTP layer.
   [[nodiscard]] std::vector<int> counts(int mtp_layers) const;

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <numeric>
 
 #include "model/core/names.h"
 #include "model/layers/blocks/attention_core.h"
@@ -19,7 +20,10 @@ void check_context(Judge& judge, const Problem& problem, const Layout& layout) {
   if (layout.cp == 1) return;
   const Model& model = problem.model;
   if (layout.cp_exchange == CpExchange::all_to_all) {
-    const int kv_heads = std::max(1, model.kv_heads / layout.tp);
+    int kv_heads = 0;  // the most that all layers' can be cut into
+    problem.towers.for_each_sizes(model, [&](const Model& sizes) {
+      kv_heads = std::gcd(kv_heads, std::max(1, sizes.kv_heads / layout.tp));
+    });
     judge.require(kv_heads % layout.cp == 0, "layout.cp", [&] {
       return fmt::format(
           "= {} does not divide the {} KV heads of a rank, which cp_exchange: all-to-all "

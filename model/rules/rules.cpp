@@ -28,8 +28,7 @@ void check_world(Judge& judge, const Problem& problem, const Layout& layout) {
 }
 
 // Frameworks check the heads even if no layer attends.
-void check_heads(Judge& judge, const Problem& problem, const Layout& layout) {
-  const Model& model = problem.model;
+void check_heads(Judge& judge, const Problem& problem, const Model& model, const Layout& layout) {
   const FrameworkSpec& spec = problem.spec();
   const int tp = layout.tp;
   judge.divides("layout.tp", tp, model.heads, "the model's {} heads");
@@ -55,6 +54,11 @@ void check_blocks(Judge& judge, const Problem& problem, const Layout& layout) {
       [] {
         return "needs attention and experts in one layer, which block_pattern has not; turn it off";
       });
+  const auto has_mixer = [](const LayerType& type) { return type.mixer != LayerMixer::none; };
+  judge.require(
+      !problem.training.ep_overlap || std::ranges::all_of(problem.model.layer_types, has_mixer),
+      "training.ep_overlap",
+      [] { return "needs a mixer in every layer, which layer_types has not; turn it off"; });
   for (const Block& block : problem.towers.blocks) {
     if (block.kind->check_sizes != nullptr)
       block.kind->check_sizes(judge, problem, block.sizes, layout);
@@ -109,10 +113,11 @@ void check_fp8(Judge& judge, const Problem& problem, const Layout& layout) {
   multiple(model.hidden, 1, "hidden");
   multiple(1LL * problem.training.seq_len * layout.micro_batch,
            layout.cp * (layout.sequence_parallel ? layout.tp : 1), "the number of tokens");
-  if (model.kv_lora_rank == 0) {
-    multiple(1LL * model.heads * model.head_dim, layout.tp, "the attention's width");
-    multiple((model.heads + 2LL * model.kv_heads) * model.head_dim, layout.tp, "the QKV width");
-  }
+  problem.towers.for_each_sizes(model, [&](const Model& sizes) {
+    if (sizes.kv_lora_rank > 0) return;
+    multiple(1LL * sizes.heads * sizes.head_dim, layout.tp, "the attention's width");
+    multiple((sizes.heads + 2LL * sizes.kv_heads) * sizes.head_dim, layout.tp, "the QKV width");
+  });
   for (const Block& block : problem.towers.blocks) {
     if (block.kind->check_fp8 != nullptr)
       block.kind->check_fp8(judge, problem, block.sizes, layout);
@@ -259,7 +264,8 @@ Modules absorbed_in_fp8(const Problem& problem) {
 
 bool legal_sizes(const Problem& problem, const Layout& layout, OnRefusal on) {
   Judge judge(on);
-  check_heads(judge, problem, layout);
+  problem.towers.for_each_sizes(
+      problem.model, [&](const Model& sizes) { check_heads(judge, problem, sizes, layout); });
   check_blocks(judge, problem, layout);
   check_world(judge, problem, layout);
   if (!judge.ok()) return false;

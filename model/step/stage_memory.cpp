@@ -109,19 +109,18 @@ double padding_share(const Problem& problem, const Layout& layout, const PricedB
   if (!runs_sdpa(training, layout) || layout.micro_batch == 1 || training.document_len > 0)
     return 0;
   double kept = 0;
-  double unmasked = 0;  // layers
+  double more = 0;  // elements for each token
   for (int index = 0; index < blocks.size(); ++index) {
     const Block& block = problem.towers.blocks[index];
     const int times = is_table(block) ? 0 : problem.towers.occurrences(index, layers);
     for (const Operator& op : blocks[index].operators) kept += times * op.kept;
-    if (block.is(Cache::tokens)) unmasked += times;
+    if (!block.is(Cache::tokens)) continue;
+    const Model& sizes = block.sizes;
+    more += times *
+            (training.seq_len + 2.0 * (sizes.heads - sizes.kv_heads) * sizes.head_dim / layout.tp);
   }
-  const Model& model = problem.model;
   const double tokens = 1.0 * layout.micro_batch * training.seq_len / layout.cp;
-  const double repeated = 2.0 * (model.heads - model.kv_heads) * model.head_dim / layout.tp;
-  const double more =
-      unmasked * tokens * (training.seq_len + repeated) * problem.activation_bytes();
-  return kept > 0 ? more / kept : 0;
+  return kept > 0 ? more * tokens * problem.activation_bytes() / kept : 0;
 }
 
 }  // namespace

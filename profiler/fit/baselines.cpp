@@ -27,6 +27,7 @@ void keep_one_layer(Model& model, bool moe) {
     model.experts = std::min(model.experts, std::max(kExperts, model.top_k));
   } else {
     model.experts = model.top_k = model.expert_ffn_hidden = model.shared_expert_ffn_hidden = 0;
+    model.expert_latent = 0;
     model.shared_expert_gate = model.router_bias = false;
   }
 }
@@ -34,7 +35,9 @@ void keep_one_layer(Model& model, bool moe) {
 }  // namespace
 
 void require_plain_layers(const Model& model) {
-  const std::string_view kind = Towers(model).untimed();
+  std::string_view kind = Towers(model).untimed();
+  if (!model.layer_types.empty() && kind.empty()) kind = "layers that differ (layer_types)";
+  if (!model.traced.empty()) kind = "traced layers";
   if (kind.empty() && model.block_pattern.empty()) return;
   throw Error(
       "model",

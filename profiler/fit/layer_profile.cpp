@@ -21,7 +21,15 @@ bool same_layers(const Model& a, const Model& b) {
                       m.linear_value_head_dim, m.block_pattern, m.mamba_heads, m.mamba_head_dim,
                       m.mamba_state_dim, m.mamba_groups, m.mamba_chunk, m.conv_kernel);
   };
-  return shape(a) == shape(b);
+  const auto variants = [](const Model& m) {
+    return std::tie(m.layer_types, m.layer_pattern, m.traced, m.window_chunked, m.pre_norms,
+                    m.qk_norm_kind, m.value_norm, m.keys_as_values, m.qkv_clip,
+                    m.attention_head_gate, m.soft_cap, m.residual_streams, m.expert_latent,
+                    m.expert_norms, m.router_scales_inputs, m.output_lora_rank, m.output_groups,
+                    m.compress_ratio, m.index_block, m.norm_in_fp32, m.router_in_fp32,
+                    m.joined_projections);
+  };
+  return shape(a) == shape(b) && variants(a) == variants(b);
 }
 
 namespace {

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "model/layers/layer_types.h"
+
 namespace autotune {
 namespace {
 
@@ -25,7 +27,7 @@ std::string_view flash_lacks(Attention kernel, const Model& model, Architecture 
   if (kernel != Attention::flash3) return "";
   if (drops_scores(model)) return "dropout";
   const int keys = model.head_dim;
-  const int values = model.kv_lora_rank > 0 ? model.v_head_dim : keys;
+  const int values = value_dim(model);
   const bool like_deepseek = keys > 128 && keys <= 192 && values > 96 && values <= 128;
   return keys == values || keys <= 64 || like_deepseek ? "" : "these widths of keys and values";
 }
@@ -35,6 +37,10 @@ std::string_view flash_lacks(Attention kernel, const Model& model, Architecture 
 std::string_view engine_lacks(Attention kernel, const Model& model, Architecture architecture) {
   // Sparse attention has kernels of its own.
   if (kernel == Attention::unfused || model.index_top_k > 0) return "";
+  for (const LayerType& type : model.layer_types) {
+    const std::string_view lack = engine_lacks(kernel, sizes_of(model, type), architecture);
+    if (!lack.empty()) return lack;
+  }
   return kernel == Attention::cudnn ? cudnn_lacks(model, architecture)
                                     : flash_lacks(kernel, model, architecture);
 }

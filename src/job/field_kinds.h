@@ -132,6 +132,15 @@ Field or_word(Field field, std::string_view word, Member& member, Member meaning
   return field;
 }
 
+// A key that few models need. A written job has it only where it is not `usual`.
+template <class Member>
+Field rare(Field field, const Member& member, Member usual = {}) {
+  field.write = [write = std::move(field.write), &member, usual] {
+    return member == usual ? FieldJson() : write();
+  };
+  return field;
+}
+
 // A count for which people do not mean powers of two by these suffixes.
 inline Field without_suffixes(Field field, std::string_view suffixes, std::string_view complaint) {
   field.read = [read = std::move(field.read), suffixes, complaint](const Value& value) {

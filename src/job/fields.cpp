@@ -8,6 +8,7 @@
 
 #include "autotune/error.h"
 #include "src/job/field_kinds.h"
+#include "src/job/layer_types_field.h"
 #include "src/job/quantization_field.h"
 #include "src/job/sections.h"
 #include "src/job/traced.h"
@@ -23,6 +24,7 @@ constexpr int kMaxVocab = 1 << 24;
 constexpr int kMaxExperts = 1 << 16;
 constexpr int kMaxSeqLen = 1 << 24;
 constexpr int kMaxGpusPerNode = 1 << 10;
+constexpr int kMaxStreams = 64;
 constexpr Range kRate{0.1, 1e7};
 constexpr Range kTokens{1, 1e18};
 
@@ -141,6 +143,17 @@ Field lora_section(Lora& member) {
           true};
 }
 
+Field rare_flag(std::string_view name, bool& member) { return rare(flag(name, member), member); }
+
+Field rare_count(std::string_view name, int& member, int most) {
+  return rare(count(name, member, most), member);
+}
+
+template <class Enum>
+Field rare_choice(std::string_view name, Enum& member) {
+  return rare(choice(name, member), member);
+}
+
 }  // namespace
 
 Fields fields_of(Model& model) {
@@ -172,6 +185,18 @@ Fields fields_of(Model& model) {
       flag("attention_output_gate", model.attention_output_gate),
       count("sliding_window", model.sliding_window, kMaxSeqLen),
       count("full_attention_every", model.full_attention_every, kMaxLayers),
+      rare_flag("window_chunked", model.window_chunked),
+      rare(flag("pre_norms", model.pre_norms), model.pre_norms, true),
+      rare_choice("qk_norm_kind", model.qk_norm_kind),
+      rare_flag("value_norm", model.value_norm),
+      rare_flag("keys_as_values", model.keys_as_values),
+      rare_flag("qkv_clip", model.qkv_clip),
+      rare_flag("attention_head_gate", model.attention_head_gate),
+      rare_choice("soft_cap", model.soft_cap),
+      rare(required("residual_streams", model.residual_streams, kMaxStreams),
+           model.residual_streams, 1),
+      layer_types_field(model.layer_types),
+      layer_pattern_field(model.layer_pattern),
       count("experts", model.experts, kMaxExperts),
       count("top_k", model.top_k, kMaxExperts),
       count("expert_ffn_hidden", model.expert_ffn_hidden, kMaxWidth),
@@ -179,14 +204,21 @@ Fields fields_of(Model& model) {
       flag("shared_expert_gate", model.shared_expert_gate),
       count("dense_layers", model.dense_layers, kMaxLayers),
       flag("router_bias", model.router_bias),
+      rare_count("expert_latent", model.expert_latent, kMaxWidth),
+      rare_flag("expert_norms", model.expert_norms),
+      rare_flag("router_scales_inputs", model.router_scales_inputs),
       count("q_lora_rank", model.q_lora_rank, kMaxWidth),
       count("kv_lora_rank", model.kv_lora_rank, kMaxWidth),
       count("qk_nope_head_dim", model.qk_nope_head_dim, kMaxHeadDim / 2),
       count("qk_rope_head_dim", model.qk_rope_head_dim, kMaxHeadDim / 2),
       count("v_head_dim", model.v_head_dim, kMaxHeadDim),
+      rare_count("output_lora_rank", model.output_lora_rank, kMaxWidth),
+      rare_count("output_groups", model.output_groups, kMaxHeads),
+      rare_count("compress_ratio", model.compress_ratio, kMaxHeadDim),
       count("index_top_k", model.index_top_k, kMaxSeqLen),
       count("index_heads", model.index_heads, kMaxHeads),
       count("index_head_dim", model.index_head_dim, kMaxHeadDim),
+      rare_count("index_block", model.index_block, kMaxSeqLen),
       count("linear_value_heads", model.linear_value_heads, kMaxHeads),
       count("linear_key_heads", model.linear_key_heads, kMaxHeads),
       count("linear_key_head_dim", model.linear_key_head_dim, kMaxHeadDim),
@@ -199,6 +231,9 @@ Fields fields_of(Model& model) {
       count("mamba_chunk", model.mamba_chunk, kMaxHeadDim),
       count("conv_kernel", model.conv_kernel, 64),
       count("mtp_layers", model.mtp_layers, 16),
+      flag("norm_in_fp32", model.norm_in_fp32),
+      rare_flag("router_in_fp32", model.router_in_fp32),
+      rare_choice("joined_projections", model.joined_projections),
       derived("context_length", model.context_length, kMaxRequestTokens),
       traced_field(model.traced),
       quantization_field(model.quantization),

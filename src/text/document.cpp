@@ -83,11 +83,11 @@ const DocNode& DocumentBuilder::close() {
 
 void DocumentBuilder::count(const DocNode& node) {
   nodes_ += 1 + node.text.size() / kBytesPerNode;
-  if (nodes_ <= kMaxNodes) return;
+  if (nodes_ <= most_nodes_) return;
   throw error_at(node.place, "",
                  fmt::format("there are more than {} values, aliases expanded; write out only "
                              "what is needed",
-                             kMaxNodes));
+                             most_nodes_));
 }
 
 const DocNode& DocumentBuilder::attach(DocNode node) {

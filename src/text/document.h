@@ -13,6 +13,7 @@ namespace autotune {
 
 inline constexpr std::size_t kMaxDepth = 32;
 inline constexpr std::size_t kMaxNodes = 100'000;
+inline constexpr std::size_t kMaxJsonNodes = 1'000'000;  // a config may list every tensor
 
 struct DocNode {
   enum class Kind { null, scalar, list, map };
@@ -49,6 +50,8 @@ void respell_keys(DocNode& map);
 // Collects a parser's events. In a map, scalars are keys and values in turn.
 class DocumentBuilder {
  public:
+  explicit DocumentBuilder(std::size_t most_nodes = kMaxNodes) : most_nodes_(most_nodes) {}
+
   // Adds a null, a scalar or the copy of a whole tree.
   void add(const DocNode& node);
   void open(DocNode::Kind kind, const std::string& place);
@@ -69,6 +72,7 @@ class DocumentBuilder {
   std::vector<Level> levels_;
   DocNode root_;
   std::size_t nodes_ = 0;
+  std::size_t most_nodes_;
 };
 
 }  // namespace autotune

@@ -111,7 +111,7 @@ class JsonEvents : public nlohmann::json::json_sax_t {
   std::string_view text_;
   std::string_view source_;
   std::istringstream stream_;
-  DocumentBuilder builder_;
+  DocumentBuilder builder_{kMaxJsonNodes};
   std::streamoff counted_ = 0;
   int line_ = 1;
 };

@@ -1,8 +1,10 @@
 #include <algorithm>
 
+#include "model/core/judge.h"
 #include "model/core/transformers.h"
 #include "model/layers/blocks/attention_core.h"
 #include "model/layers/blocks/sparse_attention.h"
+#include "model/layers/layer_types.h"
 
 namespace autotune {
 namespace {
@@ -22,18 +24,55 @@ void add_beside_values(Shard& shard, double width) {
   shard.add("beside_values", Elementwise{.kernels = 0}).kept = shard.tokens * width * shard.element;
 }
 
+// A norm keeps its input; attention then keeps the rotated copy.
+void add_qk_norm(Shard& shard, Tag tag, double heads) {
+  const double dim = shard.model.head_dim;
+  switch (shard.model.qk_norm_kind) {
+    case QkNormKind::head:
+      shard.norm(tag, shard.tokens * heads, dim);
+      break;
+    case QkNormKind::projection:  // tp ranks add up their sums of squares
+      shard.exchange("tp_norm_sums", {Group::tp, shard.tokens * kFp32Bytes, Collective::all_reduce,
+                                      Collective::all_reduce});
+      shard.norm(tag, shard.tokens, heads * dim);
+      break;
+    case QkNormKind::weightless:
+      shard.weightless_norm(tag, shard.tokens * heads, dim);
+  }
+}
+
+void add_head_norms(Shard& shard, const Heads& heads) {
+  shard.use_fp8(false);
+  if (shard.model.qk_norm) {
+    add_qk_norm(shard, {"q_norm", Role::q_norm}, heads.query);
+    add_qk_norm(shard, {"k_norm", Role::k_norm}, heads.kv);
+  }
+  if (shard.model.value_norm)
+    shard.weightless_norm({"v_norm", Role::other_norm}, shard.tokens * heads.kv, heads.v_dim);
+  shard.use_fp8(true);
+}
+
 Heads add_projections(Shard& shard) {
   const Model& model = shard.model;
   const double tp = shard.layout.tp;
   const double dim = model.head_dim;
-  const Heads heads{model.heads / tp, std::max(1.0, model.kv_heads / tp), dim, dim};
+  const Heads heads{model.heads / tp, std::max(1.0, model.kv_heads / tp), dim,
+                    1.0 * value_dim(model)};
   const double gates = model.attention_output_gate ? model.heads : 0;
-  const double width = (model.heads + gates + 2.0 * model.kv_heads) * dim;
+  const double values = model.keys_as_values ? 0 : model.kv_heads * heads.v_dim;
+  const double width = (model.heads + gates + model.kv_heads) * dim + values +
+                       (model.attention_head_gate ? model.heads : 0);
   const double qkv_bytes = shard.tokens * (heads.query_width() + heads.kv_width()) * shard.element;
 
-  shard.norm({"attention_norm", Role::input_norm}, shard.local_tokens, model.hidden);
+  refuse_adapters(shard.problem, model.keys_as_values, "keys_as_values");
+  refuse_adapters(shard.problem, model.v_head_dim > 0, "v_head_dim");
+  refuse_adapters(shard.problem, model.attention_head_gate, "attention_head_gate");
+  shard.pre_norm("attention_norm");
   // GPT-2 and NeoX, which have no gate, have one projection in every framework.
-  const int parts = model.gated_mlp && shard.spec.splits_projections ? 3 : 1;
+  const bool joined = model.joined_projections == JoinedProjections::all;
+  const int apart = (model.keys_as_values ? 2 : 3) + (model.attention_head_gate ? 1 : 0);
+  const bool splits = shard.spec.splits_projections && !(joined && shard.spec.transformers_modules);
+  const int parts = model.gated_mlp && splits ? apart : 1;
   Operator& qkv =
       shard.column_linear({"qkv", Role::qkv}, {1.0 * model.hidden, width, model.qkv_bias, parts});
   qkv.kept = qkv_bytes;
@@ -42,19 +81,18 @@ Heads add_projections(Shard& shard) {
     shard.exchange("kv_gather", {Group::tp, shard.tokens * width * shard.element,
                                  Collective::all_gather, Collective::reduce_scatter});
   }
-  if (model.qk_norm) {  // it keeps its inputs; attention then keeps the rotated copies
-    shard.use_fp8(false);
-    shard.norm({"q_norm", Role::q_norm}, shard.tokens * heads.query, dim);
-    shard.norm({"k_norm", Role::k_norm}, shard.tokens * heads.kv, dim);
-    shard.use_fp8(true);
-  }
+  add_head_norms(shard, heads);
+  if (model.qkv_clip)
+    shard.add("qkv_clip", Elementwise{4 * qkv_bytes, 4 * qkv_bytes, 3}).kept = qkv_bytes;
   add_rotary(shard, heads.query_width() + heads.kv * dim);
   if (shard.family == Family::neox) add_beside_values(shard, 2 * heads.query_width());
+  if (joined && loads_from_transformers(shard.problem.training))
+    add_beside_values(shard, heads.query_width() + heads.kv * dim);
   return heads;
 }
 
 bool absorbs(const Shard& shard) {
-  return shard.model.index_top_k > 0 && skips_keys(shard.problem);
+  return shard.model.index_top_k > 0 && shard.model.kv_lora_rank > 0 && skips_keys(shard.problem);
 }
 
 // Rotates a part of each query and the keys' shared part, and joins that to each head's own.
@@ -91,7 +129,7 @@ Heads add_latent_projections(Shard& shard) {
 
   shard.within(modules::layernorm);
   shard.use_fp8(false);
-  shard.norm({"attention_norm", Role::input_norm}, rows, hidden);
+  shard.pre_norm("attention_norm");
   shard.use_fp8(true);
   shard.within(0);
   if (q_rank > 0) {
@@ -130,12 +168,25 @@ void add_output_gate(Shard& shard, double width) {
   gate.backward_transient = 2 * bytes;
 }
 
+// Keeps the gated output for the projection.
+void add_head_gate(Shard& shard, const Heads& heads) {
+  const double bytes = shard.tokens * heads.output_width() * shard.element;
+  Operator& gate = shard.add("head_gate", Elementwise{2 * bytes, 5 * bytes, 2});
+  gate.kept =
+      shard.tokens * (heads.query * shard.element + heads.output_width() * shard.gemm_element);
+  gate.backward_transient = 2 * bytes;
+}
+
 // These families join the parts of their queries head by head, and the kernel's output follows that
 // order. It is copied for the projection.
 void add_output_copy(Shard& shard, double width) {
   const Problem& problem = shard.problem;
-  const bool joins = shard.family == Family::neox || shard.family == Family::deepseek;
-  if (!shard.model.attention_output_gate && shard.model.index_top_k == 0 &&
+  const Model& model = shard.model;
+  const bool rotates_part = model.positions == Positions::rotary && model.rotary_fraction < 1;
+  const bool joins = shard.family == Family::neox || shard.family == Family::deepseek ||
+                     rotates_part || model.attention_head_gate ||
+                     model.joined_projections != JoinedProjections::none;
+  if (!model.attention_output_gate && model.index_top_k == 0 &&
       !(joins && runs_sdpa(problem.training, shard.layout))) {
     return;
   }
@@ -156,11 +207,16 @@ void add_attention(Shard& shard) {
     add_absorbed_attention(shard);
     shard.overlap_tp(true);
   } else {
-    if (model.index_top_k > 0) add_indexer(shard);
+    if (model.index_block > 0) {
+      add_block_indexer(shard);
+    } else if (model.index_top_k > 0) {
+      add_indexer(shard);
+    }
     add_attention_core(shard, heads);
   }
   add_output_copy(shard, heads.output_width());
   if (model.attention_output_gate) add_output_gate(shard, heads.output_width());
+  if (model.attention_head_gate) add_head_gate(shard, heads);
 
   if (shard.spec.copies_heads && shard.trains) {
     const double bytes = shard.tokens *
@@ -175,8 +231,11 @@ void add_attention(Shard& shard) {
   shard.residual("attention_residual");
 }
 
-void check_indexer_split(Judge& judge, const Problem& problem, const Model& /*model*/,
+void check_indexer_split(Judge& judge, const Problem& problem, const Model& model,
                          const Layout& layout) {
+  judge.require(layout.cp == 1 || model.index_block == 0, "layout.cp", [&] {
+    return fmt::format("= {} is not modelled with model.index_block; use 1", layout.cp);
+  });
   check_whole(judge, problem, kSparseAttention, skips_keys(problem), "layout.cp", layout.cp);
 }
 
@@ -184,7 +243,7 @@ MatrixSet attention_matrices(const Model& model) {
   using enum Matrix;
   return (model.kv_lora_rank > 0 ? matrix_bits(kv_down, q_up, kv_up) : matrix_bits(qkv)) |
          (model.q_lora_rank > 0 ? matrix_bits(q_down) : 0) |
-         (model.index_top_k > 0 ? matrix_bits(indexer) : 0) | matrix_bits(attention_output);
+         (model.index_heads > 0 ? matrix_bits(indexer) : 0) | matrix_bits(attention_output);
 }
 
 }  // namespace

@@ -1,13 +1,17 @@
 #include "model/layers/blocks/attention_core.h"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
 #include "model/core/transformers.h"
+#include "model/layers/blocks/sparse_attention.h"
 #include "model/ranks/topology.h"
 
 namespace autotune {
 namespace {
+
+constexpr double kWidestGroupedHead = 256;  // beyond it, transformers repeats the keys for sdpa
 
 void add_repeated_kv(Shard& shard, const Heads& heads) {
   if (heads.kv >= heads.query) return;
@@ -37,10 +41,10 @@ void add_unfused_core(Shard& shard, const Heads& heads) {
     shard.add("score_cap", Elementwise{6 * scores, 7 * scores, 3}).kept = scores;
   // The fused softmax reads only the half that the causal mask leaves, and writes the whole.
   // Unfused, the scale and the mask each make a pass. The softmax then works on an fp32 copy and
-  // keeps its fp32 result, except in GPT-2 and gpt-oss.
+  // keeps its fp32 result, except in GPT-2, Llama 4 and models with sinks.
   const bool fused = shard.problem.fuses_kernels() && !eager;
-  const Family family = shard.problem.towers.family;
-  const bool narrow = eager && (family == Family::gpt2 || family == Family::gpt_oss);
+  const bool narrow = eager && (shard.problem.towers.family == Family::gpt2 ||
+                                shard.problem.model.attention_sinks || model.window_chunked);
   const bool casts = !fused && shard.element < kFp32Bytes && !narrow;
   const double wide = casts ? scores / shard.element * kFp32Bytes : 0;
   Operator& softmax = shard.add(
@@ -135,11 +139,13 @@ void add_transposes(Shard& shard, const Core& core) {
 }
 
 // sdpa knows only the causal mask. Any other is a tensor that each layer keeps; the kernel then
-// computes every score, and needs keys and values for each query head.
+// computes every score, and needs keys and values for each query head. Chosen blocks differ by
+// head.
 void apply_mask(Shard& shard, const Heads& heads, Core& core) {
   const double length = shard.seq_len;
   const double batch = shard.layout.micro_batch;
-  const double mask = batch * length * length * shard.element;
+  const double masks = shard.model.index_block > 0 ? heads.query : 1;
+  const double mask = masks * batch * length * length * shard.element;
   add_repeated_kv(shard, heads);
   shard.add("mask", Elementwise{1.5 * mask, 0}).kept = mask;
   core.kernel.shape = {batch,        length,      heads.query, heads.query,
@@ -154,15 +160,22 @@ void add_fused_core(Shard& shard, const Heads& heads) {
   const int window = shard.model.sliding_window;
   const double length = shard.attended_len();
   const double bytes = shard.tokens * shard.element;
+  // Latent sparse attention comes here only as dense attention under a mask.
+  const bool masked = shard.model.index_top_k > 0 && shard.model.index_block == 0;
   Core core{{{1.0 * layout.micro_batch * shard.seq_len / length, length, heads.query, heads.kv,
-              heads.qk_dim, heads.v_dim, 1.0 * window}},
+              heads.qk_dim, heads.v_dim, masked ? 0 : attended_window(shard.model, length)}},
             bytes * heads.query_width(),
             bytes * heads.kv_width(),
             bytes * heads.output_width()};
   core.kernel.dropout = shard.model.dropout;
   const bool windowed = window > 0 && window <= shard.seq_len;
-  if (runs_sdpa(problem.training, layout) && (windowed || length < shard.seq_len))
+  const bool sdpa = runs_sdpa(problem.training, layout);
+  if ((sdpa && (windowed || length < shard.seq_len)) ||
+      (shard.model.index_block > 0 && !reads_chosen_keys(problem))) {
     apply_mask(shard, heads, core);
+  } else if (sdpa && (heads.qk_dim > kWidestGroupedHead || heads.qk_dim != heads.v_dim)) {
+    add_repeated_kv(shard, heads);
+  }
   if (layout.cp > 1 && layout.cp_exchange == CpExchange::all_gather) {
     gather_keys(shard, core);
   } else if (layout.cp > 1) {
@@ -194,6 +207,18 @@ void add_attention_core(Shard& shard, const Heads& heads) {
     add_fused_core(shard, heads);
   }
   shard.within(0);
+}
+
+double attended_window(const Model& model, double length) {
+  const double window = model.sliding_window;
+  if (model.compress_ratio > 0) {
+    const AttentionShape pooled{.seq_len = length / model.compress_ratio,
+                                .window = 1.0 * model.index_top_k};
+    return window + pooled.keys();
+  }
+  if (model.index_top_k > 0) return model.index_top_k;
+  if (!model.window_chunked || window >= length) return window;
+  return length - std::sqrt(length * (length - window));  // for half a chunk of keys
 }
 
 int cp_head_ranks(const Model& model, const Cluster& cluster, const Layout& layout) {

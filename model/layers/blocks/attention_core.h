@@ -19,6 +19,10 @@ struct Heads {
 // From queries, keys and values to the output, with what context parallelism exchanges.
 void add_attention_core(Shard& shard, const Heads& heads);
 
+// The sliding window under which a query sees as many of `length` keys, on average, as it does in
+// this block. 0 if it sees all before it.
+double attended_window(const Model& model, double length);
+
 // Under cp_exchange: two-level, the ranks that exchange heads. They share NVLink, and rings join
 // them.
 int cp_head_ranks(const Model& model, const Cluster& cluster, const Layout& layout);

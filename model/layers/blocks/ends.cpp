@@ -4,7 +4,7 @@
 #include "model/core/judge.h"
 #include "model/core/transformers.h"
 #include "model/layers/autocast.h"
-#include "model/layers/shard.h"
+#include "model/layers/blocks/streams.h"
 
 namespace autotune {
 namespace {
@@ -40,7 +40,7 @@ void add_loss(Shard& shard, double logits) {
   switch (shard.problem.training.loss) {
     case Loss::gathered: {  // cast and log-softmax, each with a gradient
       const double held = shard.spec.drops_logits ? 0 : narrow;
-      if (caps_scores(shard.model) && loads_from_transformers(shard.problem.training))
+      if (caps_logits(shard.model) && loads_from_transformers(shard.problem.training))
         add({6 * narrow * tp, 7 * narrow * tp, 3}, narrow * tp, 0, 0);
       shard.exchange("logits_gather", {Group::tp, narrow * tp, Collective::all_gather});
       add({18 * logits * tp, 22 * logits * tp, 4}, (held + wide) * tp, (narrow - held + wide) * tp,
@@ -125,7 +125,7 @@ void add_head(Shard& shard) {
   const Model& model = shard.model;
   const double hidden = model.hidden;
   shard.use_fp8(false);
-  shard.input();
+  add_head_input(shard);
   shard.norm({"final_norm", Role::input_norm}, shard.local_tokens, hidden);
   if (model.head > 0) {
     shard.linear({"score", Role::score}, shard.local_tokens, {hidden, 1.0 * model.head});

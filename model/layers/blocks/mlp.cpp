@@ -1,5 +1,6 @@
 #include "model/layers/blocks/mlp.h"
 #include "model/core/judge.h"
+#include "model/layers/blocks/streams.h"
 
 namespace autotune {
 
@@ -7,7 +8,9 @@ Operator& add_feed_forward(Shard& shard, double width) {
   const Model& model = shard.model;
   const double hidden = model.hidden;
   const double up = model.gated_mlp ? 2 * width : width;
-  const int parts = model.gated_mlp && shard.spec.splits_projections ? 2 : 1;
+  const bool joined =
+      model.joined_projections != JoinedProjections::none && shard.spec.transformers_modules;
+  const int parts = model.gated_mlp && shard.spec.splits_projections && !joined ? 2 : 1;
   shard.column_linear({"fc1", Role::fc1}, {hidden, up, model.mlp_bias, parts}).kept =
       shard.tokens * up / shard.layout.tp * shard.element;
   shard.activation({"activation", Role::activation}, shard.tokens, width / shard.layout.tp);
@@ -19,21 +22,21 @@ void add_mlp_end(Shard& shard) {
   shard.within(0);
   if (model.post_norms)
     shard.norm({"post_mlp_norm", Role::post_norm}, shard.local_tokens, model.hidden);
-  shard.residual("mlp_residual");
+  add_block_residual(shard, "mlp_residual");
 }
 
 namespace {
 
 void add_mlp(Shard& shard) {
   const Model& model = shard.model;
-  if (!model.parallel_residual) shard.input();
+  if (!model.parallel_residual) add_block_input(shard);
   shard.overlap_tp(true);
   shard.within(modules::mlp);
-  shard.norm({"mlp_norm", Role::input_norm}, shard.local_tokens, model.hidden);
+  shard.pre_norm("mlp_norm");
   // Dropout, a norm or an adapter would keep something that comes after it.
-  add_feed_forward(shard, model.ffn_hidden).spared = shard.spec.ends_rerun_early &&
-                                                     !model.dropout && !model.post_norms &&
-                                                     shard.problem.training.lora.rank == 0;
+  add_feed_forward(shard, model.ffn_hidden).spared =
+      shard.spec.ends_rerun_early && !model.dropout && !model.post_norms &&
+      model.residual_streams == 1 && shard.problem.training.lora.rank == 0;
   add_mlp_end(shard);
 }
 

@@ -3,6 +3,8 @@
 
 #include "model/core/judge.h"
 #include "model/layers/blocks/mlp.h"
+#include "model/layers/blocks/streams.h"
+#include "model/layers/layer_types.h"
 #include "model/ranks/dispatch.h"
 #include "model/ranks/routing.h"
 #include "model/ranks/topology.h"
@@ -18,12 +20,27 @@ constexpr int kAllToAllCounting = 12;  // also a gather of all ranks' counts, an
 constexpr int kDeepEpCounting = 14;    // the layout, and indices turned back into a mask
 constexpr int kHybridEpCounting = 2;   // a gather of the masks, and one kernel
 
+// Of this rank's tokens, as the routed experts read them.
+double routed_bytes(const Shard& shard) {
+  return shard.local_tokens * routed_width(shard.model) * shard.element;
+}
+
+void add_expert_norm(Shard& shard, const char* label) {
+  if (shard.model.expert_norms)
+    shard.norm({label, Role::post_norm}, shard.local_tokens, shard.model.hidden);
+}
+
 // Scores are computed and kept in fp32.
 void add_router(Shard& shard) {
   const Model& model = shard.model;
   const double scores = shard.local_tokens * model.experts * kFp32Bytes;
   shard.use_fp8(false);
-  if (shard.family == Family::deepseek && shard.element < kFp32Bytes) {
+  add_expert_norm(shard, "router_norm");
+  if (model.expert_norms)
+    shard.add("expert_scales", Elementwise{.kernels = 0}).parameters = model.experts;
+  const bool copies = shard.family == Family::deepseek ||
+                      (model.router_in_fp32 && loads_from_transformers(shard.problem.training));
+  if (copies && shard.element < kFp32Bytes) {
     const double wide = shard.local_tokens * model.hidden * kFp32Bytes;
     const double moved = shard.hidden_bytes() + wide;
     shard.add("router_cast", Elementwise{moved, moved}).kept = wide;
@@ -55,7 +72,7 @@ Route route_of(const Shard& shard, double sent_bytes, double row_bytes, double l
     // A token is sent once to each rank that has one of its experts, and is copied only there.
     const double ranks = places_reached(shard.model, layout.ep);
     const int domains = ceil_div(layout.ep, used_domain(problem.cluster));
-    exchange.bytes = std::min<double>(ranks * imbalance(shard), layout.ep) * shard.hidden_bytes();
+    exchange.bytes = std::min<double>(ranks * imbalance(shard), layout.ep) * routed_bytes(shard);
     exchange.network_share = places_reached(shard.model, domains) / ranks;
     return {exchange,
             {exchange.bytes + row_bytes, exchange.bytes + row_bytes},
@@ -64,7 +81,7 @@ Route route_of(const Shard& shard, double sent_bytes, double row_bytes, double l
   // Rows are ordered by expert before they leave, and again on arrival from several ranks.
   const bool leaves = layout.ep * layout.etp > 1;
   const bool sorts = local_experts > 1 && leaves;
-  const double moved = shard.hidden_bytes() + sent_bytes + (sorts ? 2 * row_bytes : 0);
+  const double moved = routed_bytes(shard) + sent_bytes + (sorts ? 2 * row_bytes : 0);
   return {exchange,
           {moved, moved, sorts ? 2 : 1},
           {leaves ? kAllToAllCounting : kLocalCounting},
@@ -75,10 +92,10 @@ Route route_of(const Shard& shard, double sent_bytes, double row_bytes, double l
 // in fp32, a piece at a time.
 void add_weighted_sum(Shard& shard, double rows) {
   const Model& model = shard.model;
-  const double narrow = rows * model.hidden * shard.element;
-  const double wide = rows * model.hidden * kFp32Bytes;
+  const double narrow = rows * routed_width(model) * shard.element;
+  const double wide = rows * routed_width(model) * kFp32Bytes;
   const double piece = std::min(wide, kWeightedPieceBytes);
-  const double forward = shard.hidden_bytes() + piece + piece / model.top_k;
+  const double forward = routed_bytes(shard) + piece + piece / model.top_k;
   Operator& sum =
       shard.add("weighted_sum", Elementwise{narrow + 2 * wide, 2 * narrow + 4 * wide, 3});
   sum.kept = 2 * narrow;
@@ -118,7 +135,7 @@ void add_travel(Shard& shard, Tag tag, const Exchange& routed, Collective of_all
   const auto& step = shard.problem.forward_only;
   if (step && step->exchange == TokenExchange::all_gather) {
     const double tokens = step->tokens * std::max(1, shard.layout.ep / shard.layout.tp);
-    shard.exchange(tag, {Group::ep, shard.element * tokens * shard.model.hidden, of_all});
+    shard.exchange(tag, {Group::ep, shard.element * tokens * routed_width(shard.model), of_all});
   } else if (!step || step->exchange != TokenExchange::none) {
     shard.exchange(tag, routed);
   }
@@ -135,7 +152,7 @@ void add_routed_experts(Shard& shard) {
                                  : routed * imbalance(shard);
   const double rows = sent * layout.etp;
   const double experts = 1.0 * model.experts / layout.ep;
-  const double hidden = model.hidden;
+  const double hidden = routed_width(model);
   const double width = 1.0 * model.expert_ffn_hidden / layout.etp;
   const double up = model.gated_mlp ? 2 * width : width;
   const double sent_bytes = sent * hidden * shard.element;
@@ -172,14 +189,65 @@ void add_routed_experts(Shard& shard) {
   if (shard.family != Family::none) add_weighted_sum(shard, sent);
 }
 
+// transformers' Llama 4 gives every token to every expert, scaled by 0 where it was not chosen. It
+// keeps the repeated tokens before and after the scale, and multiplies them as one batch.
+void add_all_experts(Shard& shard) {
+  const Model& model = shard.model;
+  const double rows = shard.local_tokens * model.experts;
+  const double hidden = routed_width(model);
+  const double width = model.expert_ffn_hidden;
+  const double up = model.gated_mlp ? 2 * width : width;
+  const double bytes = rows * hidden * shard.element;
+  const auto product = [&](Tag tag, double in, double out) -> Operator& {
+    Operator& op = shard.linear(tag, shard.local_tokens, {in, out, model.mlp_bias}, model.experts);
+    std::get<Matmul>(op.work).batched = true;
+    op.expert = true;
+    return op;
+  };
+  refuse_adapters(shard.problem, true, "router_scales_inputs");
+  shard.route(true);
+  Operator& repeated = shard.add("repeat_tokens", Elementwise{bytes, bytes});
+  repeated.kept = bytes;
+  repeated.backward_transient = 2 * bytes;
+  shard.route(false);  // autocast knows a batched GEMM
+  shard.add({"scale_tokens", Role::permute}, Elementwise{2 * bytes, 5 * bytes}).kept = bytes;
+  product({"expert_fc1", Role::expert_fc1}, hidden, up).kept = rows * up * shard.element;
+  shard.activation({"expert_activation", Role::expert_activation}, rows, width);
+  product({"expert_fc2", Role::expert_fc2}, width, hidden).backward_transient += bytes;
+  shard.add("sum_experts", Elementwise{bytes, bytes});
+}
+
+// Every rank projects its own tokens into the experts' latent space, and back.
+void add_experts_branch(Shard& shard) {
+  const Model& model = shard.model;
+  const double hidden = model.hidden;
+  const double latent = model.expert_latent;
+  add_expert_norm(shard, "experts_norm");
+  if (latent > 0)
+    shard.linear({"latent_down", Role::expert_latent}, shard.local_tokens, {hidden, latent});
+  if (model.router_scales_inputs && loads_from_transformers(shard.problem.training) &&
+      shard.layout.ep * shard.layout.etp == 1) {
+    add_all_experts(shard);
+  } else {
+    shard.route(true);
+    add_routed_experts(shard);
+    shard.route(false);
+  }
+  if (latent > 0) {
+    shard.add("latent_sum", Elementwise{.kernels = 0}).kept = routed_bytes(shard);
+    shard.linear({"latent_up", Role::expert_latent}, shard.local_tokens, {latent, hidden});
+  }
+  add_expert_norm(shard, "post_experts_norm");
+}
+
 // In an engine every tp rank has every token, and the block ends by summing their results.
 void add_moe(Shard& shard) {
   const Model& model = shard.model;
   shard.defer_sums(!shard.trains);
-  shard.input();
+  add_block_input(shard);
   shard.within(modules::layernorm);
   shard.use_fp8(false);  // the router reads its output too
-  shard.norm({"mlp_norm", Role::input_norm}, shard.local_tokens, model.hidden);
+  shard.pre_norm("mlp_norm");
   shard.use_fp8(true);
   if (model.shared_expert_ffn_hidden > 0) {
     shard.within(modules::moe | modules::shared_experts);
@@ -191,12 +259,11 @@ void add_moe(Shard& shard) {
       gate.kept = bytes;
       gate.parameters = model.hidden;
     }
+    add_expert_norm(shard, "post_shared_norm");
   }
   shard.within(modules::moe);
   add_router(shard);
-  shard.route(true);
-  add_routed_experts(shard);
-  shard.route(false);
+  add_experts_branch(shard);
   add_mlp_end(shard);
   shard.defer_sums(false);
   if (const auto& step = shard.problem.forward_only) {
@@ -212,6 +279,7 @@ void check_moe(Judge& judge, const Problem& problem, const Model& model, const L
 }
 
 void check_moe_fp8(Judge& judge, const Problem& problem, const Model& model, const Layout& layout) {
+  check_fp8_side(judge, problem, model.expert_latent, 1, "expert_latent");
   check_fp8_side(judge, problem, model.expert_ffn_hidden, layout.etp, "expert_ffn_hidden");
   check_fp8_side(judge, problem, model.shared_expert_ffn_hidden, layout.tp,
                  "shared_expert_ffn_hidden");
@@ -220,6 +288,7 @@ void check_moe_fp8(Judge& judge, const Problem& problem, const Model& model, con
 MatrixSet moe_matrices(const Model& model) {
   using enum Matrix;
   return matrix_bits(expert_fc1, expert_fc2) |
+         (model.expert_latent > 0 ? matrix_bits(expert_latent) : 0) |
          (model.shared_expert_ffn_hidden > 0 ? matrix_bits(shared_fc1, shared_fc2) : 0);
 }
 

@@ -5,9 +5,6 @@
 namespace autotune {
 namespace {
 
-// Scoring all keys has no backward pass, but every operator is priced with one of twice its FLOPs.
-constexpr double kForwardShare = 1.0 / 3;
-
 // A window of top_k has as many keys for each query as the choice of top_k.
 FusedAttention over_keys(const Shard& shard, double heads, double qk_dim, double v_dim, int top_k) {
   const double length = shard.attended_len();
@@ -47,8 +44,15 @@ void add_fused_choice(Shard& shard) {
   loss.backward_transient = queries + chosen;
 }
 
+// Fused attention keeps the mask of the chosen keys, as wide as an activation.
+void add_index_mask(Shard& shard) {
+  if (shard.problem.training.attention == Attention::unfused) return;
+  shard.add("index_mask", Elementwise{.kernels = 0}).kept =
+      shard.tokens * shard.seq_len * shard.element;
+}
+
 // transformers scores every key for every head in fp32, without gradients. The scale and the ReLU
-// each make a copy. Fused attention keeps the mask of the chosen keys, as wide as an activation.
+// each make a copy.
 void add_plain_choice(Shard& shard) {
   const Model& model = shard.model;
   const double keys = shard.seq_len;
@@ -58,8 +62,6 @@ void add_plain_choice(Shard& shard) {
   shard.add("index_scores",
             Matmul{{rows, keys, 1.0 * model.index_head_dim, 1, Precision::fp32}, false});
   shard.add("index_top_k", Elementwise{5 * scores, 0, 10}).forward_transient = 3 * scores;
-  if (shard.problem.training.attention == Attention::unfused) return;
-  shard.add("index_mask", Elementwise{.kernels = 0}).kept = pairs * shard.element;
 }
 
 }  // namespace
@@ -70,6 +72,10 @@ void add_indexer(Shard& shard) {
   const double hidden = model.hidden;
   const double rank = model.q_lora_rank;
   const double dim = model.index_head_dim;
+  if (model.index_heads == 0) {
+    if (!skips_keys(shard.problem)) add_index_mask(shard);
+    return;
+  }
   if (shard.layout.sequence_parallel) {
     const double gathered = shard.tokens * (hidden + rank) * shard.element;
     shard.exchange("tp_gather", {Group::tp, gathered, Collective::all_gather});
@@ -85,7 +91,30 @@ void add_indexer(Shard& shard) {
     add_fused_choice(shard);
   } else {
     add_plain_choice(shard);
+    add_index_mask(shard);
   }
+}
+
+// Every tp rank runs all of it. The core keeps transformers' mask.
+void add_block_indexer(Shard& shard) {
+  const Model& model = shard.model;
+  const double heads = model.index_heads;
+  const double dim = model.index_head_dim;
+  const double projected = shard.tokens * (heads + 1) * dim * shard.element;
+  shard.linear({"index_qk", Role::indexer}, shard.tokens, {1.0 * model.hidden, (heads + 1) * dim});
+  Operator& norms =
+      shard.add({"index_norms", Role::other_norm}, Elementwise{4 * projected, 6 * projected, 4});
+  norms.parameters = 2 * dim;
+  if (!reads_chosen_keys(shard.problem)) return add_plain_choice(shard);
+  norms.kept = 2 * projected;
+  FusedAttention all = over_keys(shard, heads, dim, 0, 0);
+  all.calls *= kForwardShare;
+  shard.add("index_scores", all);
+  const double block_bytes = shard.tokens * heads / model.index_block * kFp32Bytes;  // for each key
+  const double scores = block_bytes * shard.attended_len();
+  Operator& choice = shard.add("index_top_k", Elementwise{2 * scores, 0, 3});
+  choice.kept = block_bytes * chosen_keys(shard);
+  choice.forward_transient = scores;
 }
 
 void add_absorbed_attention(Shard& shard) {

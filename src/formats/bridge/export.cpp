@@ -7,6 +7,7 @@
 #include <map>
 #include <span>
 
+#include "model/layers/layer_types.h"
 #include "src/formats/export/refusals.h"
 #include "src/formats/export/settings.h"
 #include "src/formats/export/targets.h"
@@ -269,6 +270,10 @@ void set_bridge_precision(Settings& file, const Training& training, const FlagVa
 void check_for_bridge(const Job& job, const Layout& layout) {
   const Refusals& config = kBridgeConfig;
   config.require_framework(job, Framework::megatron);
+  const std::string_view key = unexported_key(job.model);
+  config.require(key.empty(), fmt::format("model.{}", key),
+                 "autotune writes no overrides for it; set the sizes of `estimate` in the model's "
+                 "recipe, or plan with framework: transformers");
   config.require(job.model.block_pattern.empty(), "model.block_pattern",
                  "its hybrid models are split by their pattern, which is not written; set the "
                  "sizes of `estimate` in the recipe");

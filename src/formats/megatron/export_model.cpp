@@ -2,6 +2,7 @@
 #include <cstdint>
 
 #include "model/core/names.h"
+#include "model/layers/layer_types.h"
 #include "src/formats/megatron/export.h"
 
 namespace autotune {
@@ -35,6 +36,11 @@ void add_original_positions(Flags& flags, int positions) {
 }
 
 void add_block(Flags& flags, const Model& model) {
+  if (const std::string_view key = unexported_key(model); !key.empty()) {
+    throw inexpressible(fmt::format("model.{}", key),
+                        "autotune writes no flags for it. Set the sizes of `estimate` in your own "
+                        "script, or plan with framework: transformers");
+  }
   if (!model.block_pattern.empty()) {
     throw inexpressible(
         "model.block_pattern",

@@ -56,7 +56,8 @@ void add_sglang_pools(Flags& flags, const Server& server) {
   if (server.figures.kv_window_share > 0) {
     flags.add("--swa-full-tokens-ratio", server.figures.kv_window_share);
     // With FlashAttention 3, its choice on Hopper, it gives layers like Gemma 3's no window pool.
-    flags.add_if(server.gpu == Architecture::hopper && model.post_norms && model.qk_norm,
+    flags.add_if(server.gpu == Architecture::hopper && model.post_norms && model.qk_norm &&
+                     !model.value_norm,
                  "--attention-backend", "flashinfer");
   } else {
     flags.add_if(Towers(model).has(Cache::window), "--disable-hybrid-swa-memory");

@@ -1,3 +1,4 @@
+#include "model/layers/layer_types.h"
 #include "src/formats/torchtitan/flavor.h"
 #include "src/formats/torchtitan/recipe.h"
 
@@ -5,6 +6,10 @@ namespace autotune {
 namespace {
 
 const Flavor& checked_flavor(const Job& job) {
+  const std::string_view key = unexported_key(job.model);
+  kTitanRecipe.require(key.empty(), fmt::format("model.{}", key),
+                       "none of the models that autotune exports to it has that; plan with "
+                       "framework: transformers");
   const Flavor* flavor = torchtitan_flavor(job.model);
   kTitanRecipe.require(flavor != nullptr, "model",
                        "it builds models by name, and none has this shape; use a released size of "

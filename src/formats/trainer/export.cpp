@@ -125,6 +125,9 @@ void add_adapters(Flags& flags, const Job& job, const Layout& layout) {
 std::optional<LaunchLimit> attention_limit(const Job& job, const Layout& layout) {
   const Training& training = job.training;
   if (!loads_from_transformers(training) || training.attention == Attention::unfused) return {};
+  if (!has_flash(job.model) && !(has_sdpa(job.model) && runs_sdpa(training, layout)))
+    return LaunchLimit{"training.attention",
+                       "transformers has no such kernel for this model; leave it out"};
   if (job.model.attention_sinks && training.attention != Attention::flash3)
     return LaunchLimit{"training.attention",
                        "transformers has no such kernel with sinks; leave it out"};

@@ -7,6 +7,7 @@
 #include "src/job/hf/families.h"
 #include "src/job/hf/hub_cache.h"
 #include "src/job/hf/keys.h"
+#include "src/job/hf/layers.h"
 #include "src/job/hf/quantization.h"
 #include "src/text/files.h"
 #include "src/text/text.h"
@@ -15,7 +16,7 @@ namespace autotune {
 namespace {
 
 // A quantized model's config may list every tensor.
-constexpr std::size_t kMaxConfigBytes = 4 * kMaxFileBytes;
+constexpr std::size_t kMaxConfigBytes = 16 * kMaxFileBytes;
 
 void read_head(const Config& config, Model& model) {
   const std::optional<Value> classes = config.find("architectures");
@@ -50,14 +51,16 @@ void read_checkpoint_quantization(const Config& outer, const Config& text,
     for (const std::string_view key : {"quantization_config", "compression_config"}) {
       const std::optional<Value> settings = config->find(key);
       if (!settings) continue;
-      model.quantization = read_quantization(settings->node(), model_type, model);
+      model.quantization =
+          read_quantization(settings->node(), model_type, model, text.find("expert_dtype"));
       return;
     }
   }
   const std::filesystem::path file = folder / "hf_quant_config.json";
   if (std::error_code ignored; folder.empty() || !std::filesystem::exists(file, ignored)) return;
-  model.quantization = read_quantization(
-      parse_json(read_text_file(file, kMaxConfigBytes), file.string()), model_type, model);
+  model.quantization =
+      read_quantization(parse_json(read_text_file(file, kMaxConfigBytes), file.string()),
+                        model_type, model, text.find("expert_dtype"));
 }
 
 // Where transformers loaded a config from: a folder, or a model in the Hub's cache.
@@ -81,6 +84,7 @@ Model read_config(DocNode document, const std::filesystem::path& folder) {
   Config text = outer.inner("text_config", model).value_or(outer);
   text.add_defaults(family.defaults);
   family.read(text, model);
+  fold_layers(model);
   outer.copy("tie_word_embeddings", "tied_embeddings");
   if (model.top_k == 1 && model.router_normalize) keep_in_config("norm_topk_prob", model);
   read_head(outer, model);

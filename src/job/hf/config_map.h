@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+#include <initializer_list>
 #include <optional>
 #include <string_view>
 #include <utility>
@@ -26,6 +28,19 @@ class Config {
     for (DocNode& entry : defaults.children) {
       if (map_.find(entry.key) == nullptr) map_.children.push_back(std::move(entry));
     }
+  }
+
+  // For keys that the family ignores, or that its reader takes apart itself.
+  void drop(std::initializer_list<std::string_view> keys) {
+    for (const std::string_view key : keys)
+      std::erase_if(map_.children, [key](const DocNode& entry) { return entry.key == key; });
+  }
+
+  // The first of a setting's names that the config has, or else the last.
+  [[nodiscard]] std::string_view either(std::initializer_list<std::string_view> keys) const {
+    const auto* found =
+        std::ranges::find_if(keys, [this](std::string_view key) { return find(key).has_value(); });
+    return found == keys.end() ? *std::prev(found) : *found;
   }
 
   [[nodiscard]] std::optional<Value> find(std::string_view key) const {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <span>
+
 #include "src/job/hf/config_map.h"
 
 namespace autotune {
@@ -13,5 +15,14 @@ struct HfFamily {
 };
 
 const HfFamily& family_of(const Value& model_type);
+
+// Each is a file in families/.
+std::span<const HfFamily> deepseek_families();
+std::span<const HfFamily> gemma_families();
+std::span<const HfFamily> gpt_families();
+std::span<const HfFamily> llama_families();
+std::span<const HfFamily> mixture_families();
+std::span<const HfFamily> nemotron_families();
+std::span<const HfFamily> qwen_families();
 
 }  // namespace autotune

@@ -41,6 +41,7 @@ void read_rope_parameters(const Config& rope, Model& model) {
   rope.copy("partial_rotary_factor", "rotary_fraction");
   const std::optional<Value> type = rope.find(rope.find("rope_type") ? "rope_type" : "type");
   if (!type && rope.find("factor")) rope.at("factor").refuse("needs a rope_type beside it");
+  if (type && type->is("mrope")) return;  // on text, its three axes are one
   // The first four are in the order of RotaryScaling; the rest are its `other`.
   constexpr auto kTypes = words("default", "linear", "llama3", "yarn", "dynamic", "longrope", "su");
   model.rotary_scaling =
@@ -107,43 +108,6 @@ void read_dropout(const Config& config, std::string_view attention,
     keep_in_config("embd_pdrop", model);
 }
 
-bool read_layer_types(const Config& config, std::string_view local,
-                      const std::function<bool(int)>& is_local, Model& model) {
-  const std::optional<Value> types = config.find("layer_types");
-  std::vector<bool> locals;
-  if (types) {
-    const auto known = words("full_attention", local);
-    for (const Value& type : types->items()) locals.push_back(type.word(known) == 1);
-    if (std::ssize(locals) != model.layers) {
-      types->refuse(fmt::format("has {} entries for {} layers; give one for each", locals.size(),
-                                model.layers));
-    }
-  } else {
-    for (int layer = 0; layer < model.layers; ++layer) locals.push_back(is_local(layer));
-  }
-  if (std::count(locals.begin(), locals.end(), true) == 0) return false;
-
-  const auto first_full = std::find(locals.begin(), locals.end(), false);
-  const auto period = static_cast<std::size_t>(first_full - locals.begin()) + 1;
-  for (std::size_t layer = 0; layer < locals.size(); ++layer) {
-    if (locals[layer] == ((layer + 1) % period != 0)) continue;
-    (types ? *types : config.at("max_window_layers"))
-        .refuse("is not supported: full attention must come at every n-th layer, or at none");
-  }
-  if (first_full != locals.end()) model.full_attention_every = static_cast<int>(period);
-  return true;
-}
-
-void read_windows(const Config& config, const std::function<bool(int)>& slides, Model& model) {
-  if (read_layer_types(config, "sliding_attention", slides, model))
-    config.copy("sliding_window", "sliding_window");
-}
-
-void read_periodic_windows(const Config& config, int period, Model& model) {
-  read_windows(
-      config, [period](int layer) { return (layer + 1) % period != 0; }, model);
-}
-
 void read_attention_bias(const Config& config) {
   config.copy("attention_bias", "qkv_bias");
   config.copy("attention_bias", "attention_output_bias");
@@ -191,11 +155,29 @@ void read_experts(const Config& config, std::string_view usual_key) {
   config.require("num_experts_per_tok", "top_k");
 }
 
-void require_experts_in_every_layer(const Config& config, std::string_view key) {
-  const std::optional<Value> step = config.find(key);
-  if (step && (step->node().is_list() || step->integer(kAnyCount) != 1)) {
-    step->refuse("is not supported: only leading layers can be without experts");
+void read_grouped_router(const Config& config, Model& model) {
+  config.copy("scoring_func", "router_score");
+  config.copy("routed_scaling_factor", "router_scale");
+  model.router_normalize = config.is_on("norm_topk_prob");
+  model.router_balance_bias = model.router_score == RouterScore::sigmoid;
+  const std::optional<Value> method = config.find("topk_method");
+  if (config.count("n_group") > 1 && !(method && method->is("greedy"))) {
+    config.require("n_group", "router_groups");
+    config.require("topk_group", "router_group_top_k");
+    // V2 ranks a group by its best expert and V3 by its best two. A job's router counts as many as
+    // a token takes from a group.
+    const int counted = model.router_balance_bias ? 2 : 1;
+    if (model.router_group_top_k != model.router_groups &&
+        model.top_k / std::max(1, model.router_group_top_k) != counted) {
+      keep_in_config("topk_group", model);
+    }
   }
+}
+
+void keep_unless(const Config& config, std::string_view key, double usual, Model& model) {
+  const std::optional<Value> value = config.find(key);
+  if (value && value->number({0, std::numeric_limits<double>::max()}) != usual)
+    keep_in_config(key, model);
 }
 
 }  // namespace autotune

@@ -30,16 +30,37 @@ struct ModuleNaming {
   std::string_view mlp = "mlp";
   std::string_view fc1 = "gate_proj,up_proj";
   std::string_view fc2 = "down_proj";
-  std::string_view shared = "shared_experts";
+  std::string_view shared = "shared_experts.";
+  std::string_view expert_fc1;  // empty: as the dense MLP's
+  std::string_view expert_fc2;
+  bool experts_in_mlp = true;  // or else beside it, in the layer
   std::string_view mixer = "linear_attn";
   std::string_view mixer_in = "in_proj_qkvz";
+  std::string_view kv_down = "kv_a_proj_with_mqa";
+  std::string_view indexer = "indexer.wq_b";
   std::string_view head = "lm_head";
 };
 
+bool is_deepseek_v4(std::string_view type) {
+  return type == "deepseek_v4" || type == "deepseek_ref";
+}
+
 ModuleNaming naming_of(std::string_view type) {
-  if (type == "mixtral") return {.fc1 = "w1,w3", .fc2 = "w2"};
+  if (type == "mixtral" || type.starts_with("minimax"))
+    return {.expert_fc1 = "w1,w3", .expert_fc2 = "w2", .indexer = "index_q_proj,index_k_proj"};
+  if (type == "glm4") return {.fc1 = "gate_up_proj"};
+  if (type == "granitemoe") return {.expert_fc1 = "input_linear", .expert_fc2 = "output_linear"};
+  if (type.starts_with("llama4")) return {.mlp = "feed_forward", .shared = "shared_expert."};
+  if (type.starts_with("gemma4")) return {.shared = "", .experts_in_mlp = false};
+  if (type.starts_with("qwen3_5"))
+    return {.shared = "shared_expert.", .mixer_in = "in_proj_qkv,in_proj_z"};
+  if (is_deepseek_v4(type)) {
+    return {.output = "o_a_proj,o_b_proj",
+            .kv_down = "kv_proj",
+            .indexer = "compressor.indexer.q_b_proj"};
+  }
   if (type == "phi3") return {.qkv = "qkv_proj", .fc1 = "gate_up_proj"};
-  if (type == "qwen2_moe" || type == "qwen3_next") return {.shared = "shared_expert"};
+  if (type == "qwen2_moe" || type == "qwen3_next") return {.shared = "shared_expert."};
   if (type == "nemotron_h") {
     return {.attention = "mixer",
             .mlp = "mixer",
@@ -72,17 +93,17 @@ std::pair<std::string_view, std::string_view> place_in_layer(const ModuleNaming&
                                                              const Model& model, Matrix matrix) {
   switch (matrix) {
     case Matrix::qkv:
-      return {naming.attention, naming.qkv};
+      return {naming.attention, model.keys_as_values ? "q_proj,k_proj" : naming.qkv};
     case Matrix::q_down:
       return {naming.attention, "q_a_proj"};
     case Matrix::kv_down:
-      return {naming.attention, "kv_a_proj_with_mqa"};
+      return {naming.attention, naming.kv_down};
     case Matrix::q_up:
       return {naming.attention, model.q_lora_rank > 0 ? "q_b_proj" : "q_proj"};
     case Matrix::kv_up:
       return {naming.attention, "kv_b_proj"};
     case Matrix::indexer:
-      return {naming.attention, "indexer.wq_b"};
+      return {naming.attention, naming.indexer};
     case Matrix::attention_output:
       return {naming.attention, naming.output};
     case Matrix::mixer_in:
@@ -91,8 +112,13 @@ std::pair<std::string_view, std::string_view> place_in_layer(const ModuleNaming&
       return {naming.mixer, "out_proj"};
     case Matrix::fc1:
     case Matrix::shared_fc1:
-    case Matrix::expert_fc1:
       return {naming.mlp, naming.fc1};
+    case Matrix::expert_fc1:
+      return {naming.mlp, naming.expert_fc1.empty() ? naming.fc1 : naming.expert_fc1};
+    case Matrix::expert_fc2:
+      return {naming.mlp, naming.expert_fc2.empty() ? naming.fc2 : naming.expert_fc2};
+    case Matrix::expert_latent:
+      return {naming.mlp, "fc1_latent_proj,fc2_latent_proj"};
     default:
       return {naming.mlp, naming.fc2};
   }
@@ -141,16 +167,49 @@ std::vector<std::string> module_names(std::string_view model_type, const Model& 
   if (matrix == Matrix::head) return {std::string(naming.head)};
   std::vector<std::string> owners{""};
   if (matrix == Matrix::shared_fc1 || matrix == Matrix::shared_fc2)
-    owners = {fmt::format("{}.", naming.shared)};
-  if (matrix == Matrix::expert_fc1 || matrix == Matrix::expert_fc2)
-    owners = {"experts.0.", fmt::format("experts.{}.", model.experts - 1)};
+    owners = {std::string(naming.shared)};
+  const bool expert = matrix == Matrix::expert_fc1 || matrix == Matrix::expert_fc2;
+  if (expert) owners = {"experts.0.", fmt::format("experts.{}.", model.experts - 1)};
   const auto [block, parts] = place_in_layer(naming, model, matrix);
+  const std::string parent = expert && !naming.experts_in_mlp ? "" : fmt::format("{}.", block);
   std::vector<std::string> modules;
   for (const std::string& owner : owners) {
     for (const std::string_view part : split_at(parts, ','))
-      modules.push_back(fmt::format("{}.{}.{}.{}{}", naming.layers, layer, block, owner, part));
+      modules.push_back(fmt::format("{}.{}.{}{}{}", naming.layers, layer, parent, owner, part));
   }
   return modules;
+}
+
+std::string published_name(std::string_view model_type, std::string module) {
+  using Renames = std::initializer_list<std::pair<std::string_view, std::string_view>>;
+  const auto rename = [&module](Renames renames) {
+    for (const auto& [ours, theirs] : renames) {
+      if (const std::size_t at = module.find(ours); at != std::string::npos)
+        module.replace(at, ours.size(), theirs);
+    }
+  };
+  if (is_deepseek_v4(model_type)) {
+    rename({{"model.", ""},
+            {"lm_head", "head"},
+            {"self_attn", "attn"},
+            {"mlp", "ffn"},
+            {"compressor.", ""},
+            {"q_a_proj", "wq_a"},
+            {"q_b_proj", "wq_b"},
+            {"kv_proj", "wkv"},
+            {"o_a_proj", "wo_a"},
+            {"o_b_proj", "wo_b"},
+            {"gate_proj", "w1"},
+            {"down_proj", "w2"},
+            {"up_proj", "w3"}});
+  }
+  // These hold all experts in one tensor.
+  const bool step = model_type.starts_with("step3");
+  if (step) rename({{"mlp.shared_experts", "share_expert"}});
+  const std::size_t experts = module.find("mlp.experts.");
+  if (experts != std::string::npos && (step || model_type == "granitemoe"))
+    module.replace(experts, module.rfind('.') - experts, step ? "moe" : "mlp");
+  return module;
 }
 
 void ModuleList::add(std::string_view entry, const Value& place) {

@@ -18,6 +18,9 @@ namespace autotune {
 std::vector<std::string> module_names(std::string_view model_type, const Model& model,
                                       Matrix matrix, int layer);
 
+// Where the published checkpoints name a module otherwise than transformers does, that name.
+std::string published_name(std::string_view model_type, std::string module);
+
 class ModuleList {
  public:
   // A name, which covers what is inside it and may be only a part between dots; a pattern with *;

@@ -13,21 +13,26 @@ namespace {
 
 // 16 bits if no rule takes the module.
 WeightFormat format_of_module(const QuantizationRules& rules, Matrix matrix,
-                              const std::string& module) {
-  if (rules.skipped.has(module)) return {};
+                              std::string_view model_type, const std::string& module) {
+  const std::string published = published_name(model_type, module);
+  const auto is_in = [&](const ModuleList& list) {
+    return list.has(module) || (published != module && list.has(published));
+  };
+  if (is_in(rules.skipped)) return {};
   for (const QuantizationRule& rule : rules.named) {
-    if (rule.modules.has(module)) return rule.format;
+    if (is_in(rule.modules)) return rule.format;
   }
   const bool expert = matrix == Matrix::expert_fc1 || matrix == Matrix::expert_fc2;
   if ((matrix == Matrix::head && !rules.with_head) || (rules.only_experts && !expert)) return {};
-  return rules.rest;
+  return expert ? rules.experts.value_or(rules.rest) : rules.rest;
 }
 
 WeightFormat format_of_modules(const QuantizationRules& rules, Matrix matrix,
-                               const std::vector<std::string>& modules, const DocNode& settings) {
-  const WeightFormat format = format_of_module(rules, matrix, modules.front());
+                               std::string_view model_type, const std::vector<std::string>& modules,
+                               const DocNode& settings) {
+  const WeightFormat format = format_of_module(rules, matrix, model_type, modules.front());
   for (const std::string& module : modules) {
-    if (format_of_module(rules, matrix, module) == format) continue;
+    if (format_of_module(rules, matrix, model_type, module) == format) continue;
     throw error_at(settings.place, "model",
                    fmt::format("{} and {} are quantized differently, and engines run them as one "
                                "matrix; quantize both alike",
@@ -44,8 +49,9 @@ std::vector<QuantizedWeights> formats_of_matrix(const QuantizationRules& rules, 
   std::vector<QuantizedWeights> found;
   for (int layer = 0; layer < model.layers; ++layer) {
     if (!towers.has_matrix(matrix, layer)) continue;
-    const WeightFormat format =
-        format_of_modules(rules, matrix, module_names(model_type, model, matrix, layer), settings);
+    const Model& sizes = towers.blocks[towers.layer(layer).blocks.front()].sizes;
+    const WeightFormat format = format_of_modules(
+        rules, matrix, model_type, module_names(model_type, sizes, matrix, layer), settings);
     const auto same = std::ranges::find(found, format, &QuantizedWeights::format);
     (same == found.end() ? found.emplace_back(QuantizedWeights{format, {matrix}}) : *same)
         .layers.push_back(layer);
@@ -79,10 +85,11 @@ std::vector<QuantizedWeights> apply_rules(const QuantizationRules& rules, const 
 }  // namespace
 
 Quantization read_quantization(const DocNode& settings, std::string_view model_type,
-                               const Model& model) {
+                               const Model& model, const std::optional<Value>& expert_dtype) {
   Quantization quantization{.method = "an unnamed method"};
   try {
-    const QuantizationRules rules = read_quantization_rules(settings, quantization.method);
+    QuantizationRules rules = read_quantization_rules(settings, quantization.method);
+    if (expert_dtype) read_expert_dtype(*expert_dtype, rules);
     quantization.weights = apply_rules(rules, settings, model_type, model);
     quantization.cache = rules.cache;
     quantization.act_order = rules.act_order;

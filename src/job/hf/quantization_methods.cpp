@@ -314,12 +314,25 @@ QuantizationRules read_quantization_rules(const DocNode& settings, std::string& 
 
   QuantizationRules rules;
   known->read(own, rules);
+  rules.cache = cache_of(own);
+  if (const auto dtype = setting(own, "expert_dtype")) read_expert_dtype(*dtype, rules);
+  // What ModelOpt has left alone in an fp8 checkpoint is still in fp8.
+  const std::optional<Value> earlier = setting(own, "quant_method");
+  const bool requantized =
+      method == "modelopt" && earlier && earlier->is("fp8") && !rules.named.empty();
+  if (requantized) read_fp8(own, rules);
   for (const std::string_view key : {"modules_to_not_convert", "ignored_layers", "ignore",
                                      "exclude_modules", "llm_int8_skip_modules"}) {
+    if (requantized && (key == "ignore" || key == "exclude_modules")) continue;
     if (const std::optional<Value> list = setting(own, key)) rules.skipped.add_all(*list);
   }
-  rules.cache = cache_of(own);
   return rules;
+}
+
+void read_expert_dtype(const Value& dtype, QuantizationRules& rules) {
+  if (dtype.word(words("fp8", "fp4")) == 0) return;
+  rules.experts = usual_format(Stored::mxfp4);
+  rules.experts->activations = Stored::fp8;
 }
 
 }  // namespace autotune
