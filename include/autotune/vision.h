@@ -4,7 +4,7 @@
 
 namespace autotune {
 
-enum class Norm { rms, layer };
+enum class Norm { rms, layer, weightless };  // the last is a LayerNorm with no parameters
 
 struct Projection {
   int inputs = 0;
