@@ -6,15 +6,16 @@
 
 namespace autotune {
 
-// Each rank has the whole tower, and takes one sequence's images at a time. It works one round of
-// micro-batches ahead of the pipeline, and keeps each until its gradient has come back.
+// Each rank has the whole tower, and takes its share of a round of micro-batches in one pass. It
+// works one round ahead of the pipeline, and keeps each until its gradient has come back.
 void add_vision_ranks(Estimate& result, const Problem& problem) {
   const int ranks = problem.training.vision_gpus;
   const Layout& decoder = result.layout;
   Problem tower = problem;
   tower.training.vision_gpus = 0;
   tower.cluster.gpus = ranks;
-  const Layout layout{.dp = ranks};
+  Layout layout{.dp = ranks};
+  layout.micro_batch = ceil_div(decoder.dp * decoder.micro_batch, ranks);
   const Placements placements = place_groups(tower.cluster, layout);
   PricedBlocks blocks(tower);
   blocks.update(layout, placements);
@@ -28,12 +29,10 @@ void add_vision_ranks(Estimate& result, const Problem& problem) {
     ++layers[kind];
   }
 
-  const int sequences = ceil_div(problem.training.global_batch, ranks);
-  const int round = ceil_div(decoder.dp * decoder.micro_batch, ranks);
+  const int passes = ceil_div(ceil_div(problem.training.global_batch, ranks), layout.micro_batch);
   const int in_pipeline = decoder.pp * (decoder.vpp > 1 ? 2 : 1);
   PassCost held;
-  held.append(pass,
-              static_cast<int>(std::min<long long>(sequences, 1LL * round * (in_pipeline + 1))));
+  held.append(pass, std::min(passes, in_pipeline + 1));
   held.forward_peak.raise_to(held.backward_peak);
   const StageState state = stage_state(tower, layout, blocks, layers);
   const StageMemory memory = stage_memory(tower, state, held.forward_peak);
@@ -47,9 +46,9 @@ void add_vision_ranks(Estimate& result, const Problem& problem) {
   // The slower side sets the pace, and waits once for the other.
   const StepEnd end = step_end(tower, layout, placements, state);
   const Seconds each_s = pass.forward_s + pass.backward_s;
-  const Seconds own_s = sequences * each_s + end.reduce_s + end.optimizer_s + end.gather_s;
+  const Seconds own_s = passes * each_s + end.reduce_s + end.optimizer_s + end.gather_s;
   const Seconds trip_s = result.step_s * decoder.pp / (result.micro_batches + decoder.pp - 1);
-  const Seconds step_s = std::max(result.step_s + round * each_s, own_s + trip_s);
+  const Seconds step_s = std::max(result.step_s + each_s, own_s + trip_s);
   result.time.bubble += step_s - result.step_s;
   result.step_s = step_s;
   result.notes.push_back(
