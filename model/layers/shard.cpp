@@ -114,7 +114,7 @@ Operator& Shard::norm(Tag tag, double rows, double width) {
   } else if (family == Family::gemma || family == Family::gpt_oss) {
     op.kept += wide - bytes;  // it scales before it casts back
   }
-  op.backward_transient = fused ? 3 * bytes : 4 * wide;
+  op.backward_transient = fused ? 3 * bytes : (weightless ? 2 : 4) * wide;
   op.parameters = weightless ? 0 : model.norm == Norm::layer ? 2 * width : width;
   // Transformer Engine's finds the tensor's scale as it goes, or casts with an earlier one.
   norm_reads_for_cast_ =

@@ -15,7 +15,11 @@ constexpr int kTokens = 4096;
 constexpr int kExperts = 16;
 constexpr int kWidestTp = 8;
 
+// The probe cannot split joined projections, or a norm that reads all heads.
 bool splits(const Model& model, int tp) {
+  if (model.joined_projections != JoinedProjections::none ||
+      model.qk_norm_kind == QkNormKind::projection)
+    return tp == 1;
   return model.heads % tp == 0 && model.kv_heads % tp == 0 && model.ffn_hidden % tp == 0 &&
          model.expert_ffn_hidden % tp == 0 && model.shared_expert_ffn_hidden % tp == 0;
 }

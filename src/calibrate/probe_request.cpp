@@ -68,6 +68,7 @@ Json warmups_json(const Job& job, const ProfileOptions& options) {
                {.framework = Framework::transformers,
                 .seq_len = ceil_div(tokens, prompts),
                 .global_batch = prompts}};
+  measured.model.joined_projections = JoinedProjections::none;  // engines split them
   Json list = Json::array();
   for (const int tp : tps) {
     measured.model.kv_heads = std::max(job.model.kv_heads, tp);

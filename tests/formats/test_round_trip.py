@@ -15,6 +15,12 @@ from oracle.random_jobs import random_job
 OF_THE_DATA = ("document_len", "expert_imbalance")
 UNSAID = {"name", "context_length", "quantization", *OF_THE_DATA, "tokens", "dispatcher"}
 PRESETS = sorted(path.stem for path in (ROOT / "data" / "models").glob("*.yaml"))
+WITHOUT_FLAGS = {
+    "deepseek-v4-flash",
+    "minimax-m2.5",
+    "nemotron-3-nano-30b-a3b",
+    "nemotron-3-super-120b-a12b",
+}
 
 
 def said(section):
@@ -79,7 +85,7 @@ def test_an_examples_best_plan_survives_export_and_import(example, tmp_path):
     assert model == original
 
 
-@pytest.mark.parametrize("preset", sorted(set(PRESETS) - {"nemotron-3-nano-30b-a3b"}))
+@pytest.mark.parametrize("preset", sorted(set(PRESETS) - WITHOUT_FLAGS))
 def test_a_preset_survives_export_and_import(preset, tmp_path):
     keys = {"gpu": "h100", "gpus": 8, "seq_len": 1024, "global_batch": 8, "post_norms": False}
     if preset.startswith("gemma"):

@@ -15,7 +15,9 @@ from autotune._probe.architectures import config_of
 from command import ROOT
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
-PRESETS = sorted(path.stem for path in (ROOT / "data/models").glob("*.yaml"))
+# write_config gives transformers' names, and the servers read these from their published configs.
+_NOT_WRITTEN = {"deepseek-v4-flash", "minimax-m2.5", "nemotron-3-super-120b-a12b"}
+PRESETS = sorted({path.stem for path in (ROOT / "data/models").glob("*.yaml")} - _NOT_WRITTEN)
 CAPABILITIES = {"a100": (8, 0), "l40s": (8, 9), "h100": (9, 0), "h200": (9, 0), "b200": (10, 0)}
 
 # The quantization_config of each method that a preset is published in.

@@ -20,7 +20,7 @@ TEST_CASE("sizes of layer kinds that do not go together are refused by their key
       {{"model.block_pattern=M", "model.mamba_heads=64", "model.mamba_head_dim=64",
         "model.mamba_state_dim=16", "model.mamba_groups=5"},
        "5 does not divide the 64 mamba_heads"},
-      {{"model.block_pattern=-", "model.mtp_layers=1"}, "mtp_layers = 1 is not modelled"},
+      {{"model.block_pattern=-", "model.sliding_window=8"}, "sliding_window = 8 is not modelled"},
       {{"model.linear_value_heads=8"}, "model.linear_key_head_dim is missing"},
       {{"model=qwen3-next", "model.linear_key_heads=5"}, "5 does not divide the 32 linear_value"},
       {{"model=qwen3-next", "model.sliding_window=64"}, "not modelled with gated DeltaNet"},

@@ -11,6 +11,7 @@ from autotune._error import Error
 Settings = dict[str, Any]
 
 DROPOUT_RATE = 0.1
+_CLIP = 8.0  # OLMo's; no value costs more than another
 
 # Llama's. A number counts as whether it is above 0, and `kv_heads` and `head_dim` as whether they
 # differ from their defaults.
@@ -40,13 +41,27 @@ _PLAIN: Settings = {
     "router_bias": False,
     "kv_heads": False,
     "head_dim": False,
+    "v_head_dim": False,
 }
+# A job has these only where they are not Llama's.
+_RARE: Settings = {
+    **dict.fromkeys(("traced", "layer_types", "output_lora_rank", "index_block"), False),
+    **dict.fromkeys(("window_chunked", "value_norm", "keys_as_values", "qkv_clip"), False),
+    **dict.fromkeys(("attention_head_gate", "expert_latent", "expert_norms"), False),
+    **dict.fromkeys(("router_scales_inputs", "norm_in_fp32", "router_in_fp32"), False),
+    "pre_norms": True,
+    "qk_norm_kind": "head",
+    "soft_cap": "auto",
+    "joined_projections": "none",
+}
+_PLAIN = _RARE | _PLAIN
 
 
 def _features(model: Settings) -> Settings:
-    return {key: type(plain)(model[key]) for key, plain in _PLAIN.items()} | {
+    return {key: type(plain)(model.get(key, plain)) for key, plain in _PLAIN.items()} | {
         "kv_heads": model["kv_heads"] != model["heads"],
         "head_dim": model["head_dim"] * model["heads"] != model["hidden"],
+        "v_head_dim": model["v_head_dim"] > 0 and not model["kv_lora_rank"],
     }
 
 
@@ -110,15 +125,19 @@ def _qwen_moe(model: Settings) -> Settings:
     }
 
 
-def _deepseek(model: Settings) -> Settings:
+def _partial_rotary(model: Settings) -> Settings:
+    return _decoder(model) | {"partial_rotary_factor": model["rotary_fraction"]}
+
+
+def _olmo(model: Settings) -> Settings:
+    return _decoder(model) | {"clip_qkv": _CLIP if model.get("qkv_clip") else None}
+
+
+def _deepseek_experts(model: Settings, model_type: str) -> Settings:
     shared, rest = divmod(model["shared_expert_ffn_hidden"], model["expert_ffn_hidden"] or 1)
     if rest:
-        raise _refusal("shared_expert_ffn_hidden", model, "deepseek_v3")
-    same = ("kv_lora_rank", "qk_nope_head_dim", "qk_rope_head_dim", "v_head_dim")
-    return _decoder(model) | {
-        **{key: model[key] for key in same},
-        "head_dim": model["qk_rope_head_dim"],
-        "q_lora_rank": model["q_lora_rank"] or None,
+        raise _refusal("shared_expert_ffn_hidden", model, model_type)
+    return {
         "n_routed_experts": model["experts"],
         "num_experts_per_tok": model["top_k"],
         "moe_intermediate_size": model["expert_ffn_hidden"],
@@ -131,16 +150,65 @@ def _deepseek(model: Settings) -> Settings:
     }
 
 
-def _glm_dsa(model: Settings) -> Settings:
-    return _deepseek(model) | {
+def _deepseek(model: Settings) -> Settings:
+    same = ("kv_lora_rank", "qk_nope_head_dim", "qk_rope_head_dim", "v_head_dim")
+    return (
+        _decoder(model)
+        | _deepseek_experts(model, "deepseek_v3")
+        | {
+            **{key: model[key] for key in same},
+            "head_dim": model["qk_rope_head_dim"],
+            "q_lora_rank": model["q_lora_rank"] or None,
+        }
+    )
+
+
+def _glm4_moe(model: Settings) -> Settings:
+    own = {"attention_bias": model["qkv_bias"], "use_qk_norm": model["qk_norm"]}
+    return _partial_rotary(model) | _deepseek_experts(model, "glm4_moe") | own
+
+
+def _deepseek_v4(model: Settings) -> Settings:
+    types = model.get("layer_types", [{}])
+    pattern = model.get("layer_pattern", range(len(types)))
+    kinds, rates = [], {"compressed_sparse_attention": 4, "heavily_compressed_attention": 128}
+    for layer in range(model["layers"]):
+        own = types[pattern[layer % len(pattern)]]
+        ratio, indexed = ((model | own).get(key, 0) for key in ("compress_ratio", "index_top_k"))
+        kind = "compressed_sparse_attention" if indexed else "heavily_compressed_attention"
+        if own.keys() - {"compress_ratio", "index_top_k"} or (
+            ratio and kind in kinds and rates[kind] != ratio
+        ):
+            raise _refusal("layer_types", model, "deepseek_v4")
+        kinds.append(kind if ratio else "sliding_attention")
+        rates[kind] = ratio or rates[kind]
+    if model["shared_expert_ffn_hidden"] != model["expert_ffn_hidden"]:
+        raise _refusal("shared_expert_ffn_hidden", model, "deepseek_v4")
+    return (
+        _partial_rotary(model)
+        | _experts(model)
+        | _indexer(model)
+        | {
+            **{key: model[key] for key in ("q_lora_rank", "sliding_window", "swiglu_limit")},
+            "layer_types": kinds,
+            "compress_rates": rates,
+            "o_lora_rank": model["output_lora_rank"],
+            "o_groups": model["output_groups"],
+            "hc_mult": model.get("residual_streams", 1),
+        }
+    )
+
+
+def _indexer(model: Settings) -> Settings:
+    return {
         "index_topk": model["index_top_k"],
         "index_n_heads": model["index_heads"],
         "index_head_dim": model["index_head_dim"],
     }
 
 
-def _qwen3_next(model: Settings) -> Settings:
-    return _qwen_moe(model) | {
+def _delta_net(model: Settings) -> Settings:
+    return {
         "full_attention_interval": model["full_attention_every"] or model["layers"] + 1,
         "linear_num_value_heads": model["linear_value_heads"],
         "linear_num_key_heads": model["linear_key_heads"],
@@ -173,6 +241,7 @@ def _nemotron_h(model: Settings) -> Settings:
             "num_experts_per_tok": model["top_k"],
             "moe_intermediate_size": model["expert_ffn_hidden"],
             "moe_shared_expert_intermediate_size": model["shared_expert_ffn_hidden"],
+            "moe_latent_size": model.get("expert_latent"),
             "n_group": model["router_groups"] or 1,
             "topk_group": model["router_group_top_k"] or 1,
         }
@@ -224,6 +293,7 @@ def _with(*features: str) -> Settings:
 _HEADS = "kv_heads head_dim"
 _WINDOWS = f"{_HEADS} sliding_window full_attention_every"
 _GPT = {"norm": "layer", "gated_mlp": False, "mlp_bias": True}
+_WHOLE_NORM = {"qk_norm": True, "qk_norm_kind": "projection"}
 _ARCHITECTURES = (
     _Architecture("llama", _llama, f"{_HEADS} attention_bias mlp_bias"),
     _Architecture("mistral", _mistral, f"{_HEADS} sliding_window"),
@@ -264,13 +334,13 @@ _ARCHITECTURES = (
     ),
     _Architecture(
         "glm_moe_dsa",
-        _glm_dsa,
+        lambda model: _deepseek(model) | _indexer(model),
         "head_dim experts dense_layers shared_expert_ffn_hidden",
         _with("kv_lora_rank", "index_top_k"),
     ),
     _Architecture(
         "qwen3_next",
-        _qwen3_next,
+        lambda model: _qwen_moe(model) | _delta_net(model),
         f"{_HEADS} full_attention_every attention_bias dense_layers",
         _with("linear_value_heads", "attention_output_gate", "qk_norm")
         | _with("experts", "shared_expert_ffn_hidden", "shared_expert_gate"),
@@ -278,7 +348,7 @@ _ARCHITECTURES = (
     _Architecture(
         "nemotron_h",
         _nemotron_h,
-        f"{_HEADS} experts shared_expert_ffn_hidden",
+        f"{_HEADS} experts shared_expert_ffn_hidden expert_latent",
         _with("block_pattern") | {"gated_mlp": False, "positions": "none"},
     ),
     _Architecture(
@@ -294,15 +364,62 @@ _ARCHITECTURES = (
         "",
         _GPT | _with("qkv_bias", "attention_output_bias") | {"positions": "learned"},
     ),
+    _Architecture("gemma", _decoder, f"{_HEADS} attention_bias", _with("norm_in_fp32")),
+    _Architecture(
+        "phi3",
+        lambda model: _mistral(model) | _partial_rotary(model),
+        f"{_HEADS} sliding_window",
+        {"joined_projections": "all"},
+    ),
+    _Architecture("olmo", _olmo, f"{_HEADS} attention_bias qkv_clip", {"norm": "weightless"}),
+    _Architecture(
+        "olmo3",
+        _windowed,
+        f"{_WINDOWS} attention_bias",
+        _WHOLE_NORM | {"pre_norms": False, "post_norms": True},
+    ),
+    _Architecture(
+        "minimax_m2",
+        lambda model: _partial_rotary(model) | _experts(model),
+        _HEADS,
+        _WHOLE_NORM | _with("experts"),
+    ),
+    _Architecture(
+        "glm4",
+        lambda model: _partial_rotary(model) | {"attention_bias": model["qkv_bias"]},
+        f"{_HEADS} qkv_bias",
+        {"post_norms": True, "soft_cap": "none", "joined_projections": "mlp"},
+    ),
+    _Architecture(
+        "glm4_moe",
+        _glm4_moe,
+        f"{_HEADS} qkv_bias qk_norm dense_layers",
+        _with("experts", "shared_expert_ffn_hidden", "router_in_fp32"),
+    ),
+    _Architecture(
+        "qwen3_5_text",
+        lambda model: _decoder(model) | _delta_net(model),
+        f"{_HEADS} full_attention_every attention_bias",
+        _with("linear_value_heads", "attention_output_gate", "qk_norm"),
+    ),
+    _Architecture(
+        "deepseek_v4",
+        _deepseek_v4,
+        f"{_HEADS} layer_types",
+        _with("output_lora_rank", "sliding_window", "attention_sinks", "index_top_k")
+        | _with("experts", "shared_expert_ffn_hidden", "norm_in_fp32"),
+    ),
 )
 
-_WITHOUT_SDPA = ("gemma2", "gpt_oss")  # for their soft-capping, and their sinks
+_WITHOUT_SDPA = ("gemma2", "gpt_oss", "deepseek_v4")  # for their soft-capping, and their sinks
 _WAY_OUT = "measure your own training script with --run"
 
 
 def _refusal(key: str, model: Settings, nearest: str) -> Error:
+    value = model.get(key, _PLAIN[key])
+    stated = "" if isinstance(value, list | dict) else f" = {str(value).lower()}"
     return Error(
-        f"model.{key} = {str(model[key]).lower()}: no architecture that autotune builds has it"
+        f"model.{key}{stated}: no architecture that autotune builds has it"
         f" with the model's other features (the nearest is {nearest}); {_WAY_OUT}",
         f"model.{key}",
     )

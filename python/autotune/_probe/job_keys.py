@@ -6,6 +6,15 @@ from typing import Any
 # Every version leaves these out unless they are set, so their absence is a value.
 ABSENT_UNLESS_SET = (
     "model.head",
+    *(
+        f"model.{key}"
+        for key in (
+            *("layer_types", "layer_pattern", "window_chunked", "pre_norms", "qk_norm_kind"),
+            *("value_norm", "keys_as_values", "qkv_clip", "attention_head_gate", "soft_cap"),
+            *("expert_latent", "expert_norms", "router_scales_inputs", "residual_streams"),
+            *("output_lora_rank", "output_groups", "compress_ratio", "index_block"),
+        )
+    ),
     "cluster.profile",
     "training.lora.",
     "training.document_len",

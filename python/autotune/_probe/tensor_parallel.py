@@ -98,9 +98,18 @@ def check_divides(model: Any, tp: int) -> None:
             )
 
 
+def _check_splittable(model: Any, tp: int) -> None:
+    for name, module in model.named_modules():
+        joined = name.endswith((".qkv_proj", ".gate_up_proj"))
+        norm = getattr(module, "q_norm", None)
+        if joined or (norm is not None and norm.weight.numel() != module.head_dim):
+            raise Error(f"tp = {tp} cannot split {name} by heads or columns; use 1", "layout.tp")
+
+
 def shard(model: Any, mesh: Any) -> None:
     """In place. Each rank keeps its part of the weights that it already has."""
     check_divides(model, mesh.size())
+    _check_splittable(model, mesh.size())
     if model.config.model_type == "gpt2":
         for layer in model.transformer.h:
             _prepare_gpt2(layer, mesh.size())

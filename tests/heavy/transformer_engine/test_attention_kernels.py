@@ -13,7 +13,8 @@ MODELS = {path.stem: yaml.safe_load(path.read_text()) for path in ROOT.glob("dat
 PRESETS = sorted(
     name
     for name, model in MODELS.items()
-    if not model.keys() & {"post_norms", "block_pattern", "index_top_k", "yarn_beta_fast"}
+    if not model.keys()
+    & {"post_norms", "block_pattern", "index_top_k", "yarn_beta_fast", "qk_norm_kind"}
 )
 
 

@@ -38,7 +38,8 @@ def test_a_presets_flags_describe_it_or_say_where_they_cannot(name):
         "training": {"seq_len": 1024, "global_batch": 1},
         "layout": {"tp": 1, "pp": 1, "micro_batch": 1},
     }
-    if model.get("post_norms") or model.keys() & {"block_pattern", "yarn_beta_fast"}:
+    refused = {"block_pattern", "yarn_beta_fast", "layer_types", "qk_norm_kind"}
+    if model.get("post_norms") or model.keys() & refused:
         assert "cannot express" in run("export --to megatron", job).stderr
         return
     launch = ask("export --to megatron", job)

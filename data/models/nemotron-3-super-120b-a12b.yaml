@@ -1,0 +1,26 @@
+# Nemotron 3 Super. Sizes from the config.json of nvidia/NVIDIA-Nemotron-3-Super-120B-A12B-FP8.
+aliases: [nemotron-3-super]
+layers: 88
+block_pattern: "MEMEMEM*EMEMEMEM*EMEMEMEM*EMEMEMEMEM*EMEMEMEMEM*EMEMEMEMEM*EMEMEMEMEM*EMEMEMEM*EMEMEMEME"
+hidden: 4096
+heads: 32
+kv_heads: 2
+head_dim: 128
+vocab: 131072
+gated_mlp: false
+activation: squared-relu
+positions: none
+mamba_heads: 128
+mamba_head_dim: 64
+mamba_state_dim: 128
+mamba_groups: 8
+experts: 512
+top_k: 22
+expert_ffn_hidden: 2688
+expert_latent: 1024
+shared_expert_ffn_hidden: 5376
+mtp_layers: 1
+router_score: sigmoid
+router_balance_bias: true
+router_scale: 5
+context_length: 262144

@@ -1,0 +1,151 @@
+"""From a config that transformers saves, autotune has its parameters and what its layers keep."""
+
+import autotune
+import pytest
+import torch
+import transformers
+from autotune._probe.meters import meter_for
+from autotune._probe.models import build_model
+from probe.small_configs import CONFIGS
+from probe.small_models import job_of
+from probe.test_against_pytorch import peak_of
+
+TOKENS = dict.fromkeys(("bos_token_id", "eos_token_id", "pad_token_id"), 0)
+WITHOUT_SDPA = ("deepseek_v4", "gemma2", "gpt_oss", "mimo_v2_flash")
+MANY_WORDS = 1 << 17  # put the peak in the loss, where all that the layers keep is alive
+# The language models that no auto class builds alone.
+DECODERS = {
+    "qwen2_5_vl_text": "Qwen2_5_VLTextModel",
+    "qwen3_vl_text": "Qwen3VLTextModel",
+    "qwen3_vl_moe_text": "Qwen3VLMoeTextModel",
+    "step3p5": "Step3p7TextModel",
+}
+
+
+class WithHead(torch.nn.Module):
+    def __init__(self, decoder):
+        super().__init__()
+        self.model = decoder
+        sizes = decoder.config.hidden_size, decoder.config.vocab_size
+        self.lm_head = torch.nn.Linear(*sizes, bias=False, dtype=decoder.dtype)
+        if getattr(decoder.config, "tie_word_embeddings", False):
+            self.lm_head.weight = decoder.get_input_embeddings().weight
+
+    def forward(self, input_ids, labels):
+        logits = self.lm_head(self.model(input_ids=input_ids).last_hidden_state)
+        loss = torch.nn.functional.cross_entropy(logits.float().flatten(0, 1), labels.flatten())
+        return {"loss": loss, "logits": logits}
+
+
+def build(config, attention):
+    settings = {"dtype": torch.bfloat16, "attn_implementation": attention}
+    if name := DECODERS.get(config.model_type):
+        return WithHead(getattr(transformers, name)._from_config(config, **settings)).train()
+    return transformers.AutoModelForCausalLM.from_config(config, **settings).train()
+
+
+def measure(model, shape):
+    """The bytes that are alive when the head starts, and the most that ever are."""
+    tokens, marks = torch.randint(1, 64, shape), []
+    for parameter in model.parameters():
+        parameter.grad = torch.zeros_like(parameter)
+    meter = meter_for("cpu")
+    head = model.lm_head if hasattr(model, "lm_head") else model.get_output_embeddings()
+    head.register_forward_pre_hook(lambda *_: marks.append(meter.allocated()))
+    meter.start_counting()
+    try:
+        start = meter.allocated()
+        model(input_ids=tokens, labels=tokens)["loss"].backward()
+        return marks[0] - start, meter.take_peak() - start
+    finally:
+        meter.stop_counting()
+
+
+def save(name, folder):
+    config = transformers.AutoConfig.for_model(
+        name.split()[0], **CONFIGS[name], **TOKENS, use_cache=False
+    )
+    config.save_pretrained(folder)
+    return config
+
+
+def plan(folder, shape=(1, 128), **keys):
+    """Sharded, so that the layers run in 16 bits. transformers builds no MTP layers."""
+    batch = {"micro_batch": shape[0], "global_batch": shape[0], "seq_len": shape[1]}
+    job = {"gpu": "h100", "gpus": 1, "framework": "transformers", "zero_stage": 3, "mtp_layers": 0}
+    return autotune.estimate(str(folder / "config.json"), **job | batch | keys)
+
+
+def compare(name, folder, shape, eager=False):
+    """Ours over PyTorch's: the parameters, what the layers keep, and the peak."""
+    config = save(name, folder)
+    eager = eager or config.model_type in WITHOUT_SDPA
+    attention = "unfused" if eager else "cudnn"
+    torch.manual_seed(0)
+    model = build(config, "eager" if eager else "sdpa")
+    kept, peak = measure(model, shape)
+    estimate = plan(folder, shape, attention=attention)
+    in_loss = plan(folder, shape, attention=attention, vocab=MANY_WORDS).stages[0].memory
+    return (
+        estimate.model.parameters / sum(map(torch.numel, model.parameters())),
+        in_loss.activations / kept,
+        peak_of(estimate) / peak,
+    )
+
+
+@pytest.mark.parametrize("name", CONFIGS)
+def test_a_family_has_the_parameters_and_keeps_the_bytes_of_pytorch(name, tmp_path):
+    parameters, kept, peak = compare(name, tmp_path, (2, 128))
+    assert parameters == 1
+    assert kept == pytest.approx(1, abs=0.05)
+    # At this length DeepSeek's indexer peaks in its small tensors, which are not modelled.
+    # test_layer_kinds.py has its peak where the scores decide.
+    if name not in ("deepseek_v32", "glm_moe_dsa"):
+        assert peak == pytest.approx(1, abs=0.05)
+
+
+@pytest.mark.parametrize(
+    "name", ["deepseek_v4", "llama4_text", "mimo_v2_flash", "minimax_m3_vl_text"]
+)
+def test_the_scores_of_one_long_sequence_are_those_of_pytorch(name, tmp_path):
+    _, kept, peak = compare(name, tmp_path, (1, 384), eager=name == "llama4_text")
+    assert (kept, peak) == pytest.approx((1, 1), abs=0.05)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "deepseek_v4",
+        "gemma",
+        "glm4",
+        "glm4_moe",
+        "minimax_m2",
+        "olmo",
+        "olmo3",
+        "phi3",
+        "qwen3_5_text",
+    ],
+)
+def test_the_probe_builds_the_family_that_a_config_had(name, tmp_path):
+    save(name, tmp_path)
+    estimate = plan(tmp_path, attention="unfused")
+    model = build_model(job_of(estimate), "meta")
+    assert model.config.model_type == name
+    assert sum(map(torch.numel, model.parameters())) == estimate.model.parameters
+
+
+@pytest.mark.parametrize("name", ["gemma4_text", "llama4_text", "ministral", "step3p5"])
+def test_the_probe_builds_no_other_family_in_its_place(name, tmp_path):
+    save(name, tmp_path)
+    with pytest.raises(autotune.Error, match="no architecture that autotune builds"):
+        build_model(job_of(plan(tmp_path)), "meta")
+
+
+@pytest.mark.parametrize(
+    "name", ["deepseek_v4", "glm4", "llama4_text", "mimo_v2_flash", "minimax_m3_vl_text", "step3p5"]
+)
+def test_the_default_attention_is_one_that_transformers_has(name, tmp_path):
+    with torch.device("meta"):
+        model = build(save(name, tmp_path), "eager").model
+    kernel = plan(tmp_path).training.attention
+    assert kernel == ("cudnn" if model._supports_sdpa else "unfused")
