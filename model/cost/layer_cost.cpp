@@ -127,6 +127,23 @@ void recompute_whole(LayerCost& cost, double input_bytes, bool keeps_input, Seco
   pass.backward_s += cost.causes.recompute;
 }
 
+// transformers' Gemma 4 stores the keys and values of the last layer of each kind, for layers that
+// might share them. Rebuilt, they keep the norms that made them alive to the end of the pass.
+double stored_keys_bytes(const Problem& problem, const PricedBlocks& blocks) {
+  if (!problem.model.value_norm || !loads_from_transformers(problem.training)) return 0;
+  double bytes = 0;
+  for (int index = 0; index < blocks.size(); ++index) {
+    if (!problem.towers.blocks[index].sizes.value_norm ||
+        !problem.towers.blocks[index].is(Part::mixer))
+      continue;
+    for (const Operator& op : blocks[index].operators) {
+      if (is_norm(op.role) && op.role != Role::q_norm && op.role != Role::post_norm)
+        bytes += op.kept;
+    }
+  }
+  return bytes;
+}
+
 // A neighbouring layer's weights and gradients travel while this one computes.
 void add_sharding(LayerCost& cost, const PricedBlocks& blocks, const LayerKind& layer,
                   double overlap_cost, bool recomputed) {
@@ -190,6 +207,7 @@ LayerCosts costs_of(const Problem& problem, const Layout& layout, const PricedBl
       recompute_whole(
           cost, corrector(Quantity::recomputed_layer, (layer.place == Place::mtp ? 2 : 1) * input),
           problem.fuses_norms(), spared_time(blocks, layer));
+      cost.pass.backward_peak.transient += stored_keys_bytes(problem, blocks);
     }
     if (offloads && layer.in_body()) last_layer = std::max(last_layer, offload_kept(cost, problem));
     if (layout.zero_stage >= 2) add_sharding(cost, blocks, layer, overlap_cost, reruns);

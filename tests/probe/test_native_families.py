@@ -51,7 +51,7 @@ def measure(model, shape):
         parameter.grad = torch.zeros_like(parameter)
     meter = meter_for("cpu")
     head = model.lm_head if hasattr(model, "lm_head") else model.get_output_embeddings()
-    head.register_forward_pre_hook(lambda *_: marks.append(meter.allocated()))
+    hook = head.register_forward_pre_hook(lambda *_: marks.append(meter.allocated()))
     meter.start_counting()
     try:
         start = meter.allocated()
@@ -59,11 +59,12 @@ def measure(model, shape):
         return marks[0] - start, meter.take_peak() - start
     finally:
         meter.stop_counting()
+        hook.remove()
 
 
-def save(name, folder):
+def save(name, folder, **changes):
     config = transformers.AutoConfig.for_model(
-        name.split()[0], **CONFIGS[name], **TOKENS, use_cache=False
+        name.split()[0], **CONFIGS[name] | changes, **TOKENS, use_cache=False
     )
     config.save_pretrained(folder)
     return config
@@ -149,3 +150,32 @@ def test_the_default_attention_is_one_that_transformers_has(name, tmp_path):
         model = build(save(name, tmp_path), "eager").model
     kernel = plan(tmp_path).training.attention
     assert kernel == ("cudnn" if model._supports_sdpa else "unfused")
+
+
+def test_layers_past_the_tenth_have_their_own_sizes(tmp_path):
+    config = save("gemma4_text", tmp_path, num_hidden_layers=13, layer_types=None)
+    with torch.device("meta"):
+        model = build(config, "sdpa")
+    assert plan(tmp_path).model.parameters == sum(map(torch.numel, model.parameters()))
+
+
+@pytest.mark.parametrize("name", ["deepseek_v4", "gemma4_text", "olmo2"])
+def test_recomputed_layers_peak_where_pytorch_does(name, tmp_path):
+    deeper = {"num_hidden_layers": 7, "layer_types": None} if name == "gemma4_text" else {}
+    config = save(name, tmp_path, **deeper)
+    eager = name in WITHOUT_SDPA
+    model = build(config, "eager" if eager else "sdpa")
+    model.activation_checkpointing_enable()
+    estimate = plan(tmp_path, attention="unfused" if eager else "cudnn", recompute="full")
+    assert peak_of(estimate) == pytest.approx(measure(model, (1, 128))[1], rel=0.05)
+
+
+def test_under_autocast_the_scores_beside_sinks_are_kept_in_fp32(tmp_path):
+    """Without the weights, whose 16-bit copies are no activations."""
+    model = build(save("mimo_v2_flash", tmp_path), "eager").float()
+    model.forward = torch.autocast("cpu", torch.bfloat16)(model.forward)
+    theirs = measure(model, (2, 128))[0] - measure(model, (1, 128))[0]
+    one, two = (
+        plan(tmp_path, (n, 128), zero_stage=0, vocab=MANY_WORDS).stages[0].memory for n in (1, 2)
+    )
+    assert two.activations - one.activations == pytest.approx(theirs, rel=0.05)

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "model/core/transformers.h"
+#include "model/layers/autocast.h"
 #include "model/layers/blocks/sparse_attention.h"
 #include "model/ranks/topology.h"
 
@@ -18,6 +19,16 @@ void add_repeated_kv(Shard& shard, const Heads& heads) {
   const double once = shard.tokens * heads.kv_width() * shard.element;
   const double repeated = once * heads.query / heads.kv;
   shard.add("repeat_kv", Elementwise{2 * repeated, 2 * repeated, 2}).kept = repeated - once;
+}
+
+// In GPT-2, Llama 4 and models with sinks. Under autocast the mask makes the scores fp32 again,
+// which is counted for the newer of these.
+bool has_narrow_softmax(const Shard& shard) {
+  const Problem& problem = shard.problem;
+  const Family family = problem.towers.family;
+  if (family == Family::gpt2 || family == Family::gpt_oss) return true;
+  return (problem.model.attention_sinks || problem.model.window_chunked) &&
+         !autocasts(problem.training, shard.layout);
 }
 
 // The whole square of scores is computed and kept, whatever the mask.
@@ -41,10 +52,9 @@ void add_unfused_core(Shard& shard, const Heads& heads) {
     shard.add("score_cap", Elementwise{6 * scores, 7 * scores, 3}).kept = scores;
   // The fused softmax reads only the half that the causal mask leaves, and writes the whole.
   // Unfused, the scale and the mask each make a pass. The softmax then works on an fp32 copy and
-  // keeps its fp32 result, except in GPT-2, Llama 4 and models with sinks.
+  // keeps its fp32 result, unless it is a narrow one.
   const bool fused = shard.problem.fuses_kernels() && !eager;
-  const bool narrow = eager && (shard.problem.towers.family == Family::gpt2 ||
-                                shard.problem.model.attention_sinks || model.window_chunked);
+  const bool narrow = eager && has_narrow_softmax(shard);
   const bool casts = !fused && shard.element < kFp32Bytes && !narrow;
   const double wide = casts ? scores / shard.element * kFp32Bytes : 0;
   Operator& softmax = shard.add(

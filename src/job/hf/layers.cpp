@@ -156,7 +156,9 @@ void read_per_layer_config(const Config& config, Model& model) {
   if (!layers) return;
   for (const DocNode& entry : layers->node().children) {
     const Value sizes = layers->entry(entry);
-    const DocNode index{.kind = DocNode::Kind::scalar, .text = entry.key, .place = entry.place};
+    std::string digits = entry.key;  // which transformers pads with zeros
+    while (digits.size() > 1 && digits.front() == '0') digits.erase(0, 1);
+    const DocNode index{.kind = DocNode::Kind::scalar, .text = digits, .place = entry.place};
     LayerType& type = layer_at(model, Value(index, layers->key()).integer({0, model.layers - 1.0}));
     for (const DocNode& child : entry.children) {
       const Value size = sizes.entry(child);
