@@ -224,3 +224,8 @@ def test_a_searched_llama_has_the_blocks_that_its_config_lists(job_of):
     mlps = sum(3 * 1024 * width + 1024 for width in (2048, 768, 2048, 2048))
     parameters = ask("estimate", job_of(config))["model"]["parameters"]
     assert parameters == attention + mlps + 2 * 1024 * 1024 + 1024
+
+
+@pytest.mark.parametrize(("config", "key"), [(V4, "output_lora_rank"), (M3, "index_block")])
+def test_no_server_is_launched_with_pages_that_are_not_modelled(job_of, config, key):
+    assert f"cannot express model.{key}" in run("export --to vllm", job_of(config)).stderr

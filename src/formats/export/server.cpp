@@ -62,6 +62,11 @@ Server::Server(const ExportRequest& request, Engine engine, std::string_view nam
       spreads_evenly(job.cluster, layout), "layout.tp",
       fmt::format("a server of {} GPUs does not spread evenly over {} nodes; change tp or pp", gpus,
                   nodes));
+  refusals.require(
+      job.model.output_lora_rank == 0 && job.model.index_block == 0,
+      job.model.index_block > 0 ? "model.index_block" : "model.output_lora_rank",
+      "the page sizes and cache types that its kernels take for this attention are not "
+      "modelled; start from the engine's recipe for the model, with the plan's sizes");
   refusals.require(job.model.index_top_k == 0 || gpu >= Architecture::hopper, "cluster.gpu",
                    "its kernels for sparse attention need Hopper or later; use such a GPU");
 }

@@ -57,6 +57,26 @@ RUN_ON_CPU = {
     "llama biases": DECODER | LINEAR | {"attention_bias": True, "mlp_bias": True, "head_dim": 32},
     "llama quick_gelu": DECODER | {"hidden_act": "quick_gelu"},
     "mistral": DECODER | {"sliding_window": 24},
+    "ministral": DECODER
+    | {
+        "head_dim": 16,
+        "sliding_window": 24,
+        "layer_types": ["sliding_attention", "full_attention"],
+    },
+    "glm4_moe": DECODER
+    | {
+        "n_routed_experts": 8,
+        "num_experts_per_tok": 3,
+        "moe_intermediate_size": 32,
+        "num_mtp_layers": 0,
+        "head_dim": 32,
+        "use_qk_norm": True,
+        "attention_bias": True,
+        "routed_scaling_factor": 2.5,
+    },
+    "qwen3_5_text without DeltaNet": DECODER
+    | {"head_dim": 32, "layer_types": ["full_attention"] * 2},
+    "qwen3_5_moe_text without DeltaNet": NEXT | {"layer_types": ["full_attention"] * 2},
     "mixtral": DECODER | {"num_local_experts": 4},
     "phi3": DECODER | {"sliding_window": 24, "partial_rotary_factor": 0.5},
     "qwen2": DECODER | rope("yarn", 4.0, 256, beta_fast=8.0, beta_slow=2.0),
