@@ -42,7 +42,7 @@ struct Deployment {
     const Serving& serving = problem.serving;
     Replica replica(problem, layout);
     const Capacity capacity = capacity_of(replica);
-    if (measured[0] > 0) return {std::fmax(1, capacity.blocks * serving.block_size * layout.dp)};
+    if (measured[0] > 0) return {std::fmax(1, capacity.pages * serving.block_size * layout.dp)};
     const int room = std::max(1, capacity.requests);
     const int requests = serving.concurrency > 0 ? serving.concurrency : room * layout.dp;
     const Served served = serve_all(replica, requests, room);
