@@ -27,19 +27,19 @@ OUTCOMES = {
 
 
 def examine(model_type: str) -> tuple[str, float, str]:
-    """The outcome, the seconds that planning took, and what there is to say."""
+    """The outcome, the CPU seconds that planning took, and what there is to say."""
     try:
         config = transformers.AutoConfig.for_model(model_type)
         with torch.device("meta"):
             built = transformers.AutoModelForCausalLM.from_config(config).num_parameters()
     except Exception as error:
         return "unbuilt", 0, f"{type(error).__name__}: {error}"
-    start = time.monotonic()
+    start = time.process_time()
     try:
         plan = autotune.estimate({"model": transformers.AutoConfig.for_model(model_type)} | JOB)
     except autotune.Error as error:
-        return "refused", time.monotonic() - start, str(error).split("cannot be traced, as ")[-1]
-    seconds = time.monotonic() - start
+        return "refused", time.process_time() - start, str(error).split("cannot be traced, as ")[-1]
+    seconds = time.process_time() - start
     way = "traced" if any("is traced" in note for note in plan.notes) else "native"
     if plan.model.parameters != built:
         return "wrong", seconds, f"{way}: {plan.model.parameters:,} parameters, not {built:,}"
@@ -64,7 +64,7 @@ def main() -> int:
     for outcome, words in OUTCOMES.items():
         print(f"{counts[outcome]:5} {words}")
     memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
-    print(f"The slowest took {slowest:.1f} s, and the process never held over {memory:.1f} GB.")
+    print(f"The slowest took {slowest:.1f} CPU seconds. The process held at most {memory:.1f} GB.")
     return 1 if counts["wrong"] else 0
 
 

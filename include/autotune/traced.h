@@ -10,11 +10,12 @@ namespace autotune {
 // An amount that grows with a micro-batch.
 struct Growth {
   double fixed = 0;
+  double position = 0;  // for each token of one sequence, however many there are
   double token = 0;
   double pair = 0;  // for each pair of tokens in one sequence
 
   [[nodiscard]] double at(double tokens, double seq_len) const {
-    return fixed + tokens * (token + pair * seq_len);
+    return fixed + position * seq_len + tokens * (token + pair * seq_len);
   }
   bool operator==(const Growth&) const = default;
 };
@@ -72,7 +73,7 @@ struct TracedBlock {
   std::vector<TracedMatrix> matrices;
   std::vector<TracedAttention> attention;
   double parameters = 0;    // outside the matrices
-  double kernels = 0;       // of a pass
+  double kernels = 0;       // of the forward pass, that move activations
   double loop_kernels = 0;  // more, for each token of one sequence
   bool fp32_products = false;
   TracedWork work;

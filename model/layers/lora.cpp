@@ -88,6 +88,16 @@ Targets targets_of(const TracedMatrix& matrix) {
                                      : 1U << static_cast<unsigned>(found - kTargetNames.begin());
 }
 
+// `out` is what this rank has of all their outputs.
+std::vector<Piece> pieces_of(std::span<const TracedMatrix> matrices, double out) {
+  double whole = 0;
+  for (const TracedMatrix& each : matrices) whole += each.outputs;
+  std::vector<Piece> parts;
+  for (const TracedMatrix& each : matrices)
+    parts.push_back({each.outputs * out / whole, targets_of(each)});
+  return parts;
+}
+
 class Adapter {
  public:
   Adapter(const Shard& shard, Operators& block)
@@ -104,7 +114,9 @@ class Adapter {
     if (matmul != nullptr && matmul->has_weights) {
       const Linear linear = linear_of(model_, op);
       const bool paired = op.role == Role::expert_fc1 && model_.gated_mlp;
-      return note_input(linear.source, matmul->forward, add_linear(op, linear, paired ? 2 : 1));
+      const std::vector<Piece> parts = parts_of(model_, linear, matmul->forward.n);
+      return note_input(linear.source, matmul->forward,
+                        add_linear(op, linear, parts, paired ? 2 : 1));
     }
     if (op.role == Role::lookup) {
       std::get<Elementwise>(op.work).backward_bytes = 0;
@@ -119,8 +131,8 @@ class Adapter {
 
   // A traced block keeps no input that only a weight's gradient reads, so adapters add theirs.
   void add_traced(const Operators& described) {
-    const std::vector<TracedMatrix>& matrices = traced_block(model_).matrices;
-    auto matrix = matrices.begin();
+    const auto linears = traced_linears(traced_block(model_));
+    auto next = linears.begin();
     std::set<int> kept{0};
     for (const Operator& op : described) {
       const auto* matmul = std::get_if<Matmul>(&op.work);
@@ -128,17 +140,19 @@ class Adapter {
         add(op);
         continue;
       }
-      while (matrix->rows == 0) ++matrix;
-      const Targets target = targets_of(*matrix);
-      const Linear linear{op.role, op.role, target, matrix->bare ? Form::merged : Form::module};
       const GemmShape& shape = matmul->forward;
-      if (add_linear(op, linear, target == kGateUp ? 2 : 1) && kept.insert(matrix->input).second) {
+      const std::span<const TracedMatrix> matrices = *next++;
+      const std::vector<Piece> parts = pieces_of(matrices, shape.n);
+      const Targets target = parts.front().target;
+      const Linear linear{op.role, op.role, target,
+                          matrices.front().bare ? Form::merged : Form::module};
+      if (add_linear(op, linear, parts, target == kGateUp ? 2 : 1) &&
+          kept.insert(matrices.front().input).second) {
         add_like(op, "lora_input", Elementwise{.kernels = 0}).kept =
             shape.m * shape.k * shape.batch * element_;
       }
-      ++matrix;
     }
-    for (const TracedMatrix& idle : matrices) {
+    for (const TracedMatrix& idle : traced_block(model_).matrices) {
       if (idle.rows > 0 || idle.bare || !reaches(targets_of(idle))) continue;
       add_like({}, "lora_idle", Elementwise{.kernels = 0}).adapter_parameters =
           1.0 * lora_.rank * (idle.inputs + idle.outputs) * idle.count;
@@ -188,7 +202,8 @@ class Adapter {
   }
 
   // Returns whether the backward pass reads its input. `matrices` share its parameter.
-  bool add_linear(Operator op, const Linear& linear, int matrices) {
+  bool add_linear(Operator op, const Linear& linear, const std::vector<Piece>& parts,
+                  int matrices) {
     const GemmShape shape = std::get<Matmul>(op.work).forward;
     // peft finds no adapter for experts that have biases, as gpt-oss's do, nor for their router.
     const bool merges = linear.form == Form::merged && !model_.mlp_bias && reaches(linear.target);
@@ -202,7 +217,6 @@ class Adapter {
       return differentiated || (op.role == Role::head && tiles_loss_);
     }
 
-    const std::vector<Piece> parts = parts_of(model_, linear, shape.n);
     if (lora_.base_precision != BasePrecision::bf16) quantize(op, shape, parts);
     block_.push_back(op);
     // bitsandbytes' 8-bit layer holds on to its input, though it never reads it again.

@@ -182,6 +182,7 @@ void complete_traced_job(Job& job) {
   Training& training = job.training;
   if (training.framework == Training{}.framework && !job.origins.contains("training.framework"))
     training.framework = Framework::transformers;
+  if (!training.fused_kernels) training.fused_kernels = false;
   check_fields(fields_of(training), "training");
   choose_traced_attention(training, traced, job.cluster.gpu.architecture);
   check_traced_training(training, job.model);

@@ -68,17 +68,17 @@ Field growth_field(std::string_view name, Growth& member) {
   return {name,
           [&member](const Value& value) {
             const std::vector<Value> terms = value.items();
-            if (terms.size() != 3)
-              value.refuse("must be three numbers: fixed, for each token, and for each pair");
+            if (terms.size() != 4)
+              value.refuse("must be four numbers: fixed, and for each position, token and pair");
             member = {terms[0].number(kTracedAmount), terms[1].number(kTracedAmount),
-                      terms[2].number(kTracedAmount)};
+                      terms[2].number(kTracedAmount), terms[3].number(kTracedAmount)};
           },
           [&member](const std::string& key) {
-            for (const double term : {member.fixed, member.token, member.pair})
+            for (const double term : {member.fixed, member.position, member.token, member.pair})
               check_number(key, term, kTracedAmount, Zero::is_a_value);
           },
           [&member] {
-            return FieldJson::array({member.fixed, member.token, member.pair});
+            return FieldJson::array({member.fixed, member.position, member.token, member.pair});
           }};
 }
 

@@ -1,9 +1,12 @@
 """Families of transformers at a size that a CPU runs at once, and what a real pass keeps."""
 
 import contextlib
+import weakref
 
 import torch
 import transformers
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
 _SIZES = {
     "vocab_size": 2048,
@@ -52,6 +55,7 @@ FAMILIES = {
     "gptj": {"rotary_dim": 8},
     "hunyuan_v1_dense": {},
     "lfm2": {"layer_types": ["conv", "full_attention"]},
+    "mamba": {"num_hidden_layers": 1},
     "mamba2": {"num_heads": 8, "n_groups": 1, "state_size": 8, "chunk_size": 16},
     "minicpm3": _LATENT,
     "mpt": {},
@@ -100,3 +104,29 @@ def kept_bytes(model, batch, length, autocast=False):
     ):
         model(input_ids=tokens, use_cache=False)
     return sum(storage.nbytes() for storage in kept.values())
+
+
+def peak_bytes(model, batch, length):
+    """The most that a step holds at once, beside weights and gradients."""
+    tokens = torch.randint(3, model.config.vocab_size, (batch, length))
+    held = {}
+    for each in model.parameters():
+        each.grad = torch.zeros_like(each)
+        held[each.untyped_storage().data_ptr()] = held[each.grad.untyped_storage().data_ptr()] = 0
+
+    class Meter(TorchDispatchMode):
+        peak = 0
+
+        def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+            result = func(*args, **kwargs or {})
+            for tensor in filter(torch.is_tensor, tree_leaves(result)):
+                storage = tensor.untyped_storage()
+                if storage.data_ptr() not in held:
+                    held[storage.data_ptr()] = storage.nbytes()
+                    weakref.finalize(storage, held.pop, storage.data_ptr())
+            self.peak = max(self.peak, sum(held.values()))
+            return result
+
+    with Meter() as meter:
+        model(input_ids=tokens, labels=tokens, use_cache=False).loss.backward()
+    return meter.peak

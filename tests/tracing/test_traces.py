@@ -6,7 +6,7 @@ import pytest
 import torch
 import transformers
 from torch.utils.flop_counter import FlopCounterMode
-from tracing.small_configs import FAMILIES, kept_bytes, real_model, small_config
+from tracing.small_configs import FAMILIES, kept_bytes, peak_bytes, real_model, small_config
 
 # The trace takes 4 sequences of 256 tokens, and 2 of 512.
 SIZES = [(3, 80), (1, 640)]
@@ -55,6 +55,14 @@ def test_lora_trains_and_keeps_what_peft_does(family, targets):
     assert ours.stages[0].memory.activations == pytest.approx(kept_bytes(model, 3, 80), rel=0.05)
 
 
+@pytest.mark.parametrize("family", ["cohere", "gptj", "mamba2"])
+def test_a_peak_inside_a_layer_is_never_below_pytorchs(family):
+    config = small_config(family, vocab_size=32)
+    memory = plan(autotune.trace(config), 1, 640).stages[0].memory
+    ours = memory.activations + memory.logits + memory.transient
+    assert 0.99 < ours / peak_bytes(real_model(config), 1, 640) < 1.25
+
+
 def test_only_the_chosen_experts_count_as_work():
     config = small_config("ernie4_5_moe")
     ours = plan(autotune.trace(config), 1, 16)
@@ -78,29 +86,32 @@ NATIVE = {
 }
 
 
-@pytest.mark.parametrize(
-    "keys",
-    [
-        {"zero_stage": 3},
-        {"zero_stage": 3, "recompute": "full", "micro_batch": 2},
-        {"zero_stage": 3, "tp": 2},
-        {"zero_stage": 0},
-        {"zero_stage": 3, "lora": {"rank": 16}},
-        {"framework": "deepspeed", "zero_stage": 1, "pp": 2},
-    ],
-    ids=["sharded", "recomputed", "tp", "autocast", "lora", "pipeline"],
-)
+# The trace finds more traffic in the norms' backward pass than the native description counts.
+LAYOUTS = {
+    "sharded": ({"zero_stage": 3}, 0.05),
+    "lora": ({"zero_stage": 3, "lora": {"rank": 16}}, 0.05),
+    "recomputed": ({"zero_stage": 3, "recompute": "full", "micro_batch": 2}, 0.07),
+    "tp": ({"zero_stage": 3, "tp": 2}, 0.07),
+    "autocast": ({"zero_stage": 0}, 0.07),
+    "pipeline": ({"framework": "deepspeed", "zero_stage": 1, "pp": 2}, 0.07),
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("name", NATIVE)
-def test_a_trace_agrees_with_the_native_description(name, keys):
+def test_a_trace_agrees_with_the_native_description(name, layout):
+    keys, time_error = LAYOUTS[layout]
     rest = {"gpu": "h100", "gpus": 16, "seq_len": 4096, "global_batch": 64}
-    keys = rest | {"framework": "transformers"} | keys
+    keys = rest | {"framework": "transformers", "fused_kernels": False} | keys
     native = autotune.estimate(NATIVE[name], **keys)
-    traced = autotune.estimate(autotune.trace(NATIVE[name]), **keys)
+    traced = autotune.estimate(
+        autotune.trace(NATIVE[name]), attention=native.training.attention, **keys
+    )
     assert traced.model.parameters == native.model.parameters
     assert traced.model.active_parameters == native.model.active_parameters
     assert traced.model.trainable_parameters == native.model.trainable_parameters
     assert traced.peak_allocated_bytes == pytest.approx(native.peak_allocated_bytes, rel=0.03)
-    assert traced.step_s == pytest.approx(native.step_s, rel=0.05)
+    assert traced.step_s == pytest.approx(native.step_s, rel=time_error)
 
 
 def test_a_tower_that_does_not_run_is_still_held():

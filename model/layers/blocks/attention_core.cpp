@@ -26,7 +26,7 @@ void add_repeated_kv(Shard& shard, const Heads& heads) {
 bool has_narrow_softmax(const Shard& shard) {
   const Problem& problem = shard.problem;
   const Family family = problem.towers.family;
-  if (family == Family::gpt2 || family == Family::gpt_oss) return true;
+  if (family == Family::gpt2) return true;
   return (problem.model.attention_sinks || problem.model.window_chunked) &&
          !autocasts(problem.training, shard.layout);
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <tuple>
 #include <utility>
 
 #include "model/core/judge.h"
@@ -34,8 +35,10 @@ double traced_kept(const Shard& shard, const TracedBlock& block) {
                                                           : &TracedWork::kept);
 }
 
-Operator& add_traced_linear(Shard& shard, const TracedMatrix& matrix) {
-  const Weight weight{1.0 * matrix.inputs, 1.0 * matrix.outputs, matrix.bias};
+Operator& add_traced_linear(Shard& shard, std::span<const TracedMatrix> parts) {
+  const TracedMatrix& matrix = parts.front();
+  Weight weight{1.0 * matrix.inputs, 0, matrix.bias, static_cast<int>(parts.size())};
+  for (const TracedMatrix& part : parts) weight.out += part.outputs;
   const double element = shard.tokens * shard.element;
   if (matrix.split == TracedSplit::gathered)
     shard.exchange("tp_gather", {Group::tp, element * weight.out, Collective::all_gather});
@@ -49,21 +52,29 @@ Operator& add_traced_linear(Shard& shard, const TracedMatrix& matrix) {
   return shard.linear("matrix", shard.tokens * matrix.rows / matrix.count, weight, matrix.count);
 }
 
-void add_traced_matrix(Shard& shard, const TracedMatrix& matrix) {
-  if (matrix.rows == 0) {
+void add_idle_matrices(Shard& shard, const TracedBlock& block) {
+  for (const TracedMatrix& matrix : block.matrices) {
+    if (matrix.rows > 0) continue;
     shard.add("idle", Elementwise{.kernels = 0}).parameters =
         (matrix.inputs + (matrix.bias ? 1.0 : 0.0)) * matrix.outputs * matrix.count;
-    return;
   }
+}
+
+void add_traced_matrices(Shard& shard, std::span<const TracedMatrix> parts) {
+  const TracedMatrix& matrix = parts.front();
   shard.route(matrix.routed);
-  Operator& op = add_traced_linear(shard, matrix);
+  Operator& op = add_traced_linear(shard, parts);
   shard.route(false);
   op.expert = matrix.routed;
   op.spared = matrix.spared && shard.spec.ends_rerun_early && shard.problem.training.lora.rank == 0;
+  // Autocast copies each weight, and the fp32 stream for each matrix that reads it.
   if (matrix.routed || !autocasts(shard.problem.training, shard.layout)) return;
   const GemmShape shape = std::get<Matmul>(op.work).forward;
-  const double moved = shape.batch * shape.k * (shape.m + shape.n) * (kFp32Bytes + shard.element);
-  shard.add("autocast", Elementwise{moved, moved, 2});
+  const int count = static_cast<int>(parts.size());
+  const int copies = matrix.inputs == shard.model.hidden && matrix.input > 0 ? count : 0;
+  const double moved =
+      shape.batch * shape.k * (copies * shape.m + shape.n) * (kFp32Bytes + shard.element);
+  shard.add("autocast", Elementwise{moved, moved, count + copies});
 }
 
 // Its mask is among what the trace found kept.
@@ -111,20 +122,21 @@ void add_traced_products(Shard& shard, const TracedBlock& block) {
   shard.add("products", Matmul{.forward = shape, .has_weights = false, .head_dim = depth});
 }
 
-// Under autocast, temporaries and traffic are taken to widen as what is kept does.
+// Under autocast, temporaries are taken to widen as what is kept does. So is the traffic around
+// experts, which run in fp32; elsewhere the norms save as much in casts as the stream adds.
 Operator& add_traced_traffic(Shard& shard, const TracedBlock& block) {
   const double plain = traced_bytes(shard, block, &TracedWork::kept);
   const double wider = plain > 0 ? std::max(1.0, traced_kept(shard, block) / plain) : 1;
-  const auto bytes = [&](Growth TracedWork::*amount) {
-    return wider * traced_bytes(shard, block, amount);
-  };
+  const double busier = std::ranges::any_of(block.matrices, &TracedMatrix::routed) ? wider : 1;
+  const auto bytes = [&](Growth TracedWork::*amount) { return traced_bytes(shard, block, amount); };
   const double kernels = block.kernels + block.loop_kernels * shard.seq_len;
-  Operator& op = shard.add(
-      "elementwise",
-      Elementwise{bytes(&TracedWork::forward_traffic), bytes(&TracedWork::backward_traffic),
-                  static_cast<int>(std::ceil(std::min(kernels, kMostTracedKernels)))});
-  op.forward_transient = bytes(&TracedWork::forward_peak);
-  op.backward_transient = bytes(&TracedWork::backward_peak);
+  Operator& op =
+      shard.add("elementwise",
+                Elementwise{busier * bytes(&TracedWork::forward_traffic),
+                            busier * bytes(&TracedWork::backward_traffic),
+                            static_cast<int>(std::ceil(std::min(kernels, kMostTracedKernels)))});
+  op.forward_transient = wider * bytes(&TracedWork::forward_peak);
+  op.backward_transient = wider * bytes(&TracedWork::backward_peak);
   op.parameters = block.parameters;
   return op;
 }
@@ -134,7 +146,8 @@ void add_traced_block(Shard& shard) {
   const TracedBlock& block = traced_block(shard.model);
   shard.add("kept", Elementwise{.kernels = 0}).kept = traced_kept(shard, block);
   for (const TracedAttention& call : block.attention) add_traced_attention(shard, call);
-  for (const TracedMatrix& matrix : block.matrices) add_traced_matrix(shard, matrix);
+  for (const auto parts : traced_linears(block)) add_traced_matrices(shard, parts);
+  add_idle_matrices(shard, block);
   add_traced_products(shard, block);
   add_traced_traffic(shard, block);
 }
@@ -221,6 +234,25 @@ const BlockKind kTracedAttendingLayer{.part = Part::mixer,
                                       .untimed = kTracedWords};
 
 }  // namespace
+
+std::vector<std::span<const TracedMatrix>> traced_linears(const TracedBlock& block) {
+  const auto joins = [](const TracedMatrix& a, const TracedMatrix& b) {
+    const auto sides = [](const TracedMatrix& each) {
+      return std::tie(each.input, each.inputs, each.count, each.rows, each.bias, each.routed,
+                      each.bare, each.spared, each.split);
+    };
+    return a.input > 0 && !a.bare && sides(a) == sides(b);
+  };
+  std::vector<std::span<const TracedMatrix>> linears;
+  for (auto first = block.matrices.begin(); first != block.matrices.end();) {
+    const auto end =
+        std::find_if_not(first + 1, block.matrices.end(),
+                         [&](const TracedMatrix& next) { return joins(*first, next); });
+    if (first->rows > 0) linears.emplace_back(first, end);
+    first = end;
+  }
+  return linears;
+}
 
 void lower_traced(const Model& model, Towers& towers) {
   const Traced& traced = model.traced;

@@ -4,6 +4,7 @@ Meta tensors would make masks and positions meta too, and models branch on their
 ghost those stay real: an operator runs for real unless it reads a ghost.
 """
 
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -12,6 +13,8 @@ from torch.utils._python_dispatch import return_and_correct_aliasing
 
 _aten = torch.ops.aten
 _MOST_REAL_FLOATS = 1 << 22
+_MOST_REAL_INTEGERS = 1 << 23
+_NEEDS_VALUES = frozenset({torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output})
 _MOST_SHAPES = 50_000
 _shapes: dict[Any, Any] = {}  # PyTorch infers most of them in Python, which is slow
 
@@ -133,12 +136,23 @@ def _mutated(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     return return_and_correct_aliasing(func, args, kwargs, target)
 
 
-def _without_ghosts(func: Any, args: Any, kwargs: dict[str, Any], reads: bool) -> Any:
+def _may_be_large(func: Any, args: Any, kwargs: dict[str, Any], inputs: list[Any]) -> bool:
+    if not inputs:
+        return bool(args) and isinstance(args[0], list) and "device" in kwargs
+    if func._schema.is_mutable or _NEEDS_VALUES.intersection(func.tags):
+        return False
+    return func is _aten.repeat.default or math.prod(map(torch.numel, inputs)) > _MOST_REAL_FLOATS
+
+
+def _without_ghosts(func: Any, args: Any, kwargs: dict[str, Any], inputs: list[Any]) -> Any:
+    """A large result becomes a ghost. Integers may be larger, since they are likelier read."""
     if func is _aten.rand.default:  # so that LayerDrop drops nothing
         return torch.ones(*args, **kwargs)
-    if not reads and args and isinstance(args[0], list) and "device" in kwargs:
+    if _may_be_large(func, args, kwargs, inputs):
         empty = _inferred(func, args, kwargs)
-        if empty.is_floating_point() and empty.numel() > _MOST_REAL_FLOATS:
+        if type(empty) is Ghost and empty.numel() > (
+            _MOST_REAL_FLOATS if empty.is_floating_point() else _MOST_REAL_INTEGERS
+        ):
             return empty
     return func(*args, **kwargs)
 
@@ -150,7 +164,7 @@ def run(func: Any, args: Any, kwargs: dict[str, Any], inputs: list[Any]) -> Any:
             return func(*args, **kwargs)
         return _mapped(_on_meta(func, args, kwargs), Ghost)
     if not any(map(_is_unknown, inputs)):
-        return _without_ghosts(func, args, kwargs, bool(inputs))
+        return _without_ghosts(func, args, kwargs, inputs)
     if func._schema.is_mutable:
         return _mutated(func, args, kwargs)
     if func is _aten.index.Tensor and not any(map(_is_unknown, inputs[1:])):

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from autotune._trace.ledger import Node, Section, Storage, Tally
 from autotune._trace.passes import Pass
 
-Growth = list[float]  # fixed, for each token, and for each pair of tokens in a sequence
+Growth = list[float]  # fixed, and for each position, token, and pair of tokens in a sequence
 _SUMS = ("kept", "kept_frozen", "kept_autocast", "forward_traffic", "backward_traffic", "products")
 
 
@@ -97,7 +97,9 @@ class Fit:
         short, long = self._both
         # The gradient of each step's slice of a sequence is as large as all of it.
         pairs = self._has_pairs or (name == "backward_traffic" and self.loop_kernels() > 0)
-        return [total(long, False), *self._terms(total(short, True), total(long, True), pairs)]
+        position = min(max(0, total(long, False) - total(short, False)) * 2, total(long, False))
+        fixed = [total(long, False) - position, position / self._length]
+        return [*fixed, *self._terms(total(short, True), total(long, True), pairs)]
 
     def _peak(self, backward: bool, part: int) -> Growth:
         """No stretch between two matrices needs more, at any size."""
@@ -107,19 +109,18 @@ class Fit:
             if key[0] == backward:
                 terms = self._terms(short.peaks.get(key, sizes)[part], sizes[part], self._has_pairs)
                 most = [max(pair) for pair in zip(most, terms, strict=True)]
-        return [long.fixed_peak, *most]
+        return [long.fixed_peak, 0, *most]
 
     def loop_kernels(self) -> float:
         short, long = (each.section.kernels for each in self._both)
-        return round(max(0, long - short) / self._length, 4)
+        return round(max(0, long - short) * 2 / self._length, 4)
 
     def kernels(self) -> float:
-        both_passes = self._both[1].section.kernels
-        return round(max(0, both_passes / 2 - self.loop_kernels() * self._length), 1)
+        return round(max(0, self._both[1].section.kernels - self.loop_kernels() * self._length))
 
     def has_fp32_products(self) -> bool:
-        return 2 * sum(self._sum("fp32_products", (False, True))[1:]) > sum(
-            self._sum("products", (False, True))[1:]
+        return 2 * sum(self._sum("fp32_products", (False, True))[2:]) > sum(
+            self._sum("products", (False, True))[2:]
         )
 
     def work(self, splits: bool) -> dict[str, dict[str, Growth]]:

@@ -60,7 +60,8 @@ class Section:
 
     amounts: Counter[Tally] = field(default_factory=Counter)
     sites: Counter[Any] = field(default_factory=Counter)  # bytes made, by place in the code
-    kernels: int = 0  # of both passes
+    visits: Counter[Any] = field(default_factory=Counter)  # of each such place
+    kernels: int = 0  # of the forward pass, that move activations
     matrices: dict[str, MatrixUse] = field(default_factory=dict)
     attention: list[dict[str, int | bool]] = field(default_factory=list)
     weights: set[str] = field(default_factory=set)  # that it reads

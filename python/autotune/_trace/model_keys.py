@@ -15,12 +15,13 @@ from autotune._trace.ghost import UntraceableError
 from autotune._trace.growth import Fit, measure
 from autotune._trace.ledger import Section
 from autotune._trace.matrices import matrices_of
-from autotune._trace.passes import Pass, find_layers, run_pass
+from autotune._trace.passes import LOOP_LENGTH, LongLoopError, Pass, find_layers, run_pass
 from autotune._trace.weights import Weights
 
 _LENGTH = 512  # a multiple of the chunks of every scan, and so is its half
-_BATCH = 2  # one sequence would spare copies that more make
-_SECONDS = 25
+_TOKENS = 2 * _LENGTH  # one sequence would spare copies that more make
+_SECONDS = 25  # of the CPU, so that a busy machine refuses no more than an idle one
+_SHARED = "its layers share weights, or run more than once"
 _one_at_a_time = threading.Lock()
 
 Keys = dict[str, Any]
@@ -53,19 +54,23 @@ def _positions(model: Any) -> int:
 def _two_passes(model: Any, weights: Weights, deadline: float) -> tuple[Pass, Pass]:
     length = min(_LENGTH, 1 << max(1, (_positions(model) or _LENGTH).bit_length() - 1))
     layers = list(find_layers(model))
-
-    def both(skips: bool) -> tuple[Pass, Pass]:
-        return (
-            run_pass(model, weights, layers, (2 * _BATCH, length // 2), deadline, skips),
-            run_pass(model, weights, layers, (_BATCH, length), deadline, skips),
-        )
-
-    try:
-        return both(skips=True)
-    except UntraceableError:
-        raise
-    except Exception:  # a later layer may need what a skipped one would have left for it
-        return both(skips=False)
+    held = [id(each) for layer in layers for each in layer.module.parameters()]
+    if len(set(held)) < len(held):
+        raise UntraceableError(_SHARED)
+    skips = True
+    while True:
+        batch = _TOKENS // length
+        try:
+            return (
+                run_pass(model, weights, layers, (2 * batch, length // 2), deadline, skips),
+                run_pass(model, weights, layers, (batch, length), deadline, skips),
+            )
+        except LongLoopError:
+            length = LOOP_LENGTH
+        except Exception as error:
+            if not skips or isinstance(error, UntraceableError):
+                raise
+            skips = False  # a later layer may need what a skipped one would have left for it
 
 
 class _Description:
@@ -84,10 +89,10 @@ class _Description:
         for layer, _ in long.order:
             names = self._names(layer.module)
             if not names <= self._outside:
-                raise UntraceableError("its layers share weights, or run more than once")
+                raise UntraceableError(_SHARED)
             self._outside -= names
         if any(section.matrices.keys() - self._names(each.module) for each, section in long.kinds):
-            raise UntraceableError("its layers share weights, or run more than once")
+            raise UntraceableError(_SHARED)
 
     def _names(self, module: Any) -> set[str]:
         return {self._weights.name_of(each) for each in module.parameters()}
@@ -207,12 +212,12 @@ def _keys_of(model: Any, deadline: float) -> Keys:
 
 def model_keys(settings: Keys, checkpoint: str, trusts: bool) -> Keys:
     """Raises UntraceableError, whatever goes wrong in the model's code."""
-    deadline = time.monotonic() + _SECONDS
+    deadline = time.thread_time() + _SECONDS
     doing = "transformers cannot build it"
     try:
         with _undisturbed():
             model = build(settings, checkpoint, trusts)
-            doing = "its pass fails without real tensors"
+            doing = "its forward or backward pass fails"
             return _keys_of(model, deadline)
     except UntraceableError:
         raise

@@ -15,6 +15,11 @@ from autotune._trace.recorder import Recorder
 from autotune._trace.weights import Weights
 
 _POSITION = re.compile(r"(^|_)(idx|id|index|layer_num|layer_number|depth)$")
+LOOP_LENGTH = 64
+
+
+class LongLoopError(Exception):
+    """A layer takes a step for each token, so it is better traced at LOOP_LENGTH."""
 
 
 @dataclass
@@ -80,6 +85,8 @@ class _Calls:
         shared = bool(storage.savers)
         result = forward(*args, **kwargs)
         recorder.section = recorder.after
+        if recorder.length > LOOP_LENGTH and recorder.length in section.visits.values():
+            raise LongLoopError
         if storage.savers and not shared:
             storage.owner = section
         kind = len(done.kinds)

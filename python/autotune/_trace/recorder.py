@@ -92,7 +92,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if time.monotonic() > self._deadline:
+        if time.thread_time() > self._deadline:
             raise UntraceableError("its code takes too long to follow")
         inputs = list(tensors_in((args, kwargs) if kwargs else args))
         result = run(func, args, kwargs, inputs)
@@ -186,9 +186,11 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
             wide=floats and made.wide,
         )
         self.events.append(Event(storage, node, self._backward is not None))
-        weakref.finalize(memory, _free, self.events, storage).atexit = False
+        weakref.finalize(memory, _free, self.events, storage)
         if self._backward is None and storage.grows:
-            node.section.sites[_site(), name] += storage.size
+            site = _site(), name
+            node.section.sites[site] += storage.size
+            node.section.visits[site] += 1
         return storage
 
     def _count_traffic(
@@ -205,7 +207,10 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         elif name in ("copy_", "fill_", "zero_"):
             read = read[1:]
         what = "forward_traffic" if self._backward is None else "backward_traffic"
-        node.section.kernels += 1
+        # The host's time for an operator is fitted to this count, which has no statistics of a row.
+        if self._backward is None:
+            rows = (storage.data and tensor.shape[-1:] > (1,) for tensor, storage in read + written)
+            node.section.kernels += any(rows)
         for tensor, storage in read + written:
             tally = Tally(what, storage.grows, storage.split)
             node.section.amounts[tally] += _bytes_of(tensor, storage)
