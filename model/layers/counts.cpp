@@ -51,8 +51,9 @@ ParameterCount count_parameters(const Model& model) {
         times * (op.expert ? op.parameters / model.experts * model.top_k : op.parameters);
   });
   if (model.tied_embeddings && model.head == 0) {
-    count.total -= 1.0 * model.vocab * model.hidden;
-    count.active -= 1.0 * model.vocab * model.hidden;
+    const int width = model.traced.empty() ? model.hidden : model.traced.table.outputs;
+    count.total -= 1.0 * model.vocab * width;
+    count.active -= 1.0 * model.vocab * width;
   }
   return count;
 }

@@ -4,10 +4,12 @@
 
 #include <algorithm>
 #include <array>
+#include <set>
 #include <utility>
 
 #include "autotune/error.h"
 #include "model/core/names.h"
+#include "model/layers/blocks/traced.h"
 #include "model/layers/counts.h"
 
 namespace autotune {
@@ -76,6 +78,25 @@ std::vector<Piece> parts_of(const Model& model, const Linear& linear, double out
   return {{out, linear.target}};
 }
 
+// peft picks a module by the last part of its name. The experts' gate and up are one parameter.
+Targets targets_of(const TracedMatrix& matrix) {
+  const std::string_view name = std::string_view(matrix.name).substr(matrix.name.rfind('.') + 1);
+  if (matrix.routed && name == "gate_up_proj") return kGateUp;
+  const auto* found = std::ranges::find(kTargetNames, name);
+  return found == kTargetNames.end() ? 0
+                                     : 1U << static_cast<unsigned>(found - kTargetNames.begin());
+}
+
+// `out` is what this rank has of all their outputs.
+std::vector<Piece> pieces_of(std::span<const TracedMatrix> matrices, double out) {
+  double whole = 0;
+  for (const TracedMatrix& each : matrices) whole += each.outputs;
+  std::vector<Piece> parts;
+  for (const TracedMatrix& each : matrices)
+    parts.push_back({each.outputs * out / whole, targets_of(each)});
+  return parts;
+}
+
 class Adapter {
  public:
   Adapter(const Shard& shard, Operators& block)
@@ -89,7 +110,13 @@ class Adapter {
   void add(Operator op) {
     if (op.role == Role::score) op.adapter_parameters = op.parameters;  // peft trains a copy of it
     const auto* matmul = std::get_if<Matmul>(&op.work);
-    if (matmul != nullptr && matmul->has_weights) return add_linear(op, matmul->forward);
+    if (matmul != nullptr && matmul->has_weights) {
+      const Linear linear = linear_of(model_, op);
+      const bool paired = op.role == Role::expert_fc1 && model_.gated_mlp;
+      const std::vector<Piece> parts = parts_of(model_, linear, matmul->forward.n);
+      return note_input(linear.source, matmul->forward,
+                        add_linear(op, linear, parts, paired ? 2 : 1));
+    }
     if (op.role == Role::lookup) {
       std::get<Elementwise>(op.work).backward_bytes = 0;
       op.backward_transient = 0;
@@ -98,6 +125,36 @@ class Adapter {
     if (op.role == Role::shared_gate && reaches(0)) {
       const double rows = op.kept / element_ / model_.hidden;
       add_beside(op, {rows, 1, 1.0 * model_.hidden});
+    }
+  }
+
+  // A traced block keeps no input that only a weight's gradient reads, so adapters add theirs.
+  void add_traced(const Operators& described) {
+    const auto linears = traced_linears(traced_block(model_));
+    auto next = linears.begin();
+    std::set<int> kept{0};
+    for (const Operator& op : described) {
+      const auto* matmul = std::get_if<Matmul>(&op.work);
+      if (matmul == nullptr || !matmul->has_weights || op.role == Role::head) {
+        add(op);
+        continue;
+      }
+      const GemmShape& shape = matmul->forward;
+      const std::span<const TracedMatrix> matrices = *next++;
+      const std::vector<Piece> parts = pieces_of(matrices, shape.n);
+      const Targets target = parts.front().target;
+      const Linear linear{op.role, op.role, target,
+                          matrices.front().bare ? Form::merged : Form::module};
+      if (add_linear(op, linear, parts, target == kGateUp ? 2 : 1) &&
+          kept.insert(matrices.front().input).second) {
+        add_like(op, "lora_input", Elementwise{.kernels = 0}).kept =
+            shape.m * shape.k * shape.batch * element_;
+      }
+    }
+    for (const TracedMatrix& idle : traced_block(model_).matrices) {
+      if (idle.rows > 0 || idle.bare || !reaches(targets_of(idle))) continue;
+      add_like({}, "lora_idle", Elementwise{.kernels = 0}).adapter_parameters =
+          1.0 * lora_.rank * (idle.inputs + idle.outputs) * idle.count;
     }
   }
 
@@ -143,21 +200,22 @@ class Adapter {
                                         .routed = base.routed});
   }
 
-  void add_linear(Operator op, const GemmShape& shape) {
-    const Linear linear = linear_of(model_, op);
+  // Returns whether the backward pass reads its input. `matrices` share its parameter.
+  bool add_linear(Operator op, const Linear& linear, const std::vector<Piece>& parts,
+                  int matrices) {
+    const GemmShape shape = std::get<Matmul>(op.work).forward;
     // peft finds no adapter for experts that have biases, as gpt-oss's do, nor for their router.
     const bool merges = linear.form == Form::merged && !model_.mlp_bias && reaches(linear.target);
     const bool differentiated = merges || op.adapter_parameters > 0;
     const double weight_bytes = shape.n * shape.k * shape.batch * element_;
     std::get<Matmul>(op.work).differentiates_weights = differentiated;
     if (!differentiated) op.backward_transient -= weight_bytes;
-    if (merges) add_merge(op, shape, op.role == Role::expert_fc1 && model_.gated_mlp ? 2 : 1);
+    if (merges) add_merge(op, shape, matrices);
     if (linear.form != Form::module) {
-      note_input(linear.source, shape, differentiated || (op.role == Role::head && tiles_loss_));
-      return block_.push_back(op);
+      block_.push_back(op);
+      return differentiated || (op.role == Role::head && tiles_loss_);
     }
 
-    const std::vector<Piece> parts = parts_of(model_, linear, shape.n);
     if (lora_.base_precision != BasePrecision::bf16) quantize(op, shape, parts);
     block_.push_back(op);
     // bitsandbytes' 8-bit layer holds on to its input, though it never reads it again.
@@ -167,7 +225,7 @@ class Adapter {
       add_beside(op, {shape.m, part.out, shape.k, 1, shape.precision});
       read = read || !copies_;
     }
-    note_input(linear.source, shape, read);
+    return read;
   }
 
   // A matrix is expanded to 16 bits for its GEMM: a 4-bit one in both passes, and an 8-bit one
@@ -242,6 +300,18 @@ class Adapter {
   throw Error("training.lora.targets", fmt::format("training.lora.targets {}", why));
 }
 
+void check_traced_lora(const Traced& traced) {
+  for (const TracedBlock& block : traced.kinds) {
+    for (const TracedMatrix& matrix : block.matrices) {
+      if (matrix.bare || matrix.count == 1 || matrix.rows == 0) continue;
+      throw Error("training.lora",
+                  fmt::format("training.lora is not modelled for {}, which is {} linear modules; "
+                              "leave it out to train all weights",
+                              matrix.name, matrix.count));
+    }
+  }
+}
+
 }  // namespace
 
 // FSDP and DeepSpeed cast the adapters to 16 bits, and peft's 4-bit layer leaves the input alone.
@@ -254,6 +324,7 @@ bool adapters_copy_inputs(const Problem& problem, const Layout& layout) {
 void apply_lora(const Shard& shard, Operators& block) {
   const Operators described = std::exchange(block, {});
   Adapter adapter(shard, block);
+  if (!shard.model.traced.empty()) return adapter.add_traced(described);
   for (const Operator& op : described) adapter.add(op);
   adapter.release_inputs();
 }
@@ -277,6 +348,7 @@ void check_lora(const Model& model, const Training& training) {
             "training.lora is not modelled with model.{}; leave it out to train all weights",
             model.attention_output_gate ? "attention_output_gate" : "block_pattern"));
   }
+  check_traced_lora(model.traced);
   if (model.mtp_layers > 0) {
     throw Error(
         "training.lora",

@@ -8,7 +8,7 @@ its result's attributes are the fields of the command's JSON.
 
 from autotune._core import version as __version__
 from autotune._error import Error
-from autotune._import import ImportedJob, import_job
+from autotune._import import ImportedJob, import_job, trace
 from autotune._profile import FitResult, fit, profile
 from autotune._records import Layout, Stage
 from autotune._results import (
@@ -55,5 +55,6 @@ __all__ = [
     "ranks",
     "search",
     "sweep",
+    "trace",
     "tune",
 ]

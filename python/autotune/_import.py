@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from autotune import _core
-from autotune._job import overrides_of
+from autotune._job import JobSource, config_of, overrides_of
+from autotune._tracing import read_or_trace, traced_model
 
 
 @dataclass(frozen=True)
@@ -27,17 +28,45 @@ class ImportedJob:
         return str(self)
 
 
-def import_job(
-    *files: str | os.PathLike[str], env: Mapping[str, object] | None = None, **keys: Any
-) -> ImportedJob:
-    """Read a Megatron launch script, a Megatron-Bridge config or a ds_config.json.
+def imported_json(
+    paths: list[str], overrides: list[str], variables: list[str], trusts: bool
+) -> str:
+    def read(changed: list[str]) -> str:
+        return _core.import_job(paths, changed, variables)
 
-    Nothing is executed. Pass the result's `job` to `search` or `estimate`, and read its `notes`,
-    which say what was assumed.
+    return read_or_trace(read, overrides, configs=paths, trusts=trusts)
+
+
+def trace(model: JobSource, /, *, trust_remote_code: bool = False) -> dict[str, Any]:
+    """Trace a model's code in `transformers`, even if its architecture is read natively.
+
+    The result is a job with only its `model`, which `search` and the others take.
+
+    Args:
+        model: A config.json or its folder, "org/name", or a `transformers` config or its dict.
+        trust_remote_code: Run the checkpoint's own code, if it has any.
+
+    Raises:
+        Error: The model cannot be traced; the message says why.
+    """
+    return {"model": traced_model(config_of(model), trust_remote_code)}
+
+
+def import_job(
+    *files: str | os.PathLike[str],
+    env: Mapping[str, object] | None = None,
+    trust_remote_code: bool = False,
+    **keys: Any,
+) -> ImportedJob:
+    """Read a Megatron launch script, a Megatron-Bridge config, a ds_config.json or a config.json.
+
+    No script is executed. A model that is not read natively is traced. Pass the result's `job` to
+    `search` or `estimate`, and read its `notes`, which say what was assumed.
 
     Args:
         *files: The files of one job, such as a script and its ds_config.json.
         env: Variables that a script takes from outside; "1" is its first argument.
+        trust_remote_code: Run a checkpoint's own code, if its model has to be traced.
         **keys: Keys of a job, as in `search`, for what the files do not say.
 
     Raises:
@@ -45,4 +74,5 @@ def import_job(
     """
     paths = [os.path.expanduser(file) for file in files]
     variables = [f"{name}={value}" for name, value in (env or {}).items()]
-    return ImportedJob(**json.loads(_core.import_job(paths, overrides_of(keys), variables)))
+    text = imported_json(paths, overrides_of(keys), variables, trust_remote_code)
+    return ImportedJob(**json.loads(text))

@@ -10,6 +10,7 @@ from typing import Any, Protocol, TypeVar
 
 from autotune import _core
 from autotune._error import Error
+from autotune._tracing import FoundConfig, find_config, read_or_trace
 
 
 class Config(Protocol):
@@ -25,6 +26,7 @@ _Read = TypeVar("_Read")
 _MERGED_SECTIONS = frozenset({"cluster", "training", "serving", "layout", "current"})
 _SERVING = "serving={}"  # says what kind of job it is; after other keys, it would clear them
 _PLAIN_WORD = re.compile(r"(?!null$)[\w./-]+", re.IGNORECASE)
+_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*(?<!\.json)")
 _UNCACHED_MODEL = re.compile(r"`hf download (\S+) config\.json hf_quant_config\.json`")
 
 
@@ -111,14 +113,34 @@ def with_job(
     source: JobSource, overrides: list[str], use: Callable[[str, list[str]], _Read]
 ) -> _Read:
     """Calls `use` with the job's file, or "" if it has none, and its overrides."""
+
+    def use_or_trace(file: str, given: list[str]) -> _Read:
+        return read_or_trace(lambda changed: use(file, changed), given, file)
+
     try:
-        return _read(source, overrides, use)
+        return _read(source, overrides, use_or_trace)
     except Error as error:
         uncached = _UNCACHED_MODEL.search(str(error))
         if uncached is None:
             raise
     _download_config(uncached[1])
-    return _read(source, overrides, use)
+    return _read(source, overrides, use_or_trace)
+
+
+def config_of(source: JobSource) -> FoundConfig:
+    """The config that a source names, which is downloaded if it is only on the Hub."""
+    model = source if isinstance(source, str) else json.loads(json.dumps(source, default=_plain))
+    found = find_config(model)
+    if found is None and isinstance(model, str) and _HUB_NAME.fullmatch(model):
+        _download_config(model)
+        found = find_config(model)
+    if found is None:
+        raise Error(
+            "model is not a config with a model_type; give a config.json, its folder, org/name, "
+            "or a config of transformers",
+            "model",
+        )
+    return found
 
 
 def read_job(source: JobSource, *keys: Mapping[str, Any]) -> _core.Job:

@@ -1,15 +1,42 @@
-"""The command's `profile` and `tune` become this program, with one request as its argument."""
+"""The command's `profile`, `tune` and `import` become this program, whose argument is a request."""
 
+import contextlib
 import json
 import os
 import signal
 import sys
 from pathlib import Path
+from typing import Any
 
 from autotune._error import Error
+from autotune._import import imported_json
 from autotune._probe.progress import say
 
 FORMAT = 1
+
+
+def _import(request: dict[str, Any]) -> int:
+    """Prints what the command does for a model that needs no trace."""
+    files, overrides, variables = (
+        [os.fsdecode(bytes(each)) for each in request[key]]
+        for key in ("files", "overrides", "variables")
+    )
+    try:
+        with contextlib.redirect_stdout(sys.stderr):  # a model's code may print
+            text = imported_json(files, overrides, variables, request["trust_remote_code"])
+    except Error as error:
+        say(f"error: {error}")
+        return 2
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    if request["json"]:
+        print(text)
+        return 0
+    imported = json.loads(text)
+    print(imported["text"], end="")
+    for line in imported["notes"] + [f"not modelled: {each}" for each in imported["unmodelled"]]:
+        say(f"warning: {line}")
+    return 0
 
 
 def main(text: str) -> int:
@@ -17,6 +44,8 @@ def main(text: str) -> int:
     if request["format"] != FORMAT:
         say(f"error: {sys.executable} has another version of autotune than the command; update it")
         return 2
+    if request["verb"] == "import":
+        return _import(request)
     # A scheduler's signal, or a closed terminal, must end the script's processes too.
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup

@@ -2,6 +2,7 @@
 
 #include <cstdlib>
 #include <nlohmann/json.hpp>
+#include <utility>
 
 #include "src/job/job_file.h"
 
@@ -22,21 +23,47 @@ if not importlib.util.find_spec("autotune"):
 runpy.run_module("autotune._request", run_name="__main__", alter_sys=True)
 )";
 
+std::vector<unsigned char> request_bytes(std::string_view text) {
+  return {text.begin(), text.end()};
+}
+
+std::vector<std::string> request_words(nlohmann::ordered_json request, std::string python) {
+  request["format"] = kRequestFormat;
+  const char* chosen = std::getenv("AUTOTUNE_PYTHON");
+  if (python.empty()) python = chosen != nullptr && *chosen != '\0' ? chosen : "python3";
+  return {python, "-c", kStartModule,
+          request.dump(-1, ' ', true, nlohmann::ordered_json::error_handler_t::replace)};
+}
+
 }  // namespace
 
 std::vector<std::string> python_request(std::string_view verb, const Job& job, std::string_view run,
                                         std::string_view out,
                                         const nlohmann::ordered_json& settings,
                                         std::string python) {
-  using Json = nlohmann::ordered_json;
-  const auto bytes = [](std::string_view text) {
-    return std::vector<unsigned char>(text.begin(), text.end());
+  return request_words({{"verb", verb},
+                        {"job", job_document(job)},
+                        {"run", request_bytes(run)},
+                        {"out", request_bytes(out)},
+                        {"settings", settings}},
+                       std::move(python));
+}
+
+std::vector<std::string> trace_request(const std::vector<std::string>& files,
+                                       const ImportOptions& options, bool json,
+                                       bool trust_remote_code) {
+  const auto each_in_bytes = [](const std::vector<std::string>& texts) {
+    auto list = nlohmann::ordered_json::array();
+    for (const std::string& text : texts) list.push_back(request_bytes(text));
+    return list;
   };
-  const Json request{{"format", kRequestFormat}, {"verb", verb},      {"job", job_document(job)},
-                     {"run", bytes(run)},        {"out", bytes(out)}, {"settings", settings}};
-  const char* chosen = std::getenv("AUTOTUNE_PYTHON");
-  if (python.empty()) python = chosen != nullptr && *chosen != '\0' ? chosen : "python3";
-  return {python, "-c", kStartModule, request.dump(-1, ' ', true, Json::error_handler_t::replace)};
+  return request_words({{"verb", "import"},
+                        {"files", each_in_bytes(files)},
+                        {"overrides", each_in_bytes(options.overrides)},
+                        {"variables", each_in_bytes(options.variables)},
+                        {"json", json},
+                        {"trust_remote_code", trust_remote_code}},
+                       "");
 }
 
 std::vector<char*> argv_of(std::vector<std::string>& words) {

@@ -1,11 +1,13 @@
 #pragma once
 
-// `profile` and `tune` hand their work to the Python package, as one request with a format.
+// `profile`, `tune` and `import` hand their work to the Python package, as one request with a
+// format.
 
 #include <nlohmann/json_fwd.hpp>
 #include <string>
 #include <vector>
 
+#include "autotune/import.h"
 #include "autotune/profile.h"
 #include "src/text/files.h"
 
@@ -17,6 +19,11 @@ std::vector<std::string> python_request(std::string_view verb, const Job& job, s
                                         std::string_view out,
                                         const nlohmann::ordered_json& settings,
                                         std::string python = "");
+
+// That of `import`, for a model that has to be traced.
+std::vector<std::string> trace_request(const std::vector<std::string>& files,
+                                       const ImportOptions& options, bool json,
+                                       bool trust_remote_code);
 
 // That of `profile` without `hardware`.
 std::vector<std::string> probe_request(Job job, const ProfileOptions& options);

@@ -53,6 +53,7 @@ struct Command {
   std::string out;
   std::vector<std::string> files;
   std::vector<std::string> variables;
+  bool trust_remote_code = false;
   Status status = Status::done;
 };
 
@@ -235,16 +236,19 @@ void add_profile(CLI::App& app, Command& command) {
 
 void add_import(CLI::App& app, Command& command) {
   CLI::App* verb = app.add_subcommand("import", "Turn a launch script or config into a job file");
-  verb->add_option("FILE", command.files, "A Megatron script, Bridge YAML or ds_config.json")
+  verb->add_option("FILE", command.files,
+                   "A Megatron script, Bridge YAML, ds_config.json or config.json")
       ->required()
       ->type_name("");
   add_overrides(verb, command.job);
   add_repeatable(verb, "--env", command.variables, "NAME=VALUE",
                  "A variable that the script reads; repeatable");
   verb->add_flag("--json", command.job.json, "Print one JSON object");
+  verb->add_flag("--trust-remote-code", command.trust_remote_code,
+                 "Run a checkpoint's own code, if its model has to be traced");
   verb->callback([&] {
-    command.status =
-        run_import(command.files, {command.job.overrides, command.variables}, command.job.json);
+    command.status = run_import(command.files, {command.job.overrides, command.variables},
+                                command.job.json, command.trust_remote_code);
   });
 }
 
@@ -360,8 +364,15 @@ int main(int argc, char** argv) {
   autotune::survive_failed_writes();
   try {
     return static_cast<int>(autotune::run(argc, argv));
+  } catch (const autotune::Error& error) {
+    const std::string config = autotune::refused_config(error);
+    autotune::print_error(
+        config.empty() ? error.what()
+                       : fmt::format("{}; if transformers can build it, `autotune import {}` "
+                                     "traces it for training",
+                                     error.what(), config));
   } catch (const std::exception& error) {
     autotune::print_error(error.what());
-    return static_cast<int>(autotune::Status::bad_input);
   }
+  return static_cast<int>(autotune::Status::bad_input);
 }

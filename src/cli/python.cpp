@@ -48,6 +48,11 @@ Status run_probe(const JobRequest& request, ProfileCommand options) {
   become(std::move(words), "profile", ", or add --hardware, which needs none");
 }
 
+Status run_traced_import(const std::vector<std::string>& files, const ImportOptions& options,
+                         bool json, bool trust_remote_code) {
+  become(trace_request(files, options, json, trust_remote_code), "import", "");
+}
+
 Status run_tune(const JobRequest& request, const SearchOptions& search,
                 const TuneOptions& options) {
   InputFiles inputs;

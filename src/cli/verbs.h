@@ -24,7 +24,13 @@ struct JobRequest {
 };
 
 Status run_search(const JobRequest& request, const SearchOptions& options);
-Status run_import(const std::vector<std::string>& files, const ImportOptions& options, bool json);
+Status run_import(const std::vector<std::string>& files, const ImportOptions& options, bool json,
+                  bool trust_remote_code);
+// The same in Python, which can trace a model.
+Status run_traced_import(const std::vector<std::string>& files, const ImportOptions& options,
+                         bool json, bool trust_remote_code);
+// The model's config.json that an error refuses; empty if it is about something else.
+std::string refused_config(const Error& error);
 Status run_estimate(const JobRequest& request, const std::vector<std::string>& against);
 Status run_sweep(const JobRequest& request, const SweepOptions& options, bool csv);
 Status run_price(const std::string& workload, const JobRequest& request);

@@ -13,6 +13,7 @@
 #include "src/job/engine_attention.h"
 #include "src/job/fields.h"
 #include "src/job/job_file.h"
+#include "src/job/traced.h"
 #include "src/text/origins.h"
 
 namespace autotune {
@@ -210,6 +211,7 @@ void complete_positions(Model& model, int seq_len, const char* key) {
 }
 
 void complete_task(Job& job) {
+  if (!job.model.traced.empty()) complete_traced_job(job);
   if (job.serving) {
     if (job.training != Training{}) throw Error("serving", std::string(kBothTasks));
     complete_serving(*job.serving, job.model, job.cluster.gpu);

@@ -207,7 +207,6 @@ def test_a_models_path_still_holds_from_another_folder(tmp_path, monkeypatch):
     [
         ("a.json", '{"train_batch_size": 8, "zero_optimization": {"stage": 4}}', "a.json:1: .* 4"),
         ("a.json", '{"train_batch_size": 8, "zero_optimization": true}', "must be a map"),
-        ("a.json", '{"model_type": "llama"}', "--set model=PATH"),
         ("a.json", "[1, 2]", "neither"),
         ("a.yaml", "", "neither"),
         ("a.yaml", "model: gpt2\ncluster: {gpus: 8}", "a job file already"),

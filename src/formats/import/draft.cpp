@@ -82,8 +82,8 @@ bool Draft::overridden(std::string_view key) const { return node_at(overridden_,
 
 bool Draft::model_is_named() const {
   const DocNode* model = overridden_.find("model");
-  return model != nullptr &&
-         (model->is_scalar() || overridden("model.base") || overridden("model.model_type"));
+  return model != nullptr && (model->is_scalar() || overridden("model.base") ||
+                              overridden("model.model_type") || overridden("model.traced"));
 }
 
 std::string Draft::text(std::string_view key) const {

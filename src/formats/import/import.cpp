@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <optional>
+#include <system_error>
 #include <utility>
 
 #include "autotune/autotune.h"
@@ -9,6 +10,7 @@
 #include "src/formats/import/job_text.h"
 #include "src/formats/import/launch_script.h"
 #include "src/formats/megatron/import.h"
+#include "src/job/hf/hub_cache.h"
 #include "src/job/job_file.h"
 #include "src/shell/syntax.h"
 #include "src/text/files.h"
@@ -22,7 +24,24 @@ struct Sources {
   std::vector<SourceFile> scripts;
   std::optional<DocNode> bridge;
   std::optional<DocNode> deepspeed;
+  std::string model;  // a config.json, its folder or its name on the Hub
 };
+
+constexpr int kAssumedSeqLen = 4096;
+constexpr int kAssumedGpus = 8;
+
+void add_model(const std::string& name, Sources& sources) {
+  if (!sources.model.empty())
+    throw error_at(name, "", "this is a second model; a job has one, so leave the other out");
+  sources.model = name;
+}
+
+bool names_a_model(const std::filesystem::path& file) {
+  std::error_code ignored;
+  if (std::filesystem::exists(file / "config.json", ignored)) return true;
+  return !std::filesystem::exists(file, ignored) && is_hub_id(file.string()) &&
+         cached_config(file.string());
+}
 
 std::string script_text(std::string_view text, const std::string& name) {
   if (std::ranges::any_of(text, [](char c) { return c >= '\0' && c <= kGapEnd; }))
@@ -45,9 +64,7 @@ std::string kind_of(const std::filesystem::path& file, std::string_view text) {
 }
 
 void add_config(DocNode document, const std::string& name, Sources& sources) {
-  if (document.find("model_type") != nullptr) {
-    throw error_at(name, "", "this is a model's config; give it as --set model=PATH");
-  }
+  if (document.find("model_type") != nullptr) return add_model(name, sources);
   if (document.find("cluster") != nullptr)
     throw error_at(name, "", "this is a job file already; give it to `autotune search`");
   const bool deepspeed = is_deepspeed_config(document);
@@ -65,6 +82,10 @@ Sources read_sources(const std::vector<std::filesystem::path>& files) {
   Sources sources;
   for (const std::filesystem::path& file : files) {
     const std::string name = file.string();
+    if (names_a_model(file)) {
+      add_model(name, sources);
+      continue;
+    }
     const std::string text = read_text_file(file);
     const std::string kind = kind_of(file, text);
     if (kind == ".sh") {
@@ -88,7 +109,25 @@ void import_megatron_script(const Sources& sources, Arguments& args, Draft& draf
   }
 }
 
+// A model's config says nothing of the cluster or the batch.
+void import_model_alone(Draft& draft) {
+  const auto assume = [&draft](std::string_view key, const auto& value) {
+    if (draft.overridden(key)) return;
+    draft.set(key, value);
+    draft.note(fmt::format("{} is ASSUMED to be {}; add --set {}=VALUE.", key, value,
+                           key.substr(key.find('.') + 1)));
+  };
+  assume("cluster.gpu", "h100");
+  assume("cluster.gpus", kAssumedGpus);
+  assume("training.framework", "transformers");
+  const int positions = draft.model().max_positions;  // 1 if a table of any size will do
+  assume("training.seq_len", positions > 1 ? std::min(positions, kAssumedSeqLen) : kAssumedSeqLen);
+  assume("training.global_batch", draft.count("cluster.gpus"));
+}
+
 void import_sources(Sources sources, const ImportOptions& options, Draft& draft) {
+  if (sources.scripts.empty() && !sources.bridge && !sources.deepspeed)
+    return import_model_alone(draft);
   LaunchScript script;
   if (!sources.scripts.empty())
     script = read_launch_scripts(sources.scripts, options.variables, draft);
@@ -125,6 +164,7 @@ void import_sources(Sources sources, const ImportOptions& options, Draft& draft)
 
 // A search is still of use, so a layout that the rules refuse is no error.
 void check_current(Job job, Draft& draft) {
+  if (job.current == LayoutChoices{}) return;
   job.layout = {};
   try {
     estimate(job);
@@ -138,8 +178,11 @@ void check_current(Job job, Draft& draft) {
 ImportedJob import_job(const std::vector<std::filesystem::path>& files,
                        const ImportOptions& options) {
   if (files.empty()) throw Error("", "there is no file to import; name a script or a config");
-  Draft draft(files.front().string(), options.overrides);
-  import_sources(read_sources(files), options, draft);
+  Sources sources = read_sources(files);
+  std::vector<std::string> overrides = options.overrides;
+  if (!sources.model.empty()) overrides.insert(overrides.begin(), "model=" + sources.model);
+  Draft draft(files.front().string(), overrides);
+  import_sources(std::move(sources), options, draft);
   Job job = job_of(draft.document());
   check_current(job, draft);
   std::string text = job_text(draft);

@@ -37,6 +37,18 @@ std::string yaml_flow(const DocNode& node) {
   return (node.is_map() ? '{' : '[') + joined(items, ", ") + (node.is_map() ? '}' : ']');
 }
 
+// On one line if it fits, or if it holds no list or map.
+std::string yaml_entry(const std::string& lead, const DocNode& node, std::size_t indent) {
+  std::string line = std::string(indent, ' ') + lead + ' ' + yaml_flow(node) + '\n';
+  const bool flat = std::ranges::all_of(
+      node.children, [](const DocNode& child) { return child.children.empty(); });
+  if (flat || line.size() <= kCommentColumns) return line;
+  std::string text = std::string(indent, ' ') + lead + '\n';
+  for (const DocNode& child : node.children)
+    text += yaml_entry(node.is_map() ? yaml_scalar(child.key) + ':' : "-", child, indent + 2);
+  return text;
+}
+
 // No byte of a file's name or of its text may end the comment.
 std::string comment_list(std::string_view title, const Words& items) {
   std::string text = items.empty() ? "" : fmt::format("# {}\n", title);
@@ -65,9 +77,9 @@ std::string job_text(const Draft& draft) {
       text += fmt::format("{}: {}\n", section.key, yaml_flow(section));
       continue;
     }
-    text += section.key + ":\n";
+    if (!section.children.empty()) text += section.key + ":\n";
     for (const DocNode& entry : section.children)
-      text += fmt::format("  {}: {}\n", yaml_scalar(entry.key), yaml_flow(entry));
+      text += yaml_entry(yaml_scalar(entry.key) + ':', entry, 2);
   }
   return text;
 }

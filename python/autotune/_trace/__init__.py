@@ -1,0 +1,1 @@
+"""Measures a model of transformers on tensors that have no memory."""
