@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 ROOT = Path(__file__).resolve().parent.parent
-PRESETS = sorted(path.stem for path in (ROOT / "data/models").glob("*.yaml"))
+PRESET_FILES = {path.stem: path for path in ROOT.glob("data/models/*/*.yaml")}
+PRESETS = sorted(PRESET_FILES)
 GPUS = sorted(path.stem for path in (ROOT / "data/gpus").glob("*.yaml"))
 FRAMEWORKS = ["megatron", "deepspeed", "fsdp", "torchtitan", "transformers"]
 FRAMEWORKS += ["megatron-deepspeed", "nanotron", "other"]
@@ -76,8 +77,9 @@ class Dice(random.Random):
 def _model(dice: Dice) -> tuple[Keys, bool]:
     """A preset with a few changes, and whether it has experts."""
     base = dice.choice(PRESETS)
-    text = (ROOT / f"data/models/{base}.yaml").read_text()
-    model = {"base": base} | dice.some(MODEL_KEYS, 0.05)
+    text = PRESET_FILES[base].read_text()
+    model: Keys = {"base": base}
+    model |= dice.some(MODEL_KEYS, 0.05)
     if "block_pattern" in text and dice.random() < 0.5:
         model |= {"layers": 12, "block_pattern": dice.choice(["M-*E", "ME", "M*E-ME"])}
     return model, "experts:" in text

@@ -26,6 +26,7 @@ bool splits(const Model& model, int tp) {
 
 void keep_one_layer(Model& model, bool moe) {
   model.layers = 1;
+  model.vision = {};
   model.mtp_layers = model.dense_layers = model.router_groups = model.router_group_top_k = 0;
   if (moe) {
     model.experts = std::min(model.experts, std::max(kExperts, model.top_k));
@@ -98,7 +99,9 @@ Job baseline_job(const Job& job, const Baseline& baseline, int gpus) {
   small.cluster.gpus = gpus;
   small.cluster.profile.clear();
   small.training.ep_overlap = small.training.cuda_graphs = false;  // hooks see neither
-  small.training.document_len = 0;
+  small.training.document_len = small.training.vision_gpus = 0;
+  small.training.images = small.training.image_tokens = 0;
+  small.training.frozen = 0;
   small.training.seq_len = baseline.seq_len;
   small.training.global_batch = baseline.micro_batch * gpus / baseline.tp;
   small.layout = pin(baseline_layout(job, baseline, gpus));

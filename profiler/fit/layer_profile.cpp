@@ -45,6 +45,7 @@ std::string difference(const Training& measured, const Training& wanted) {
   if (measured.fused_kernels != wanted.fused_kernels)
     return fmt::format("fused_kernels: {}", measured.fused_kernels == true);
   if (measured.lora != wanted.lora) return measured.lora.rank > 0 ? "another lora" : "no lora";
+  if (((measured.frozen | wanted.frozen) & frozen::language) != 0) return "no frozen decoder";
   if (measured.precision == Precision::fp8 && measured.fp8_recipe != wanted.fp8_recipe)
     return fmt::format("fp8_recipe: {}", name_of(measured.fp8_recipe));
   if (measured.capacity_factor != wanted.capacity_factor)

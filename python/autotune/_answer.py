@@ -4,13 +4,14 @@ import dataclasses
 import json
 import types
 import typing
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any
 
 from autotune import _core, _records
 
-_types_of = cache(typing.get_type_hints)
+_types_of: Callable[[Any], dict[str, Any]] = cache(typing.get_type_hints)
 
 
 def from_json(kind: Any, value: Any, serves: bool = False) -> Any:

@@ -22,13 +22,14 @@ bool has_alias(const DocNode& file, std::string_view name) {
 template <class Entry>
 std::optional<Entry> read_entry(const std::string& folder, std::string_view typed) {
   const std::string wanted = folded(typed);
+  const std::map<std::string, EmbeddedFile> files = embedded_entries(folder);
   std::vector<std::string> names = embedded_names(folder);
 
   // Aliases are inside the files. The likeliest file is parsed first, and is usually the only one.
   while (!names.empty()) {
     const auto name = names.begin() + static_cast<std::ptrdiff_t>(nearest(typed, names));
-    const std::string path = folder + '/' + *name + ".yaml";
-    const DocNode file = parse_yaml(embedded_file(path).value_or(""), "data/" + path);
+    const auto [path, text] = files.at(*name);
+    const DocNode file = parse_yaml(text, "data/" + std::string(path));
     if (folded(*name) == wanted || has_alias(file, wanted)) {
       Entry entry{.name = *name};
       read_section(Value(file, ""), fields_of(entry), {"aliases"});

@@ -8,13 +8,13 @@
 #include "model/core/transformers.h"
 #include "model/layers/lora.h"
 #include "model/rules/rules.h"
-#include "src/job/complete_model.h"
 #include "src/job/complete_serving.h"
 #include "src/job/engine_attention.h"
 #include "src/job/fields.h"
 #include "src/job/job_file.h"
-#include "src/job/traced.h"
-#include "src/job/vision.h"
+#include "src/job/model/complete_model.h"
+#include "src/job/model/traced.h"
+#include "src/job/model/vision.h"
 #include "src/text/origins.h"
 
 namespace autotune {

@@ -1,5 +1,7 @@
 #include "src/job/embedded.h"
 
+#include <filesystem>
+
 namespace autotune {
 
 std::optional<std::string_view> embedded_file(std::string_view path) {
@@ -9,14 +11,19 @@ std::optional<std::string_view> embedded_file(std::string_view path) {
   return std::nullopt;
 }
 
-std::vector<std::string> embedded_names(std::string_view folder) {
+std::map<std::string, EmbeddedFile> embedded_entries(std::string_view folder) {
   const std::string prefix = std::string(folder) + '/';
-  std::vector<std::string> names;
+  std::map<std::string, EmbeddedFile> entries;
   for (const EmbeddedFile& file : embedded_files()) {
-    if (!file.path.starts_with(prefix)) continue;
-    const std::string_view name = file.path.substr(prefix.size());
-    names.emplace_back(name.substr(0, name.rfind('.')));
+    if (file.path.starts_with(prefix))
+      entries.emplace(std::filesystem::path(file.path).stem().string(), file);
   }
+  return entries;
+}
+
+std::vector<std::string> embedded_names(std::string_view folder) {
+  std::vector<std::string> names;
+  for (const auto& [name, file] : embedded_entries(folder)) names.push_back(name);
   return names;
 }
 

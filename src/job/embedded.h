@@ -2,6 +2,7 @@
 
 // The YAML files of data/, compiled into the program. Paths are relative to data/.
 
+#include <map>
 #include <optional>
 #include <span>
 #include <string>
@@ -20,7 +21,8 @@ std::span<const EmbeddedFile> embedded_files();
 
 std::optional<std::string_view> embedded_file(std::string_view path);
 
-// The files under a folder such as "gpus", without that folder and without ".yaml".
+// The files at any depth under a folder such as "gpus", by their names without ".yaml".
+std::map<std::string, EmbeddedFile> embedded_entries(std::string_view folder);
 std::vector<std::string> embedded_names(std::string_view folder);
 
 }  // namespace autotune

@@ -8,11 +8,11 @@
 
 #include "autotune/error.h"
 #include "src/job/field_kinds.h"
-#include "src/job/layer_types_field.h"
-#include "src/job/quantization_field.h"
+#include "src/job/model/layer_types_field.h"
+#include "src/job/model/quantization_field.h"
+#include "src/job/model/traced.h"
+#include "src/job/model/vision.h"
 #include "src/job/sections.h"
-#include "src/job/traced.h"
-#include "src/job/vision.h"
 #include "src/text/text.h"
 
 namespace autotune {

@@ -6,9 +6,9 @@
 
 #include "autotune/autotune.h"
 #include "src/job/catalog.h"
-#include "src/job/complete_model.h"
 #include "src/job/hf/config.h"
 #include "src/job/hf/hub_cache.h"
+#include "src/job/model/complete_model.h"
 #include "src/job/overrides.h"
 #include "src/job/sections.h"
 #include "src/text/files.h"

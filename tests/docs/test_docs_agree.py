@@ -99,7 +99,7 @@ def section(heading):
 
 def test_the_presets_are_those_that_are_built_in():
     rows = "".join(re.findall(r"^\|.*", section("Presets"), re.MULTILINE))
-    assert set(re.findall(r"`(.*?)`", rows)) == {p.stem for p in ROOT.glob("data/models/*.yaml")}
+    assert set(re.findall(r"`(.*?)`", rows)) == {p.stem for p in ROOT.glob("data/models/*/*.yaml")}
 
 
 def test_the_devices_are_those_that_are_built_in():

@@ -14,7 +14,7 @@ from oracle.random_jobs import random_job
 # choice that Megatron makes itself.
 OF_THE_DATA = ("document_len", "expert_imbalance")
 UNSAID = {"name", "context_length", "quantization", *OF_THE_DATA, "tokens", "dispatcher"}
-PRESETS = sorted(path.stem for path in (ROOT / "data" / "models").glob("*.yaml"))
+PRESETS = sorted(path.stem for path in (ROOT / "data" / "models").glob("*/*.yaml"))
 WITHOUT_FLAGS = {
     "deepseek-v4-flash",
     "minimax-m2.5",

@@ -17,7 +17,8 @@ from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_N
 
 # write_config gives transformers' names, and the servers read these from their published configs.
 _NOT_WRITTEN = {"deepseek-v4-flash", "minimax-m2.5", "nemotron-3-super-120b-a12b"}
-PRESETS = sorted({path.stem for path in (ROOT / "data/models").glob("*.yaml")} - _NOT_WRITTEN)
+_NOT_WRITTEN |= {"qwen3-vl-8b", "qwen3.5-35b-a3b"}
+PRESETS = sorted({path.stem for path in (ROOT / "data/models").glob("*/*.yaml")} - _NOT_WRITTEN)
 CAPABILITIES = {"a100": (8, 0), "l40s": (8, 9), "h100": (9, 0), "h200": (9, 0), "b200": (10, 0)}
 
 # The quantization_config of each method that a preset is published in.
@@ -33,7 +34,8 @@ _PUBLISHED = {
 def best_plan(model, gpu, engine, **keys):
     """On the fewest GPUs that hold the model, unless the keys say how many."""
     for gpus in [keys.pop("gpus")] if "gpus" in keys else [1, 8, 16, 32, 64]:
-        found = autotune.search(model, gpu=gpu, gpus=gpus, serving={"engine": engine}, **keys)
+        decoder = {"model": {"base": model, "vision": "none"}}  # as write_config has it
+        found = autotune.search(decoder, gpu=gpu, gpus=gpus, serving={"engine": engine}, **keys)
         if found.plans:
             return found.plans[0]
     raise AssertionError(f"no plan fits:\n{found}")

@@ -71,9 +71,8 @@ TEST_CASE("an unknown name is refused with the nearest known one") {
 
 TEST_CASE("every alias leads to the file that lists it") {
   for (const std::string folder : {"gpus", "models"}) {
-    for (const std::string& name : embedded_names(folder)) {
-      const std::string path = std::string(folder).append("/").append(name).append(".yaml");
-      const DocNode file = parse_yaml(embedded_file(path).value_or(""), path);
+    for (const auto& [name, entry] : embedded_entries(folder)) {
+      const DocNode file = parse_yaml(entry.text, std::string(entry.path));
       const DocNode* aliases = file.find("aliases");
       if (aliases == nullptr) continue;
       for (const DocNode& alias : aliases->children) {

@@ -6,7 +6,7 @@ import os
 import autotune
 import torch.distributed as dist
 from autotune._probe import tensor_parallel
-from autotune._probe.agreement import check_agreement
+from autotune._probe.sharded.agreement import check_agreement
 from probe.small_models import MODELS, estimate_of, job_of
 from torch.distributed.device_mesh import init_device_mesh
 

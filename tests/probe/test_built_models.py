@@ -9,7 +9,7 @@ from autotune._probe.models import build_model, config_of, fake_mesh, labels_for
 from autotune._probe.passes import local
 from probe.small_models import MODELS, estimate_of, job_of
 
-PRESETS = sorted(path.stem for path in (Path(__file__).parents[2] / "data/models").glob("*.yaml"))
+PRESETS = sorted(path.stem for path in (Path(__file__).parents[2] / "data/models").glob("*/*.yaml"))
 
 
 def parameters_of(model):
@@ -18,8 +18,9 @@ def parameters_of(model):
 
 @pytest.mark.parametrize("preset", PRESETS)
 def test_transformers_builds_as_many_parameters_as_a_preset_has(preset):
+    decoder = {"mtp_layers": 0, "vision": "none", "attention": "unfused"}
     estimate = autotune.estimate(
-        preset, gpu="h100", gpus=1, seq_len=1024, global_batch=1, mtp_layers=0, attention="unfused"
+        preset, gpu="h100", gpus=1, seq_len=1024, global_batch=1, **decoder
     )
     assert parameters_of(build_model(job_of(estimate), "meta")) == estimate.model.parameters
 

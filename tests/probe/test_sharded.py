@@ -9,7 +9,7 @@ import sys
 
 import autotune
 import pytest
-from autotune._probe.sharded import compare, layers_that_fit
+from autotune._probe.sharded.compare import compare, layers_that_fit
 from command import BINARY, BUILD, ROOT
 from probe.small_models import MODELS, estimate_of, job_of
 

@@ -142,7 +142,7 @@ def test_pytorchs_store_and_gloo_listen_on_loopback_alone():
     pytest.importorskip("psutil")
     code = (
         "import os, psutil, torch.distributed as dist\n"
-        "from autotune._probe.meeting import meeting\n"
+        "from autotune._probe.sharded.meeting import meeting\n"
         "dist.init_process_group('gloo', **meeting())\n"
         "sockets = psutil.Process().net_connections()\n"
         "print({each.laddr.ip for each in sockets if each.status == 'LISTEN'})"

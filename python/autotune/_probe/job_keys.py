@@ -15,6 +15,7 @@ ABSENT_UNLESS_SET = (
             *("output_lora_rank", "output_groups", "compress_ratio", "index_block"),
         )
     ),
+    "model.traced.",
     "cluster.profile",
     "training.lora.",
     "training.document_len",

@@ -32,7 +32,7 @@ def serve(job: dict[str, Any], run: str, out: Path, settings: dict[str, Any]) ->
 
         measure_warmup(request)
     elif request.sharded:
-        from .sharded import compare
+        from .sharded.compare import compare
 
         micro_batch = request.batch[0] if request.batch else 1
         compare(request.job, request.device, request.seq, micro_batch, request.out)

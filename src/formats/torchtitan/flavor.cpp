@@ -1,7 +1,7 @@
 #include "src/formats/torchtitan/flavor.h"
 
 #include "src/job/catalog.h"
-#include "src/job/complete_model.h"
+#include "src/job/model/complete_model.h"
 
 namespace autotune {
 namespace {

@@ -8,7 +8,7 @@ import yaml
 from command import ROOT, ask, run
 
 CAPABILITIES = {"a100": (8, 0), "l40s": (8, 9), "h100": (9, 0), "b200": (10, 0)}
-MODELS = {path.stem: yaml.safe_load(path.read_text()) for path in ROOT.glob("data/models/*.yaml")}
+MODELS = {path.stem: yaml.safe_load(path.read_text()) for path in ROOT.glob("data/models/*/*.yaml")}
 # The others are refused for Megatron, or have sparse attention and its own kernels.
 PRESETS = sorted(
     name

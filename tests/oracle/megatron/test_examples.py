@@ -7,11 +7,11 @@ from command import MEGATRON_EXAMPLES, ROOT, ask, run
 from same_job import assert_same_job, model_of
 
 CAPABILITIES = {"a100": 8, "h100": 9, "h800": 9, "gb200": 10}
-PRESETS = ROOT / "data" / "models"
+PRESETS = {path.stem: path for path in ROOT.glob("data/models/*/*.yaml")}
 
 
 def preset(name):
-    model = yaml.safe_load((PRESETS / f"{name}.yaml").read_text())
+    model = yaml.safe_load(PRESETS[name].read_text())
     return {key: model[key] for key in model.keys() - {"aliases", "context_length", "quantization"}}
 
 
@@ -29,7 +29,7 @@ def test_megatron_accepts_the_top_20_plans(example):
         assert_same_job(started, preset(model) if isinstance(model, str) else model, plan)
 
 
-@pytest.mark.parametrize("name", sorted(path.stem for path in PRESETS.glob("*.yaml")))
+@pytest.mark.parametrize("name", sorted(PRESETS))
 def test_a_presets_flags_describe_it_or_say_where_they_cannot(name):
     model = preset(name)
     job = {

@@ -1,4 +1,4 @@
-#include "src/job/complete_model.h"
+#include "src/job/model/complete_model.h"
 
 #include <fmt/format.h>
 
@@ -10,8 +10,8 @@
 #include "model/layers/layer_types.h"
 #include "model/layers/tower.h"
 #include "src/job/fields.h"
-#include "src/job/traced.h"
-#include "src/job/vision.h"
+#include "src/job/model/traced.h"
+#include "src/job/model/vision.h"
 #include "src/text/text.h"
 
 namespace autotune {

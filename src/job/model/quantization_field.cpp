@@ -1,4 +1,4 @@
-#include "src/job/quantization_field.h"
+#include "src/job/model/quantization_field.h"
 
 #include "model/layers/quantization.h"
 #include "src/job/field_kinds.h"

@@ -1,4 +1,4 @@
-#include "src/job/layer_types_field.h"
+#include "src/job/model/layer_types_field.h"
 
 #include "src/job/field_kinds.h"
 #include "src/job/sections.h"

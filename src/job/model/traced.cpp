@@ -1,4 +1,4 @@
-#include "src/job/traced.h"
+#include "src/job/model/traced.h"
 
 #include <fmt/format.h>
 

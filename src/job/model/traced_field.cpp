@@ -1,8 +1,8 @@
 #include <array>
 
 #include "src/job/field_kinds.h"
+#include "src/job/model/traced.h"
 #include "src/job/sections.h"
-#include "src/job/traced.h"
 
 namespace autotune {
 

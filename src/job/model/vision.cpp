@@ -1,4 +1,4 @@
-#include "src/job/vision.h"
+#include "src/job/model/vision.h"
 
 #include "model/core/framework.h"
 #include "src/job/field_kinds.h"

@@ -15,13 +15,13 @@ import torch.distributed as dist
 from torch.distributed.device_mesh import init_device_mesh
 
 from autotune import Error, Estimate, estimate
-from autotune._probe.agreement import check_agreement
 from autotune._probe.files import save
-from autotune._probe.meeting import meeting
 from autotune._probe.meters import meter_for
 from autotune._probe.models import build_model, dtype_of, labels_for
 from autotune._probe.requirements import require_packages
-from autotune._probe.sharded_results import Timing, csv_of, plot_of, table_of
+from autotune._probe.sharded.agreement import check_agreement
+from autotune._probe.sharded.meeting import meeting
+from autotune._probe.sharded.results import Timing, csv_of, plot_of, table_of
 from autotune._probe.steps import TIMED_STEPS, WARM_UP_STEPS
 from autotune._probe.tensor_parallel import check_divides
 

@@ -1,0 +1,1 @@
+"""`profile --sharded`: tensor parallelism against none."""
