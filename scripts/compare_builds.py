@@ -138,8 +138,8 @@ def different_answers(old: Path, new: Path, jobs: int, recording: str) -> int:
             if same(question, before, after):
                 continue
             different += 1
-            old, new = ("\n".join(map(str, answer)).splitlines() for answer in (before, after))
-            changes = list(difflib.unified_diff(old, new, n=0, lineterm=""))[2:12]
+            was, now = ("\n".join(map(str, answer)).splitlines() for answer in (before, after))
+            changes = list(difflib.unified_diff(was, now, n=0, lineterm=""))[2:12]
             print(" ".join(question[0]), question[1], *changes, sep="\n", end="\n\n")
     print(f"{different} of {len(asked)} answers differ; by exit status: {dict(statuses)}")
     return different

@@ -33,9 +33,9 @@ _PUBLISHED = {
 
 def best_plan(model, gpu, engine, **keys):
     """On the fewest GPUs that hold the model, unless the keys say how many."""
+    keys["vision"] = "none"  # write_config writes the decoder alone
     for gpus in [keys.pop("gpus")] if "gpus" in keys else [1, 8, 16, 32, 64]:
-        decoder = {"model": {"base": model, "vision": "none"}}  # as write_config has it
-        found = autotune.search(decoder, gpu=gpu, gpus=gpus, serving={"engine": engine}, **keys)
+        found = autotune.search(model, gpu=gpu, gpus=gpus, serving={"engine": engine}, **keys)
         if found.plans:
             return found.plans[0]
     raise AssertionError(f"no plan fits:\n{found}")

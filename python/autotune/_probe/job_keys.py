@@ -18,7 +18,8 @@ ABSENT_UNLESS_SET = (
     "model.traced.",
     "cluster.profile",
     "training.lora.",
-    "training.document_len",
+    *(f"training.{key}" for key in ("document_len", "images", "image_tokens", "frozen")),
+    "training.vision_gpus",
     "layout.",
 )
 # No run is faster or slower for these.

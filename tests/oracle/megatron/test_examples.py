@@ -8,11 +8,12 @@ from same_job import assert_same_job, model_of
 
 CAPABILITIES = {"a100": 8, "h100": 9, "h800": 9, "gb200": 10}
 PRESETS = {path.stem: path for path in ROOT.glob("data/models/*/*.yaml")}
+UNTRAINED = {"aliases", "context_length", "quantization", "vision"}
 
 
 def preset(name):
     model = yaml.safe_load(PRESETS[name].read_text())
-    return {key: model[key] for key in model.keys() - {"aliases", "context_length", "quantization"}}
+    return {key: model[key] for key in model.keys() - UNTRAINED}
 
 
 @pytest.mark.parametrize("example", MEGATRON_EXAMPLES, ids=lambda path: path.stem)
