@@ -139,8 +139,8 @@ template <class Options = SearchOptions, class Work>
 auto interruptibly(Options options, Work work) {
   std::packaged_task<decltype(work(options))(const Options&)> task(work);
   auto result = task.get_future();
-  const std::jthread worker([&](std::stop_token stop) {  // leaving this scope stops it
-    options.stop = std::move(stop);
+  const std::jthread worker([&](const std::stop_token& stop) {  // leaving this scope stops it
+    options.stop = stop;
     task(options);
   });
   const auto ended = [&result] {

@@ -221,7 +221,8 @@ LayerCosts costs_of(const Problem& problem, const Layout& layout, const PricedBl
       recompute_whole(
           cost, corrector(Quantity::recomputed_layer, (layer.place == Place::mtp ? 2 : 1) * input),
           fused, spared_time(blocks, layer));
-      if (!layer.in_encoder()) cost.pass.backward_peak.transient += stored_keys_bytes(problem, blocks);
+      if (!layer.in_encoder())
+        cost.pass.backward_peak.transient += stored_keys_bytes(problem, blocks);
     }
     if (offloads && layer.in_body()) last_layer = std::max(last_layer, offload_kept(cost, problem));
     if (layout.zero_stage >= 2) add_sharding(cost, blocks, layer, overlap_cost, reruns);

@@ -78,7 +78,7 @@ struct Towers {
     return at == blocks.end() ? -1 : static_cast<int>(at - blocks.begin());
   }
   [[nodiscard]] bool has(auto what) const { return find(what) >= 0; }
-  [[nodiscard]] bool has_matrix(Matrix matrix, int layer) const;
+  [[nodiscard]] bool has_matrix(Matrix matrix, int index) const;
 
   // Visits the model's own sizes, and then those of the decoder's blocks if they may differ.
   void for_each_sizes(const Model& model, auto visit) const {

@@ -109,7 +109,9 @@ TOWERS = {
     "qwen3_5": transformers.Qwen3_5Config,
     "qwen3_5_moe": transformers.Qwen3_5MoeConfig,
     "gemma3": transformers.Gemma3Config,
-    "gemma4": lambda: transformers.Gemma4Config({"hidden_size_per_layer_input": 0}, {}),
+    "gemma4": lambda: transformers.Gemma4Config(
+        text_config={"hidden_size_per_layer_input": 0}, vision_config={}
+    ),
     "llama4": transformers.Llama4Config,
     "mistral3": transformers.Mistral3Config,
     "kimi_k25": lambda: transformers.AutoConfig.for_model("kimi_k25"),
