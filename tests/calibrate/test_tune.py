@@ -89,6 +89,7 @@ def outcomes(result):
     return [run["outcome"] for run in result["runs"]]
 
 
+@pytest.mark.long
 def test_a_real_script_is_tuned_under_torchrun_with_two_ranks(bench):
     (bench.folder / "job.yaml").write_text((ROOT / "examples/tiny.yaml").read_text())
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone"]

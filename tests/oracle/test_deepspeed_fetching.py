@@ -35,6 +35,7 @@ def job(hidden, layers, recompute):
 
 @pytest.mark.parametrize("recompute", ["none", "full"])
 @pytest.mark.parametrize("hidden", HIDDEN)
+@pytest.mark.long
 def test_a_step_gathers_matrix_by_matrix(real, hidden, recompute):
     ours, theirs = job(hidden, real["layers"], recompute), real[f"{hidden} {recompute}"]
     rows = csv.DictReader(io.StringIO(ask("export --to aicb", ours)["text"]))

@@ -43,7 +43,7 @@ CASES = {
     "ZeRO-2": ("trl", f"{DEEPSPEED} zero_stage=2 {TRL} document_len=8"),
     "QLoRA on ZeRO-3": ("trainer", f"{DEEPSPEED} zero_stage=3 {TRL} {QLORA} recompute=full"),
 }
-LONG = ("QLoRA on FSDP", "ZeRO-0", "QLoRA on ZeRO-3", "ZeRO-1 and AutoTP")
+QUICK = ("FSDP", "ZeRO-2")
 
 
 @pytest.fixture(scope="module")
@@ -153,7 +153,7 @@ def check_state(seen, plan):
 @pytest.mark.parametrize(
     ("target", "keys"),
     [
-        pytest.param(*case, id=name, marks=[pytest.mark.long] * (name in LONG))
+        pytest.param(*case, id=name, marks=[pytest.mark.long] * (name not in QUICK))
         for name, case in CASES.items()
     ],
 )

@@ -45,6 +45,7 @@ def test_three_points_predict_the_peak_of_a_deeper_longer_model(profile, tp):
 
 
 # The job claims fused kernels, and the script has none. gloo may free a buffer late.
+@pytest.mark.long
 def test_the_users_own_script_corrects_what_the_job_gets_wrong(tmp_path):
     profile = measure(tmp_path, "--set=fused_kernels=true", "--set=vocab=64", "--run", SCRIPT)
     keys = {"vocab": 64, "layers": 6, "seq_len": 1536, "gpus": 2, "tp": 2, "global_batch": 1}

@@ -57,6 +57,7 @@ def test_a_missing_gpu_is_named(tmp_path, monkeypatch, capsys):
     assert "add --device cpu" in capsys.readouterr().err
 
 
+@pytest.mark.long
 def test_two_gloo_ranks_keep_what_one_rank_on_a_fake_group_keeps(tmp_path, monkeypatch):
     run = (
         f"{PYTHON} -m torch.distributed.run --rdzv-backend c10d --rdzv-endpoint 127.0.0.1:0 "

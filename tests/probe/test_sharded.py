@@ -61,6 +61,7 @@ def test_a_collective_that_loses_a_rank_shows_in_the_logits(outcomes):
     assert "the logits differ" in outcomes["broken collective"]
 
 
+@pytest.mark.long
 def test_the_table_the_file_and_the_plot_have_each_length_beside_its_prediction(tmp_path):
     done = profile(tmp_path, "layers=2")
     assert done.returncode == 0, done.stderr
@@ -81,6 +82,7 @@ def test_the_table_the_file_and_the_plot_have_each_length_beside_its_prediction(
         assert float(row["predicted_s"]) == pytest.approx(three - two, rel=0.01)
 
 
+@pytest.mark.long
 def test_ranks_that_do_not_divide_the_heads_are_refused(tmp_path):
     done = profile(tmp_path, "kv_heads=1")
     assert "error: tp = 2 does not divide the model's 1 KV heads" in done.stderr

@@ -60,6 +60,7 @@ def ending(process):
     return process.returncode, errors
 
 
+@pytest.mark.long
 def test_four_ranks_time_every_collective_within_and_across_nodes(start, tmp_path):
     for process in [start(rank, 4, "srun") for rank in (3, 2, 1, 0)]:
         status, errors = ending(process)

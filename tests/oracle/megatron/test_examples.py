@@ -17,13 +17,14 @@ def preset(name):
 
 
 @pytest.mark.parametrize("example", MEGATRON_EXAMPLES, ids=lambda path: path.stem)
-def test_megatron_accepts_the_top_20_plans(example):
+@pytest.mark.parametrize("top", [4, pytest.param(20, marks=pytest.mark.long)])
+def test_megatron_accepts_the_top_plans(example, top):
     job = yaml.safe_load(example.read_text())
     gpu, model = job["cluster"]["gpu"], job["model"]
     major = CAPABILITIES[gpu.split("-")[0] if isinstance(gpu, str) else "h100"]
 
-    plans = [ask("estimate", job)] if "layout" in job else ask("search --top 20", job)["plans"]
-    assert len(plans) == (1 if "layout" in job else 20)
+    plans = [ask("estimate", job)] if "layout" in job else ask(f"search --top {top}", job)["plans"]
+    assert len(plans) == (1 if "layout" in job else top)
     for plan in plans:
         launch = ask("export --to megatron", job | {"layout": plan["layout"]})
         started = real_megatron.start(launch, job["cluster"]["gpus"], major, every_stage=False)
