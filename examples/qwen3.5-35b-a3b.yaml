@@ -1,6 +1,6 @@
 # Pre-trains the decoder of a hybrid model with experts, on text.
 model: qwen3.5-35b-a3b
-cluster: {gpu: h100, gpus: 64}
+cluster: {gpu: h100, gpus: 32}
 training:
-  seq_len: 8192
-  global_batch: 512
+  seq_len: 4096
+  global_batch: 128

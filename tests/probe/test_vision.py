@@ -124,6 +124,7 @@ def test_a_tower_has_the_parameters_that_transformers_builds(make):
     config = make()
     with torch.device("meta"):
         model = transformers.AutoModelForImageTextToText.from_config(config)
+    config.architectures = [type(model).__name__]
     towers = ("visual", "vision", "projector")
     built = sum(p.numel() for name, p in model.named_parameters() if any(t in name for t in towers))
     job = {"gpu": "h100", "gpus": 1, "seq_len": 64, "global_batch": 1, "framework": "other"}

@@ -229,11 +229,17 @@ constexpr auto kTowerFamilies = std::to_array<TowerFamily>({
     {"qwen3_vl_moe", qwen3_vl_tower, kQwen3Tower},
 });
 
+// Of these, AutoModelForCausalLM builds the decoder alone.
+constexpr std::array kTextByDefault{"llama4", "qwen3_5", "qwen3_5_moe"};
+
 bool names_a_text_class(const Config& config) {
   const std::optional<Value> classes = config.find("architectures");
-  return classes && std::ranges::any_of(classes->items(), [](const Value& each) {
-           return lower_case(each.text()).ends_with("forcausallm");
-         });
+  const Value type = config.at("model_type");
+  if (!classes)
+    return std::ranges::any_of(kTextByDefault, [&type](const char* each) { return type.is(each); });
+  return std::ranges::any_of(classes->items(), [](const Value& each) {
+    return lower_case(each.text()).ends_with("forcausallm");
+  });
 }
 
 }  // namespace
