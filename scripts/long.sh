@@ -8,3 +8,4 @@ need_toolchain catch2
 build_and_test sanitize
 build_and_test threads
 "$root/scripts/test.sh" -m long
+"$root/scripts/test.sh" tests/packaging

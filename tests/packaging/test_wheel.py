@@ -6,7 +6,6 @@ import re
 import shutil
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
 import pytest
@@ -46,8 +45,6 @@ def pip(venv, *arguments):
 
 def install(venv, *arguments):
     command, variables = pip(venv, *arguments)
-    # So that a compiler cache finds the objects of the checkout's own build.
-    variables |= {"SKBUILD_BUILD_DIR": "build", "CCACHE_BASEDIR": tempfile.gettempdir()}
     call(*command, env=variables)
     return venv
 
