@@ -26,6 +26,11 @@ bool in_graph(const StepLoad& load) {
   return load.prefill == 0 || load.decoding + load.prefill <= kGraphTokens;
 }
 
+double context_of(const ServingProblem& problem, const StepLoad& load) {
+  if (load.context > 0) return load.context;
+  return problem.serving.input_tokens + problem.serving.output_tokens / 2.0;
+}
+
 // The training curves, for kernels that mostly read. Inside a CUDA graph they follow each other
 // more closely.
 Calibration served_curves(const ServingProblem& problem, const StepLoad& load) {
@@ -196,7 +201,7 @@ class StepPricer {
     const Model& model = block.sizes;
     const LayerCache cache = layer_cache(replica_, block);
     const ServingConstants& constants = problem_.constants;
-    const double context = problem_.serving.input_tokens + problem_.serving.output_tokens / 2.0;
+    const double context = context_of(problem_, load_);
     const double keys = load_.decoding * keys_of_last_query(model, context);
     const double bytes = keys * cache.entry + load_.decoding * context * cache.index;
     const double heads = 1.0 * model.heads / replica_.layout.tp;

@@ -12,6 +12,7 @@ struct StepLoad {
   double decoding = 0;        // requests, with one token each
   double prefill = 0;         // tokens
   double others_prefill = 0;  // on each replica that shares the experts, on average
+  double context = 0;         // a decoding request's cached tokens; 0 is input + output / 2
 };
 
 Seconds total_time(const TimeByCause& time);
