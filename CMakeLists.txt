@@ -32,7 +32,7 @@ add_library(autotune_headers INTERFACE)
 target_include_directories(autotune_headers INTERFACE include)
 target_compile_features(autotune_headers INTERFACE cxx_std_20)
 
-foreach(folder model search serving profiler src)
+foreach(folder model search serving rl profiler src)
   add_subdirectory(${folder})
 endforeach()
 include(cmake/library.cmake)

@@ -14,7 +14,7 @@ endforeach()
 target_link_libraries(autotune_text PUBLIC autotune_model_core nlohmann_json::nlohmann_json
                       PRIVATE ${AUTOTUNE_YAML_CPP})
 target_link_libraries(autotune_shell PUBLIC autotune_text)
-target_link_libraries(autotune_job PUBLIC autotune_text autotune_serving)
+target_link_libraries(autotune_job PUBLIC autotune_text autotune_rl)
 target_link_libraries(autotune_store PUBLIC autotune_job autotune_profiler)
 target_link_libraries(autotune_api PUBLIC autotune_store autotune_search)
 target_link_libraries(autotune_formats PUBLIC autotune_api autotune_shell

@@ -8,6 +8,7 @@
 
 #include "autotune/cluster.h"
 #include "autotune/layout.h"
+#include "autotune/rl.h"
 #include "autotune/serving.h"
 
 namespace autotune {
@@ -87,6 +88,9 @@ struct Estimate {
   // Of a serving job. Then `fits` says that its longest request does, a step is the time of one
   // output token, and tokens_per_s counts those.
   std::optional<ServingFigures> serving;
+  // Of an RL job. Then a step has all of its phases, and memory is that of the fullest. `time`,
+  // `stages` and `micro_batches` are those of one update of the policy.
+  std::optional<RlFigures> rl;
 };
 
 }  // namespace autotune

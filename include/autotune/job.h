@@ -9,6 +9,7 @@
 #include "autotune/cluster.h"
 #include "autotune/layout.h"
 #include "autotune/model.h"
+#include "autotune/rl.h"
 #include "autotune/serving.h"
 
 namespace autotune {
@@ -125,7 +126,7 @@ struct Training {
   bool operator==(const Training&) const = default;
 };
 
-enum class JobKind { training, serving };
+enum class JobKind { training, serving, rl };
 
 // The files of a trainer that a job was read from.
 struct JobSource {
@@ -149,12 +150,15 @@ struct Job {
   LayoutChoices current;
   // In place of `training`. Of the layout, it reads tp, pp, dp (the replicas) and ep.
   std::optional<Serving> serving;
+  std::optional<Rl> rl;  // beside `training`
 
   // Where each key was written ("layout.tp" -> "job.yaml:7"; "" -> the file). Only errors use it.
   std::map<std::string, std::string> origins;
   std::shared_ptr<const JobSource> source;  // null for a job file, and a job built in code
 
-  [[nodiscard]] JobKind kind() const { return serving ? JobKind::serving : JobKind::training; }
+  [[nodiscard]] JobKind kind() const {
+    return serving ? JobKind::serving : rl ? JobKind::rl : JobKind::training;
+  }
 };
 
 }  // namespace autotune

@@ -71,7 +71,11 @@ constexpr auto names(KvPrecision /*tag*/) {
 constexpr auto names(TokenExchange /*tag*/) {
   return words("none", "all-gather", "all-to-all", "deepep");
 }
-constexpr auto names(JobKind /*tag*/) { return words("training", "serving"); }
+constexpr auto names(JobKind /*tag*/) { return words("training", "serving", "rl"); }
+constexpr auto names(RlAlgorithm /*tag*/) { return words("grpo", "ppo", "dpo"); }
+constexpr auto names(RlLibrary /*tag*/) { return words("auto", "verl", "nemo-rl", "slime", "trl"); }
+constexpr auto names(RlPlacement /*tag*/) { return words("auto", "colocated", "split"); }
+constexpr auto names(TrainerOffload /*tag*/) { return words("auto", "none", "optimizer", "all"); }
 constexpr auto names(Offload /*tag*/) {
   return words("none", "optimizer", "parameters", "activations", "optimizer+activations", "all");
 }

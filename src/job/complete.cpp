@@ -10,6 +10,7 @@
 #include "model/layers/graphs.h"
 #include "model/layers/lora.h"
 #include "model/rules/rules.h"
+#include "src/job/complete_rl.h"
 #include "src/job/complete_serving.h"
 #include "src/job/engine_attention.h"
 #include "src/job/fields.h"
@@ -285,6 +286,8 @@ void complete_positions(Model& model, int seq_len, const char* key) {
 void complete_task(Job& job) {
   if (!job.model.traced.empty()) complete_traced_job(job);
   if (job.serving) {
+    if (job.rl)
+      throw Error("serving", "serving cannot stand beside rl; put the engine's keys in rl.rollout");
     if (job.training != Training{}) throw Error("serving", std::string(kBothTasks));
     complete_serving(*job.serving, job.model, job.cluster.gpu);
     const int request = job.serving->input_tokens + job.serving->output_tokens;
@@ -300,6 +303,7 @@ void complete_task(Job& job) {
   check_lora(job.model, job.training);
   check_fp8_recipe(job.training, job.cluster.gpu);
   complete_positions(job.model, job.training.seq_len, "training.seq_len");
+  if (job.rl) complete_rl(job);
 }
 
 }  // namespace

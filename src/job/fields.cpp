@@ -414,6 +414,7 @@ Fields fields_of(LayoutChoices& layout, int hidden) {
 
 Fields fields_of(Job& job, JobKind kind) {
   if (kind == JobKind::training) return fields_of(job.training);
+  if (kind == JobKind::rl) return fields_of(job.rl ? *job.rl : job.rl.emplace());
   return fields_of(job.serving ? *job.serving : job.serving.emplace());
 }
 

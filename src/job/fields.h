@@ -18,7 +18,7 @@ namespace autotune {
 inline constexpr int kMaxRequestTokens = 1 << 25;
 inline constexpr double kMaxParameters = 1e15;
 
-inline constexpr std::array kJobKinds{JobKind::training, JobKind::serving};
+inline constexpr std::array kJobKinds{JobKind::training, JobKind::serving, JobKind::rl};
 
 // Bound to one member of a struct, which must outlive it.
 struct Field {
@@ -40,6 +40,8 @@ Fields fields_of(Device& device);
 Fields fields_of(Cluster& cluster);
 Fields fields_of(Training& training);
 Fields fields_of(Serving& serving);
+Fields fields_of(Rollout& rollout);
+Fields fields_of(Rl& rl);
 // Of the section that has the kind's name. The job becomes one of that kind.
 Fields fields_of(Job& job, JobKind kind);
 // The model's `hidden` is needed to read DeepSpeed's sizes that are `auto`.

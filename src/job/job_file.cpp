@@ -118,7 +118,7 @@ void check_top_level(const Value& root) {
                    "this is a model's config, not a job; write a job file whose model is its path");
   }
   read_section(root, {},
-               {"format", "model", "cluster", "training", "serving", "layout", "current"});
+               {"format", "model", "cluster", "training", "serving", "rl", "layout", "current"});
 }
 
 // A section's own line stands for the keys that it lacks or inherits. A layout's absent keys were

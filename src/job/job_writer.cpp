@@ -28,9 +28,10 @@ Json job_document(const Job& job) {
   const Json gpu{{"gpu", section_json(fields_of(whole.cluster.gpu))}};
   Json document{{"format", kJobFormat},
                 {"model", section_json(fields_of(whole.model))},
-                {"cluster", section_json(fields_of(whole.cluster), gpu)},
-                {name_of(whole.kind()), section_json(fields_of(whole, whole.kind()))},
-                {"layout", section_json(fields_of(whole.layout))}};
+                {"cluster", section_json(fields_of(whole.cluster), gpu)}};
+  if (whole.rl) document["training"] = section_json(fields_of(whole.training));
+  document[name_of(whole.kind())] = section_json(fields_of(whole, whole.kind()));
+  document["layout"] = section_json(fields_of(whole.layout));
   if (whole.current != LayoutChoices{})
     document["current"] = section_json(fields_of(whole.current));
   return document;

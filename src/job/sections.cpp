@@ -61,7 +61,7 @@ std::string nearest_key(std::string_view typed, std::string_view section) {
   };
 
   for (const std::string_view key :
-       {"format", "model", "cluster", "training", "serving", "layout", "current"}) {
+       {"format", "model", "cluster", "training", "serving", "rl", "layout", "current"}) {
     add(key, key);
   }
   Job job;
@@ -71,6 +71,7 @@ std::string nearest_key(std::string_view typed, std::string_view section) {
   add_section("cluster", fields_of(job.cluster));
   for (const JobKind kind : kJobKinds) add_section(name_of(kind), fields_of(job, kind));
   add_section("layout", fields_of(job.layout));
+  if (Rollout rollout; section == "rl.rollout") add_section(section, fields_of(rollout));
   add("base", "cluster.gpu.base");
   add_section("cluster.gpu", fields_of(job.cluster.gpu));
   for (const auto& [foreign, key] : kForeignKeys) add(foreign, key);

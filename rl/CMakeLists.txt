@@ -1,0 +1,2 @@
+autotune_folder(autotune_rl)
+target_link_libraries(autotune_rl PUBLIC autotune_search autotune_serving)
