@@ -28,7 +28,8 @@ RlLibrary library_of(const Rl& rl, const Training& training) {
 const LibrarySpec& spec_of(RlLibrary library) {
   static const LibrarySpec verl{.frameworks = {Framework::megatron, Framework::fsdp},
                                 .engines = {Engine::vllm, Engine::sglang, Engine::trtllm},
-                                .algorithms = {RlAlgorithm::grpo, RlAlgorithm::ppo}};
+                                .algorithms = {RlAlgorithm::grpo, RlAlgorithm::ppo},
+.pads = false};
   static const LibrarySpec nemo{
       .frameworks = {Framework::megatron, Framework::fsdp},
       .engines = {Engine::vllm, Engine::sglang},
@@ -50,7 +51,8 @@ const LibrarySpec& spec_of(RlLibrary library) {
                                .offloads_reference = false,
                                .one_process = true,
                                .reference_as_policy = true,
-                               .skips_old_logprobs = true};
+                               .loss = Loss::chunked,
+.skips_old_logprobs = true};
   if (library == RlLibrary::nemo_rl) return nemo;
   if (library == RlLibrary::slime) return slime;
   return library == RlLibrary::trl ? trl : verl;

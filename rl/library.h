@@ -20,6 +20,8 @@ struct LibrarySpec {
   bool sleeps_on_host = false;    // the sleeping engine's weights are kept there, and not dropped
   bool one_process = false;       // the trainer and a colocated engine share a CUDA context
   bool reference_as_policy = false;  // its weights are as wide as the policy's, not 16 bits
+  bool pads = true;  // without packing, a micro-batch is as long as its longest sequence
+  Loss loss = Loss::automatic;
   bool skips_old_logprobs = false;   // if a step has one update, whose own forward pass gives them
 };
 

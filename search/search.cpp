@@ -142,16 +142,6 @@ void add_plans_of(const Resort& resort, SearchResult& result, const Problem& pro
   result.candidates += layouts;
 }
 
-void check_options(const SearchOptions& options) {
-  if (options.top < 1 || options.top > kMostPlans) {
-    throw Error("", fmt::format("top = {} must be from 1 to {}", options.top, kMostPlans));
-  }
-  if (options.threads < 0 || options.threads > kMostThreads) {
-    throw Error("", fmt::format("threads = {} must be from 0 (every core) to {}", options.threads,
-                                kMostThreads));
-  }
-}
-
 [[noreturn]] void refuse_all(const Problem& problem, const LayoutChoices& choices,
                              const std::vector<Suggestion>& suggestions) {
   std::string key;
@@ -169,6 +159,16 @@ void check_options(const SearchOptions& options) {
 }
 
 }  // namespace
+
+void check_options(const SearchOptions& options) {
+  if (options.top < 1 || options.top > kMostPlans) {
+    throw Error("", fmt::format("top = {} must be from 1 to {}", options.top, kMostPlans));
+  }
+  if (options.threads < 0 || options.threads > kMostThreads) {
+    throw Error("", fmt::format("threads = {} must be from 0 (every core) to {}", options.threads,
+                                kMostThreads));
+  }
+}
 
 SearchResult rank_layouts(const Problem& problem, const LayoutChoices& choices,
                           const SearchOptions& options, bool whole_answer) {

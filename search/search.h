@@ -5,6 +5,8 @@
 
 namespace autotune {
 
+void check_options(const SearchOptions& options);
+
 // The plans. The whole answer also counts the legal layouts, and has the closest if none fits.
 SearchResult rank_layouts(const Problem& problem, const LayoutChoices& choices,
                           const SearchOptions& options, bool whole_answer);

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "model/layers/forward.h"
 #include "model/layers/layer_types.h"
 #include "serving/cache.h"
 #include "serving/engine.h"
@@ -34,20 +35,6 @@ double weights_of(Replica& replica, const ServedStage& stage) {
     }
   }
   return bytes;
-}
-
-// Nothing is kept for a backward pass, so an operator holds only its input and its output.
-double largest_pair(const Operators& block) {
-  double most = 0;
-  double input = 0;
-  for (const Operator& op : block) {
-    const auto* pass = std::get_if<Elementwise>(&op.work);
-    const double output = std::max(op.kept, op.forward_transient);
-    if ((pass != nullptr && pass->kernels == 0) || output == 0) continue;
-    most = std::max(most, input + output);
-    input = output;
-  }
-  return most;
 }
 
 double free_bytes(const ServingProblem& problem, const ServedMemory& memory) {

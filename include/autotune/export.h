@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "autotune/estimate.h"
 #include "autotune/job.h"
 #include "autotune/layout.h"
 #include "autotune/visibility.h"
@@ -63,6 +64,10 @@ AUTOTUNE_API Job like(Job job, const std::filesystem::path& file);
 
 // Refuses an illegal layout, and a plan that the target cannot express.
 AUTOTUNE_API Launch export_plan(const Job& job, const Layout& layout,
+                                const ExportOptions& options = {});
+
+// The same, with the placement, the engine and the offloads that an RL plan has chosen.
+AUTOTUNE_API Launch export_plan(const Job& job, const Estimate& plan,
                                 const ExportOptions& options = {});
 
 // By the word that --to takes.

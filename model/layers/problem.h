@@ -18,6 +18,16 @@ struct ForwardOnly {
   TokenExchange exchange = TokenExchange::none;
 };
 
+// What other models need of the same GPUs, so that a search for layouts leaves them room.
+struct Companions {
+  double bytes = 0;
+  double weight_copies = 0;  // of a rank's own weights
+  double state_copies = 0;   // of all its state
+  // What they take when it is their turn, and this model keeps only its weights, or its state.
+  double beside_weights = 0;
+  double beside_state = 0;
+};
+
 // Everything that an estimate depends on but the layout, with every default filled in. Another
 // model needs another problem, since `towers` follows from it.
 struct Problem {
@@ -29,6 +39,8 @@ struct Problem {
   std::optional<ForwardOnly> forward_only = std::nullopt;
   Towers towers{model};
   bool chose_speedups = false;  // a layout has settled ep_overlap or cuda_graphs
+  bool scores_tokens = false;   // the loss reads each token's log-probability and entropy
+  std::optional<Companions> companions = std::nullopt;
 
   [[nodiscard]] const FrameworkSpec& spec() const { return spec_of(training.framework); }
 

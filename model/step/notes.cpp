@@ -123,26 +123,8 @@ void add_unused_speedups(std::vector<std::string>& notes, const Problem& problem
 
 }  // namespace
 
-std::vector<std::string> notes_on(const Problem& problem, const Placements& placements,
-                                  const Estimate& result) {
-  std::vector<std::string> notes;
-  if (!result.fits || result.tight) notes.push_back(memory_note(result));
-  if (result.expert_imbalance > 0) notes.push_back(routing_note(problem, result));
-  if (!even(result)) {
-    notes.push_back(fmt::format("Layers are split unevenly, as {}. The stages hold {}.",
-                                result.layout.pipeline_layout, layers_by_stage(result.stages)));
-  }
-  if (placements.tp.domains() > 1) {
-    notes.emplace_back("tp groups cross the network, so every layer waits for it.");
-  }
-  add_unused_speedups(notes, problem, result);
-  if (const double waiting = network_share(result.time, result.step_s, placements);
-      waiting > kMuchWaiting) {
-    notes.push_back(
-        fmt::format("The range is wider: {:.0f}% of the step waits for the network, and clusters "
-                    "differ most there.",
-                    100 * waiting));
-  }
+void add_evidence_notes(std::vector<std::string>& notes, const Problem& problem,
+ const Layout& layout) {
   if (problem.model.experts > 0) {
     notes.push_back(fmt::format("The range is wider for MoE: few runs are on record{}.",
                                 guesses_routing(problem) ? ", and routers differ" : ""));
@@ -175,11 +157,34 @@ std::vector<std::string> notes_on(const Problem& problem, const Placements& plac
                                 problem.calibration.borrowed_from));
   }
   notes.insert(notes.end(), problem.calibration.caveats.begin(), problem.calibration.caveats.end());
-  if (problem.layers && extrapolates(*problem.layers, problem.training, result.layout)) {
+  if (problem.layers && extrapolates(*problem.layers, problem.training, layout)) {
     notes.push_back(fmt::format(
         "The profile is extrapolated: it was measured at tp {} to {}, and up to {} tokens.",
         problem.layers->least_tp, problem.layers->most_tp, problem.layers->most_tokens));
   }
+}
+
+std::vector<std::string> notes_on(const Problem& problem, const Placements& placements,
+                                  const Estimate& result) {
+  std::vector<std::string> notes;
+  if (!result.fits || result.tight) notes.push_back(memory_note(result));
+  if (result.expert_imbalance > 0) notes.push_back(routing_note(problem, result));
+  if (!even(result)) {
+    notes.push_back(fmt::format("Layers are split unevenly, as {}. The stages hold {}.",
+                                result.layout.pipeline_layout, layers_by_stage(result.stages)));
+  }
+  if (placements.tp.domains() > 1) {
+    notes.emplace_back("tp groups cross the network, so every layer waits for it.");
+  }
+  add_unused_speedups(notes, problem, result);
+  if (const double waiting = network_share(result.time, result.step_s, placements);
+      waiting > kMuchWaiting) {
+    notes.push_back(
+        fmt::format("The range is wider: {:.0f}% of the step waits for the network, and clusters "
+                    "differ most there.",
+                    100 * waiting));
+  }
+  add_evidence_notes(notes, problem, result.layout);
   return notes;
 }
 

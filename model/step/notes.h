@@ -13,4 +13,8 @@ namespace autotune {
 std::vector<std::string> notes_on(const Problem& problem, const Placements& placements,
                                   const Estimate& result);
 
+// Those of them that say where the evidence is thin.
+void add_evidence_notes(std::vector<std::string>& notes, const Problem& problem,
+                        const Layout& layout);
+
 }  // namespace autotune

@@ -33,6 +33,7 @@ class PricedLayout {
   [[nodiscard]] const Layout& layout() const { return layout_; }
   [[nodiscard]] const Chunks& chunks() const { return chunks_; }
   [[nodiscard]] const PricedBlocks& blocks() const { return blocks_; }
+  [[nodiscard]] const LayerCosts& kept_costs() const { return kept_; }
   Step& step() { return step_; }
 
  private:

@@ -15,8 +15,7 @@
 namespace autotune {
 namespace {
 
-// Assumed, not fitted: docs/model.md gives the reason for each.
-constexpr double kOutsideError = 0.25;  // one standard deviation of what is outside the allocator
+// Assumed, not fitted: docs/model.md gives the reason.
 constexpr double kOverlapBuffers = 10;  // Transformer Engine's, one to a collective
 
 double outside_allocator(const Problem& problem, const Layout& layout) {
@@ -166,6 +165,14 @@ double received_tensors(const Problem& problem, const Layout& layout, bool embed
   return (2.0 * layout.vpp - ends) * problem.micro_batches(layout);
 }
 
+double with_companions(const Companions& others, const StageState& state, double alone) {
+  const State& own = state.model;
+  const double waiting = state.outside + std::max(own.weights + others.beside_weights,
+                                                  own.total() + others.beside_state);
+  return std::max(alone, waiting) + others.bytes + others.weight_copies * own.weights +
+         others.state_copies * own.total();
+}
+
 }  // namespace
 
 StageState stage_state(const Problem& problem, const Layout& layout, const PricedBlocks& blocks,
@@ -284,6 +291,7 @@ StageMemory stage_memory(const Problem& problem, const StageState& state, const 
   // overflows again in every pass. Within the model's error of the limit, that is only likely.
   memory.refilled = state.gathered * std::min(1.0, memory.evicted / memory.error);
   memory.error *= scales.error;
+  if (problem.companions) memory.likely = with_companions(*problem.companions, state, memory.likely);
   // A wrong "fits" costs far more than a wrong "does not".
   memory.required = memory.likely + memory.error;
   return memory;

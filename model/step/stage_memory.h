@@ -45,6 +45,9 @@ struct StageMemory {
 StageMemory stage_memory(const Problem& problem, const StageState& state, const Usage& modelled,
                          const Usage& last);
 
+// One standard deviation of what is outside the allocator. Assumed: docs/model.md gives the reason.
+inline constexpr double kOutsideError = 0.25;
+
 // A plan with more is tight, and is ranked after all that have no more.
 inline constexpr double kSafeRisk = 0.02;
 

@@ -172,6 +172,13 @@ StageMemory Step::memory(int stage) const {
                       state.late_gradients + state.held_inputs > 0 ? last_backward() : Usage{});
 }
 
+Usage Step::kept_by(int stage) const {
+  Usage sum;
+  for (int own = 0; own < pipeline_.vpp; ++own)
+    sum = sum.plus(passes_[pipeline_.chunk_on(stage, own)].kept);
+  return sum;
+}
+
 // One error of the model strikes every stage alike, so the risk is the worst stage's.
 Fit Step::fit(double limit) const {
   const Cluster& cluster = problem_->cluster;

@@ -1,11 +1,13 @@
 #include "autotune/autotune.h"
 #include "model/core/layout_keys.h"
 #include "model/ranks/topology.h"
+#include "rl/estimate.h"
 #include "search/resolve.h"
 #include "search/search.h"
 #include "serving/estimate.h"
 #include "serving/rules.h"
 #include "src/api/remedies.h"
+#include "src/api/rl_advice.h"
 #include "src/api/token_groups.h"
 #include "src/api/ways.h"
 #include "src/store/problem.h"
@@ -18,6 +20,7 @@ namespace {
 template <class Work>
 auto solve(const Job& job, Work work) {
   try {
+    if (job.kind() == JobKind::rl) return work(rl_problem_of(job));
     return job.serving ? work(serving_problem_of(job)) : work(problem_of(job));
   } catch (const Error& error) {
     throw located(job, error);
@@ -89,8 +92,12 @@ SearchResult search(const Job& job, const SearchOptions& options) {
     if (!result.plans.empty()) add_source_notes(job, result.plans.front());
     if (result.closest) add_source_notes(job, *result.closest);
     if (job.current != LayoutChoices{}) add_current(result, problem, job.current);
-    if (options.advise && !job.serving && lacks_room(job, result))
+    if (!options.advise || job.serving || !lacks_room(job, result)) return result;
+    if (job.rl) {
+      advise_rl(result, job, options);
+    } else {
       result.remedies = remedies_for(job, options);
+    }
     return result;
   });
 }

@@ -10,6 +10,7 @@
 #include "model/layers/graphs.h"
 #include "model/layers/lora.h"
 #include "model/rules/rules.h"
+#include "rl/library.h"
 #include "src/job/complete_rl.h"
 #include "src/job/complete_serving.h"
 #include "src/job/engine_attention.h"
@@ -294,6 +295,8 @@ void complete_task(Job& job) {
     return complete_positions(job.model, std::max(job.serving->max_model_len, request),
                               "serving.max_model_len");
   }
+  if (job.rl && job.training.loss == Loss::automatic)
+    job.training.loss = spec_of(library_of(*job.rl, job.training)).loss;
   complete_training(job.training, job.model, job.cluster.gpu);
   check_images(job);
   check_speedups(job);

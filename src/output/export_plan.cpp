@@ -110,6 +110,7 @@ Launch export_plan(const Job& job, const Layout& layout, const ExportOptions& op
   Job pinned = complete(job);
   pinned.layout = pin(layout);
   const Estimate plan = estimate(pinned);
+  if (plan.rl) pinned.rl = plan.rl->settings;
   if (!job.serving) pinned.training = settled(pinned.training, plan.layout);
   try {
     Launch launch = row.write({pinned, plan, options});
@@ -127,6 +128,13 @@ Launch export_plan(const Job& job, const Layout& layout, const ExportOptions& op
   } catch (const Error& error) {
     throw located(job, error);
   }
+}
+
+Launch export_plan(const Job& job, const Estimate& plan, const ExportOptions& options) {
+  if (!plan.rl) return export_plan(job, plan.layout, options);
+  Job chosen = job;
+  chosen.rl = plan.rl->settings;
+  return export_plan(chosen, plan.layout, options);
 }
 
 std::vector<std::string> export_target_names() {

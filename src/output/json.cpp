@@ -39,12 +39,16 @@ class Writer {
     return json;
   }
 
-  // The job's cluster, and its training or serving.
+  // The job's cluster, and the sections of its kind.
   void add_job(JsonObject& json, Job job) const {
     JsonObject cluster = object("Cluster");
     json.put("cluster", cluster.put("gpu", job.cluster.gpu.name).put(fields_of(job.cluster)));
-    json.put(name_of(job.kind()),
-             object(job.serving ? "Serving" : "Training").put(fields_of(job, job.kind())));
+    if (job.serving) {
+      json.put("serving", object("Serving").put(fields_of(*job.serving)));
+    } else {
+      json.put("training", object("Training").put(fields_of(job.training)));
+    }
+    if (job.rl) json.put("rl", object("Rl").put(fields_of(*job.rl)));
   }
 
   [[nodiscard]] JsonObject estimate(Job job, const Estimate& plan) const {
@@ -56,6 +60,7 @@ class Writer {
                           .put("active_parameters", plan.active_parameters)
                           .put("trainable_parameters", plan.trainable_parameters));
     if (plan.serving) job.serving = plan.serving->settings;
+    if (plan.rl) job.rl = plan.rl->settings;
     job.training.ep_overlap = plan.layout.ep_overlap;
     job.training.cuda_graphs = plan.layout.cuda_graphs;
     add_job(json, job);
@@ -71,6 +76,7 @@ class Writer {
         .put("required_bytes", plan.required_bytes)
         .put("capacity_bytes", plan.capacity_bytes);
     plan.serving ? add_serving(json, *plan.serving) : add_training(json, job, plan);
+    if (plan.rl) add_rl(json, *plan.rl);
     json.put("time", parts("TimeByCause", kTimeCauses, plan.time))
         .put_each("stages", plan.stages, [&](const Stage& each) { return stage(each, plan); })
         .put("notes", plan.notes);
@@ -147,6 +153,30 @@ class Writer {
         .put("host_required_bytes", plan.host_required_bytes);
   }
 
+  void add_rl(JsonObject& json, const RlFigures& figures) const {
+    const auto phase = [this](const RlPhase& each) {
+      return object("Phase")
+          .put("name", each.name)
+          .put("engine", each.engine)
+          .put("gpus", each.gpus)
+          .put("start_s", each.start_s)
+          .put("seconds", each.seconds)
+          .put("swap_s", each.swap_s)
+          .put("peak_allocated_bytes", each.peak_allocated_bytes)
+          .put("others_bytes", each.others_bytes)
+          .put("required_bytes", each.required_bytes)
+          .put("oom_risk", each.oom_risk)
+          .put("layout", layout(each.layout, each.engine ? JobKind::serving : JobKind::training));
+    };
+    json.put_each("phases", figures.phases, phase)
+        .put("bound", figures.bound)
+        .put("update_s", figures.update_s)
+        .put("longest_response", if_known(figures.longest_response))
+        .put("kv_tokens", figures.kv_tokens)
+        .put("cache_use", if_known(figures.cache_use))
+        .put("drain_share", if_known(figures.drain_share));
+  }
+
   void add_serving(JsonObject& json, const ServingFigures& figures) const {
     const auto point = [this](const LoadPoint& load) {
       return object("LoadPoint")
@@ -211,6 +241,9 @@ Json result_types() {
   Estimate plan{.stages = {Stage{}}};
   std::ignore = writer.estimate({}, plan);
   std::ignore = writer.change(plan, plan, {});
+  plan.rl = {.phases = {RlPhase{}}};
+  std::ignore = writer.estimate({}, plan);
+  plan.rl.reset();
   plan.serving = {.curve = {LoadPoint{}}};
   std::ignore = writer.estimate({}, plan);
   std::ignore = writer.total({});

@@ -8,7 +8,9 @@
 #include "autotune/autotune.h"
 #include "model/core/names.h"
 #include "model/hardware/borrowing.h"
+#include "rl/defaults.h"
 #include "src/job/catalog.h"
+#include "src/job/complete_rl.h"
 #include "src/job/complete_serving.h"
 #include "src/job/embedded.h"
 #include "src/job/job_file.h"
@@ -147,6 +149,22 @@ ServingProblem serving_problem_of(const Job& job) {
   problem.serving.max_model_len = std::max(problem.serving.max_model_len, problem.request_tokens());
   if (!whole.cluster.profile.empty())
     apply_to_serving(read_profile(whole.cluster.profile), job, problem);
+  return problem;
+}
+
+RlProblem rl_problem_of(const Job& job) {
+  static const RlConstants fitted = [] {
+    RlConstants constants;
+    read_fitted("rl", constants_of(constants));
+    return constants;
+  }();
+  Job whole = complete(job);
+  RlProblem problem{.rl = with_defaults(whole.rl.value(), whole.training), .constants = fitted};
+  whole.model.mtp_layers = 0;  // no library trains them by default
+  if (problem.rl.algorithm != RlAlgorithm::dpo)
+    problem.engine = serving_problem_of(rollout_job(whole));
+  whole.rl.reset();
+  problem.trainer = problem_of(whole);
   return problem;
 }
 

@@ -64,6 +64,10 @@ void add_loss(Shard& shard, double logits) {
           (narrow + wide) / kLossPieces, (narrow + wide) / kLossPieces);
       break;
     default:  // cast, max, subtract, exp, sum and divide; then scale and cast
+      if (shard.problem.scores_tokens) {  // the logits stay, and the softmax is made out of place
+        add({38 * logits, 14 * logits, 12}, narrow + wide, wide, wide);
+        break;
+      }
       add({38 * logits, 14 * logits, 12}, wide, shard.spec.loss_copies_logits ? wide : narrow,
           narrow);
   }
