@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "model/cost/slowdowns.h"
 #include "model/hardware/kernel_time.h"
 #include "model/layers/counts.h"
 
@@ -137,8 +138,7 @@ Seconds Bounds::time(const Layout& layout, const PricedBlocks& blocks) const {
 Seconds Bounds::time_of_slice(const Layout& layout, const PricedBlocks& blocks) const {
   const Calibration& calibration = problem_.calibration;
   return time_of_blocks(layout, [&](int index) {
-    const PassSlowdowns measured =
-        problem_.layers ? problem_.layers->slowdowns[index] : PassSlowdowns{};
+    const PassSlowdowns measured = measured_slowdowns(problem_, layout, index);
     const double slowdown = std::min(measured.forward.gemm, measured.backward.gemm);
     const PricedBlock& block = blocks[index];
     BlockTimes least;

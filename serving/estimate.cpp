@@ -214,6 +214,8 @@ std::vector<std::string> serving_notes(const Replica& replica, const Capacity& c
                   name_of(serving.weight_precision)));
   add(!problem.towers.untimed().empty(),
       fmt::format("The time of {} layers is an extrapolation.", problem.towers.untimed()));
+  add(beyond_table(replica, 1.0 * figures.concurrency / replica.layout.dp / replica.layout.pp),
+      std::string(kBeyondTable));
   notes.insert(notes.end(), problem.calibration.caveats.begin(), problem.calibration.caveats.end());
   return notes;
 }

@@ -49,6 +49,7 @@ struct ServingProblem {
   int most_tokens = 0;
   bool limits_length = false;  // the job states max_model_len
   Towers towers{model};
+  std::shared_ptr<const TableTimes> table = nullptr;  // from a profile
 
   [[nodiscard]] int request_tokens() const { return serving.input_tokens + serving.output_tokens; }
 };

@@ -5,6 +5,7 @@
 
 #include "model/core/architecture.h"
 #include "model/cost/layer_cost.h"
+#include "model/cost/slowdowns.h"
 #include "model/hardware/collective_time.h"
 #include "model/hardware/kernel_time.h"
 #include "model/layers/blocks/attention_core.h"
@@ -29,6 +30,16 @@ bool in_graph(const StepLoad& load) {
 double context_of(const ServingProblem& problem, const StepLoad& load) {
   if (load.context > 0) return load.context;
   return problem.serving.input_tokens + problem.serving.output_tokens / 2.0;
+}
+
+// A chunk of a prompt counts as a shorter prompt.
+GridPoint prefill_point(const Replica& replica, double tokens) {
+  const double prompts = std::fmax(1, tokens / replica.problem.serving.input_tokens);
+  return {1.0 * replica.layout.tp, prompts, tokens / prompts};
+}
+
+GridPoint decode_point(const Replica& replica, const StepLoad& load) {
+  return {1.0 * replica.layout.tp, load.decoding, context_of(replica.problem, load)};
 }
 
 // The training curves, for kernels that mostly read. Inside a CUDA graph they follow each other
@@ -65,13 +76,23 @@ class StepPricer {
         load_(load),
         curves_(served_curves(problem_, load)) {}
 
+  // With what a profile measured of it.
   TimeByCause price(int index) {
+    TimeByCause time = modelled(index);
+    if (problem_.table) {
+      const double slowdown = measured_slowdown(index);
+      for (Seconds* cause : {&time.gemm, &time.attention, &time.elementwise}) *cause *= slowdown;
+    }
+    if (replica_.towers().blocks[index].is(Part::head)) add_sampling(time, sampled());
+    return time;
+  }
+
+  TimeByCause modelled(int index) {
     const Block& block = replica_.towers().blocks[index];
     const bool shared = block.is(Part::experts) && attention_ranks(replica_.layout) > 1;
-    const double prompts = load_.prefill / problem_.serving.input_tokens;
-    const double tokens = load_.decoding + (block.is(Part::head) ? std::ceil(prompts)
-                                            : shared             ? load_.others_prefill
-                                                                 : load_.prefill);
+    const double tokens = block.is(Part::head)
+                              ? sampled()
+                              : load_.decoding + (shared ? load_.others_prefill : load_.prefill);
     TimeByCause time;
     const Operator* cast = nullptr;  // of the next linear layer's input
     for (const Operator& op : replica_.operators(index, tokens)) {
@@ -87,7 +108,6 @@ class StepPricer {
       time.attention += prefill_attention(block.sizes) + decode_attention(block);
     if (block.is(Cache::state))
       time.attention += stream(2 * load_.decoding * layer_cache(replica_, block).state, 1);
-    if (block.is(Part::head)) add_sampling(time, tokens);
     return time;
   }
 
@@ -98,6 +118,30 @@ class StepPricer {
   }
 
  private:
+  [[nodiscard]] double sampled() const {
+    return load_.decoding + std::ceil(load_.prefill / problem_.serving.input_tokens);
+  }
+
+  // A table times prefill and decoding apart. In a step with both, each counts by its own time.
+  double measured_slowdown(int index) {
+    const std::optional<TimedLayer> layer = timed_layer(replica_.towers(), index);
+    if (!layer) return 1;
+    const TableTimes& table = *problem_.table;
+    const double prefill =
+        table.of(*layer, TimedOp::prefill).kernels.slowdown(prefill_point(replica_, load_.prefill));
+    if (load_.decoding == 0) return prefill;
+    const double decode =
+        table.of(*layer, TimedOp::decode).kernels.slowdown(decode_point(replica_, load_), false);
+    if (load_.prefill == 0) return decode;
+    const auto alone = [&](const StepLoad& part) {
+      const TimeByCause time = StepPricer(replica_, part).modelled(index);
+      return time.gemm + time.attention + time.elementwise;
+    };
+    const Seconds prefill_s = alone({0, load_.prefill, load_.others_prefill});
+    const Seconds decode_s = alone({.decoding = load_.decoding, .context = load_.context});
+    return std::lerp(decode, prefill, prefill_s / (prefill_s + decode_s));
+  }
+
   // The mean over the layers, whose formats may differ.
   void add_linear(TimeByCause& time, const Block& block, const Operator& op, const Operator* cast,
                   double tokens) {
@@ -237,6 +281,21 @@ class StepPricer {
 Seconds total_time(const TimeByCause& time) {
   return time.gemm + time.attention + time.elementwise + time.host + time.tp_communication +
          time.ep_communication + time.pp_communication + time.bubble;
+}
+
+TimeByCause modelled_block_time(Replica& replica, int block, const StepLoad& load) {
+  return StepPricer(replica, load).modelled(block);
+}
+
+bool beyond_table(const Replica& replica, double decoding) {
+  const ServingProblem& problem = replica.problem;
+  if (!problem.table) return false;
+  const auto reaches = [&problem](TimedOp op, const GridPoint& at) {
+    return problem.table->of(TimedLayer::block, op).kernels.reaches(at);
+  };
+  const int chunk = std::min(problem.serving.input_tokens, problem.serving.max_prefill_tokens);
+  return !reaches(TimedOp::prefill, prefill_point(replica, chunk)) ||
+         !reaches(TimedOp::decode, decode_point(replica, {decoding}));
 }
 
 TimeByCause step_time(Replica& replica, const StepLoad& load, int in_flight) {

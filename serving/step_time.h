@@ -17,6 +17,12 @@ struct StepLoad {
 
 Seconds total_time(const TimeByCause& time);
 
+// One block's share of a step, without sampling and before a profile's layer times correct it.
+TimeByCause modelled_block_time(Replica& replica, int block, const StepLoad& load);
+
+// Whether a profile's layer times are far from the job's prompt, or from so many decoding requests.
+bool beyond_table(const Replica& replica, double decoding);
+
 // Until the same requests can step again, while `in_flight` such batches fill the pipeline.
 TimeByCause step_time(Replica& replica, const StepLoad& load, int in_flight);
 

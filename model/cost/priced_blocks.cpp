@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "model/core/layout_keys.h"
+#include "model/cost/slowdowns.h"
 #include "model/hardware/collective_time.h"
 #include "model/hardware/factors.h"
 #include "model/hardware/kernel_time.h"
@@ -376,7 +377,8 @@ void PricedBlocks::price(int index, const Layout& layout, const Placements& plac
     if (op.parameters + op.adapter_parameters > 0)
       count_parameters(block, op, *problem_, layout, pricer, part);
   }
-  if (problem_->layers) apply_slowdowns(block, problem_->layers->slowdowns[index], placements);
+  if (problem_->layers || problem_->table)
+    apply_slowdowns(block, measured_slowdowns(*problem_, layout, index), placements);
   add_hooks(block, hook_calls(*problem_, layout) * problem_->calibration.run.native_host_s);
   hide_exchanges(block, problem_->calibration.run);
   if (const double paired = part == Part::experts ? paired_share(*problem_, layout) : 0;

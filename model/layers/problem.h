@@ -1,12 +1,14 @@
 #pragma once
 
 #include <algorithm>
+#include <memory>
 #include <optional>
 
 #include "autotune/job.h"
 #include "model/core/calibration.h"
 #include "model/core/framework.h"
 #include "model/core/measured.h"
+#include "model/core/timed_grid.h"
 #include "model/core/transformers.h"
 #include "model/layers/tower.h"
 
@@ -41,6 +43,7 @@ struct Problem {
   bool chose_speedups = false;  // a layout has settled ep_overlap or cuda_graphs
   bool scores_tokens = false;   // the loss reads each token's log-probability and entropy
   std::optional<Companions> companions = std::nullopt;
+  std::shared_ptr<const TableTimes> table = nullptr;  // from a profile
 
   [[nodiscard]] const FrameworkSpec& spec() const { return spec_of(training.framework); }
 

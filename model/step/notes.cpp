@@ -1,4 +1,5 @@
 #include "model/step/notes.h"
+#include "model/cost/slowdowns.h"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -162,6 +163,9 @@ void add_evidence_notes(std::vector<std::string>& notes, const Problem& problem,
         "The profile is extrapolated: it was measured at tp {} to {}, and up to {} tokens.",
         problem.layers->least_tp, problem.layers->most_tp, problem.layers->most_tokens));
   }
+  if (problem.table && !problem.table->of(TimedLayer::block, TimedOp::forward)
+                            .kernels.reaches(grid_point(problem.training, layout)))
+    notes.emplace_back(kBeyondTable);
 }
 
 std::vector<std::string> notes_on(const Problem& problem, const Placements& placements,

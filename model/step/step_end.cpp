@@ -82,9 +82,11 @@ StepEnd step_end(const Problem& problem, const Layout& layout, const Placements&
       kGradientPasses * state.model.gradients +
       (state.ddp_buckets > 0 ? kBucketPasses * held.all() * weight_bytes(problem, layout) : 0);
   const Device& gpu = problem.cluster.gpu;
-  end.optimizer_s =
+  const Seconds streams_s =
       stream_time(update, kOptimizerKernels, gpu, problem.calibration, StreamKernel::adam) +
-      stream_time(passes, 0, gpu, problem.calibration) + sharding.orthogonalization(held);
+      stream_time(passes, 0, gpu, problem.calibration);
+  const double slowdown = problem.table ? problem.table->optimizer.slowdown({1.0 * layout.tp}) : 1;
+  end.optimizer_s = slowdown * streams_s + sharding.orthogonalization(held);
   end.offload_s = sharding.host_work(held).step_s;
   return end;
 }

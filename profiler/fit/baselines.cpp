@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <set>
 
 #include "autotune/error.h"
 #include "model/core/framework.h"
@@ -81,6 +82,18 @@ std::vector<Baseline> baselines_of(const Job& job, int ranks) {
     for (const int tp : job.layout.tp) add(tp, tokens);
   }
   return baselines;
+}
+
+std::vector<int> table_tps(const Job& job) {
+  std::vector<int> wanted = job.layout.tp;
+  for (int tp = 1; job.layout.tp.empty() && tp <= std::min(kWidestTp, job.cluster.gpus); tp *= 2)
+    wanted.push_back(tp);
+  std::set<int> tps;
+  for (int tp : wanted) {
+    while (!splits(job.model, tp)) --tp;
+    tps.insert(tp);
+  }
+  return {tps.begin(), tps.end()};
 }
 
 Layout baseline_layout(const Job& job, const Baseline& baseline, int gpus) {

@@ -241,6 +241,7 @@ Profile fit_profile(const Evidence& evidence, const Device& gpu, Precision preci
 
 Calibration calibration_under(Profile profile, const Calibration& built_in) {
   profile.layers.reset();
+  profile.table.reset();
   Problem problem{.cluster = cluster_of(profile.gpu),
                   .training = {.precision = profile.precision},
                   .calibration = built_in};

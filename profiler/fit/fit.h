@@ -20,6 +20,7 @@ struct Evidence {
   std::optional<NodeLinks> node;
   std::vector<Source> sources;
   std::optional<LayerSamples> layers;  // for fit_layers
+  std::optional<LayerTable> table;
   std::optional<Warmup> warmup;
 };
 

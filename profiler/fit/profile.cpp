@@ -86,7 +86,7 @@ std::string what_is_measured(const Profile& profile, const LayerUse& use, const 
   const Cluster& cluster = problem.cluster;
   list("activations and their peaks", use.activations, profile.layers.has_value());
   list("the loss's memory", use.loss, profile.layers.has_value());
-  list("the layers' times", true, use.times);
+  list("the layers' times", true, use.times || problem.table != nullptr);
   list("GEMMs", has_curve(profile, "gemm") || use.gemm_times, !use.times);
   list("fp8 GEMMs", has_curve(profile, "gemm_fp8"),
        !use.times && is_quantized(problem.training.precision));
@@ -115,7 +115,7 @@ std::string what_is_measured(const Profile& profile, const LayerUse& use, const 
 
 bool measures_parts(const Profile& profile) {
   return !profile.curves.empty() || !profile.constants.empty() || profile.node || profile.layers ||
-         profile.capacity_bytes > 0;
+         profile.table || profile.capacity_bytes > 0;
 }
 
 std::string what_is_calibrated(const Profile& profile) {
@@ -203,10 +203,13 @@ void apply_profile(const Profile& whole, bool job_states_network, Problem& probl
       bounded_rate(profile, "network", cluster.node_network_gbit, cluster.gpus_per_node);
 
   const LayerUse use = profile.layers ? apply_layers(*profile.layers, problem) : LayerUse{};
-  if (profile.layers && !use.any() && profile.curves.empty() && !profile.node &&
-      profile.factors.empty()) {
+  const TableUse table =
+      profile.table ? apply_table(*profile.table, use.times, problem) : TableUse{};
+  if ((profile.layers || profile.table) && !use.any() && !table.used && profile.curves.empty() &&
+      !profile.node && profile.factors.empty()) {
     throw Error("cluster.profile",
-                "cluster.profile does not apply; profile this job, or leave it out. " + use.caveat);
+                "cluster.profile does not apply; profile this job, or leave it out. " +
+                    (use.caveat.empty() ? table.note : use.caveat));
   }
 
   set_factors(problem, profile.factors);
@@ -215,6 +218,7 @@ void apply_profile(const Profile& whole, bool job_states_network, Problem& probl
   if (profile.factors.empty() || measures_parts(profile))
     caveats.push_back(what_is_measured(profile, use, problem));
   if (!profile.factors.empty()) caveats.push_back(what_is_calibrated(profile));
+  if (!table.note.empty()) caveats.push_back(table.note);
   if (!use.caveat.empty()) caveats.push_back(use.caveat);
   if (job_states_network && cluster.node_network_gbit != stated_gbit) {
     caveats.emplace_back("The measured network takes the place of cluster.node_network_gbit.");

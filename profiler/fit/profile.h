@@ -11,6 +11,7 @@
 #include "model/fit/timing.h"
 #include "model/layers/problem.h"
 #include "profiler/fit/layer_profile.h"
+#include "profiler/fit/layer_table.h"
 
 namespace autotune {
 
@@ -63,6 +64,7 @@ struct Profile {
   std::vector<std::string> findings;
   std::vector<Source> sources;
   std::optional<LayerProfile> layers;
+  std::optional<LayerTable> table;
   std::optional<Warmup> warmup;
   Factors factors;          // from whole runs, on top of all the above
   int calibrated_runs = 0;  // behind the factors

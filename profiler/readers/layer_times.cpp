@@ -4,6 +4,8 @@
 
 #include <algorithm>
 #include <array>
+#include <optional>
+#include <span>
 
 #include "model/hardware/kernel_time.h"
 #include "model/layers/shard.h"
@@ -16,10 +18,22 @@ namespace {
 
 using Words = std::vector<std::string_view>;
 
-constexpr auto kColumns = words("layer_name", "op_name", "bs", "seq_len", "time_ns");
+constexpr auto kColumns =
+    words("layer_name", "op_name", "bs", "seq_len", "time_ns", "tp", "timed_by");
+enum TableColumn : std::size_t {
+  kLayerCell,
+  kOpCell,
+  kBatchCell,
+  kSeqLenCell,
+  kTimeCell,
+  kTpCell,
+  kTimedByCell
+};
 constexpr auto kAiobKeys = words("time_gpu_min", "time_gpu_avg", "time_gpu_max");
 constexpr std::string_view kCellSeparators = " \t,;|\"'";
 constexpr double kLargestSize = 1 << 24;
+constexpr Seconds kShortestRowS = 1e-9;
+constexpr Seconds kLongestRowS = 1e6;
 
 // No kernel beats the data sheet, so such a time belongs to another model, layout or GPU.
 void check_possible(const Pasted& text, int line, const TimedSum& sum, const Device& gpu) {
@@ -75,14 +89,41 @@ void add_calls(const Operator& op, bool backward, Attention kernel, TimedSum& su
   }
 }
 
-TimedSum layer_sum(const Problem& problem, const Layout& layout, bool backward) {
-  TimedSum sum;
+TimedSum layer_sum(const TimedRank& rank, const LayerRow& row) {
+  const Problem& problem = rank.problem;
+  TimedSum sum{.time_s = row.time_s};
   Operators block;
-  for (const int index : problem.towers.layer(problem.model.layers - 1).blocks) {
-    describe(problem, layout, index, block);
-    for (const Operator& op : block) add_calls(op, backward, problem.training.attention, sum);
+  for (const int index : problem.towers.kinds[rank.kind].blocks) {
+    describe(problem, rank.layout, index, block);
+    for (const Operator& op : block)
+      add_calls(op, row.op == TimedOp::backward, problem.training.attention, sum);
   }
   return sum;
+}
+
+template <class Enum>
+std::optional<Enum> named_in(std::span<const std::string_view> names, std::string_view cell) {
+  const auto found = std::ranges::find(names, lower_case(std::string(cell)));
+  if (found == names.end()) return std::nullopt;
+  return static_cast<Enum>(found - names.begin());
+}
+
+std::optional<TimedLayer> layer_named(std::string_view cell) {
+  const std::string name = lower_case(std::string(cell));
+  if (name.starts_with("block")) return TimedLayer::block;
+  if (name == "embedding") return TimedLayer::embedding;
+  return named_in<TimedLayer>(kTimedLayerNames, name);
+}
+
+// Prose around the table may mention a head, but not beside an operation.
+bool is_times_row(const Words& cells) {
+  const bool has_op = std::ranges::any_of(cells, [](std::string_view cell) {
+    return named_in<TimedOp>(kTimedOpNames, cell).has_value();
+  });
+  return std::ranges::any_of(cells, [has_op](std::string_view cell) {
+    const std::optional<TimedLayer> layer = layer_named(cell);
+    return layer && (has_op || layer == TimedLayer::block);
+  });
 }
 
 bool is_times_header(const PastedLine& line) {
@@ -98,31 +139,63 @@ class Table {
     const Words names = split_words(lower, kCellSeparators);
     for (std::size_t i = 0; i < kColumns.size(); ++i) {
       places_[i] = std::find(names.begin(), names.end(), kColumns[i]) - names.begin();
-      if (places_[i] == names.size()) {
+      if (places_[i] == names.size() && i < kTpCell) {
         text.refuse(header.number, fmt::format("the column {} is missing; add it", kColumns[i]));
       }
     }
     width_ = names.size();
   }
 
-  // The cells in the order of kColumns; none if the line is not a block's.
-  [[nodiscard]] Words block_cells(const PastedLine& line) const {
+  // The cells in the order of kColumns, empty for an absent column; none if the line is no row.
+  [[nodiscard]] Words cells_of(const PastedLine& line) const {
     Words cells = split_words(line.text, kCellSeparators);
-    const auto is_block = [](std::string_view cell) {
-      return lower_case(std::string(cell)).starts_with("block");
-    };
-    if (std::none_of(cells.begin(), cells.end(), is_block)) return {};
-    if (cells.size() == width_ + 1 && is_block(cells[places_[0] + 1])) cells.erase(cells.begin());
+    if (!is_times_row(cells)) return {};
+    if (cells.size() == width_ + 1 && layer_named(cells[places_[kLayerCell] + 1]))
+      cells.erase(cells.begin());
     if (cells.size() != width_) {
       text_.refuse(line.number, fmt::format("the header has {} cells and this row {}; complete it, "
                                             "and write numbers with no separator but a point",
                                             width_, cells.size()));
     }
     Words ordered;
-    for (const std::size_t place : places_) ordered.push_back(cells[place]);
+    for (const std::size_t place : places_)
+      ordered.push_back(place < width_ ? cells[place] : std::string_view());
     return ordered;
   }
 
+  [[nodiscard]] LayerRow row(const PastedLine& line, const Words& cells, int tp,
+                             const Model& model) const {
+    const std::optional<TimedLayer> layer = layer_named(cells[kLayerCell]);
+    const std::optional<TimedOp> op = named_in<TimedOp>(kTimedOpNames, cells[kOpCell]);
+    if (!layer)
+      text_.refuse(line.number,
+                   "layer_name is none of embedding_layer, block_N, head and critic_head");
+    if (!op) text_.refuse(line.number, "op_name is none of fwd, bwd, opt, fwd_gen_0 and fwd_gen_1");
+    if (!cells[kTpCell].empty()) tp = size(line, cells, kTpCell);
+    if (model.heads % tp != 0) {
+      text_.refuse(line.number, fmt::format("tp is {}, which does not divide the model's {} heads; "
+                                            "give --job the model that was timed",
+                                            tp, model.heads));
+    }
+    const Seconds time_s = 1e-9 * text_.positive(line, kColumns[kTimeCell], cells[kTimeCell]);
+    if (time_s < kShortestRowS || time_s > kLongestRowS)
+      text_.refuse(line.number,
+                   fmt::format("time_ns is {}; write the time in nanoseconds", cells[kTimeCell]));
+    return {*layer,
+            *op,
+            {1.0 * tp, 1.0 * size(line, cells, kBatchCell), 1.0 * size(line, cells, kSeqLenCell)},
+            time_s};
+  }
+
+  [[nodiscard]] TimedBy timed_by(const PastedLine& line, const Words& cells) const {
+    if (cells[kTimedByCell].empty()) return TimedBy::other_tool;
+    const std::optional<TimedBy> named = named_in<TimedBy>(kTimedByNames, cells[kTimedByCell]);
+    if (!named)
+      text_.refuse(line.number, "timed_by is none of autotune-cuda, autotune-cpu and other");
+    return *named;
+  }
+
+ private:
   [[nodiscard]] int size(const PastedLine& line, const Words& cells, std::size_t column) const {
     const double value = text_.positive(line, kColumns[column], cells[column]);
     if (value > kLargestSize || value != std::floor(value)) {
@@ -132,7 +205,6 @@ class Table {
     return static_cast<int>(value);
   }
 
- private:
   const Pasted& text_;
   std::array<std::size_t, kColumns.size()> places_{};
   std::size_t width_ = 0;
@@ -174,34 +246,50 @@ bool is_layer_table(const Pasted& text) {
   return std::any_of(text.lines().begin(), text.lines().end(), is_times_header);
 }
 
-std::vector<TimedSum> read_layer_table(const Pasted& text, Problem problem, Layout layout) {
-  require_plain_layers(problem.model);
-  const auto header = std::find_if(text.lines().begin(), text.lines().end(), is_times_header);
+TimedBy layer_table_timed_by(const Pasted& text) {
+  const auto header = std::ranges::find_if(text.lines(), is_times_header);
   const Table table(text, *header);
-  std::vector<TimedSum> sums;
+  std::optional<TimedBy> first;
   for (auto line = header + 1; line != text.lines().end(); ++line) {
-    const Words cells = table.block_cells(*line);
+    const Words cells = table.cells_of(*line);
     if (cells.empty()) continue;
-    const std::string op = lower_case(std::string(cells[1]));
-    if (op == "opt" || op.starts_with("fwd_gen")) continue;
-    if (op != "fwd" && op != "bwd") {
-      text.refuse(line->number, "op_name is none of fwd, bwd, opt, fwd_gen_0 and fwd_gen_1");
-    }
-    layout.micro_batch = table.size(*line, cells, 2);
-    problem.training.seq_len = table.size(*line, cells, 3);
-    TimedSum sum = layer_sum(problem, layout, op == "bwd");
-    sum.time_s = 1e-9 * text.positive(*line, kColumns[4], cells[4]);
-    check_possible(text, line->number, sum, problem.cluster.gpu);
+    const TimedBy own = table.timed_by(*line, cells);
+    if (first.value_or(own) != own)
+      text.refuse(line->number, "timed_by differs from an earlier row's; fit each by itself");
+    first = own;
+  }
+  return first.value_or(TimedBy::other_tool);
+}
 
+LayerTimes read_layer_table(const Pasted& text, const Job& job, const Calibration& calibration,
+                            int tp) {
+  require_plain_layers(job.model);
+  const auto header = std::ranges::find_if(text.lines(), is_times_header);
+  const Table table(text, *header);
+  const bool head_is_critic = job.model.head > 0 && !text.mentions("critic_head");
+  LayerTimes read;
+  for (auto line = header + 1; line != text.lines().end(); ++line) {
+    const Words cells = table.cells_of(*line);
+    if (cells.empty()) continue;
+    LayerRow& row = read.rows.emplace_back(table.row(*line, cells, tp, job.model));
+    if (head_is_critic && row.layer == TimedLayer::head) row.layer = TimedLayer::critic_head;
+    // A head's prefill may be of the last tokens alone.
+    if (row.op == TimedOp::optimizer ||
+        (row.op == TimedOp::prefill && row.layer != TimedLayer::block))
+      continue;
+    GridPoint at = row.at;
+    if (row.op == TimedOp::decode) at.seq_len = 1;
+    const TimedSum sum = layer_sum({job, row.layer, at, calibration}, row);
+    check_possible(text, line->number, sum, job.cluster.gpu);
     const auto calls = static_cast<double>(sum.calls.size());
-    if (sum.time_s > 2 * calls * problem.calibration.run.operator_host_s) sums.push_back(sum);
+    if (row.layer == TimedLayer::block && row.op <= TimedOp::backward &&
+        sum.time_s > 2 * calls * calibration.run.operator_host_s)
+      read.sums.push_back(sum);
   }
-  if (sums.empty()) {
+  if (read.rows.empty())
     text.refuse(header->number,
-                "no fwd or bwd row of a block is long enough to time the GPU and "
-                "not the host; add rows with a larger bs or seq_len");
-  }
-  return sums;
+                "no row times embedding_layer, block_N, head or critic_head; copy the whole table");
+  return read;
 }
 
 }  // namespace autotune

@@ -5,8 +5,10 @@
 #include "autotune/autotune.h"
 #include "search/resolve.h"
 #include "src/calibrate/layers_report.h"
+#include "src/calibrate/table_report.h"
 #include "src/output/table.h"
 #include "src/store/evidence.h"
+#include "src/store/measured_job.h"
 #include "src/store/problem.h"
 #include "src/store/profile_file.h"
 #include "src/text/files.h"
@@ -23,6 +25,11 @@ std::optional<Subject> subject_of(const FitOptions& options) {
   Job job = load_job(options.job, options.overrides);
   job.cluster.profile.clear();  // it may be the one that is about to be written
   try {
+    if (job.serving) {
+      const Job trained = as_training_job(complete(job));
+      const std::vector<int>& tps = trained.layout.tp;
+      return Subject{problem_of(trained), {.tp = tps.empty() ? 1 : tps.front()}};
+    }
     const Problem problem = problem_of(job);
     return Subject{problem, first_layout(problem, job.layout).layout};
   } catch (const Error& error) {
@@ -76,6 +83,7 @@ std::string fit_report(const Profile& profile, Style style) {
         network ? " with a rank on every GPU of the nodes" : ""));
   }
   if (!profile.curves.empty()) text += error_table("fitted", profile.curves, style);
+  if (profile.table) text += table_report(*profile.table, style);
   return profile.layers ? text + layers_report(*profile.layers, style) : text;
 }
 
@@ -91,6 +99,11 @@ std::string check_report(const Profile& profile, const Calibration& built_in,
     text += held_out_report(
         judge_layers(*profile.layers, *layers, calibration_under(profile, built_in)),
         layers->subject.timed && profile.layers->subject.timed, style);
+  }
+  if (profile.table && other.evidence.table) {
+    const std::vector<CurveFit> rows =
+        judge_table(*profile.table, *other.evidence.table, calibration_under(profile, built_in));
+    if (!rows.empty()) text += error_table("held-out rows", rows, style);
   }
   return text;
 }
@@ -109,8 +122,10 @@ FitResult fit(const std::vector<std::filesystem::path>& paths, const FitOptions&
     for (const std::string& warning : fitting.warnings) warn(warning);
     profile.layers = std::move(fitting.profile);
   }
+  profile.table = fitted.evidence.table;
   profile.warmup = fitted.evidence.warmup;
-  if (profile.curves.empty() && !profile.node && !profile.layers && !profile.warmup) {
+  if (profile.curves.empty() && !profile.node && !profile.layers && !profile.table &&
+      !profile.warmup) {
     throw Error("",
                 "these files hold no time that shows a rate; measure again, with larger shapes");
   }

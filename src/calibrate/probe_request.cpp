@@ -64,10 +64,10 @@ Json baseline_json(const Job& measured, const Baseline& baseline, int ranks) {
 
 // For each tp that the job allows, each kind of layer on its largest prefill.
 Json warmups_json(const Job& job, const ProfileOptions& options) {
-  if (!options.run.empty() || options.sharded || !options.batch.empty() || !options.seq.empty())
-    throw Error("",
-                "a serving job has only its warm-up measured; leave out --run, --sharded, --batch "
-                "and --seq");
+  if (!options.run.empty() || options.sharded)
+    throw Error(
+        "",
+        "a serving job has its warm-up or its layer times measured; leave out --run and --sharded");
   require_plain_layers(job.model);
   const ServingProblem problem = serving_problem_of(job);
   std::set<int> tps;
@@ -126,14 +126,16 @@ std::string probe_caveat(const Job& job, const ProfileOptions& options) {
 
 std::vector<std::string> probe_request(Job job, const ProfileOptions& options) {
   check_trial_command(options.run);
-  if (options.sharded || !options.batch.empty() || !options.seq.empty())
-    require_plain_layers(job.model);
+  const bool sized = !options.batch.empty() || !options.seq.empty();
+  if (options.sharded || sized) require_plain_layers(job.model);
+  if (job.serving && sized && !options.sharded && options.run.empty()) job = as_training_job(job);
   if (!options.sharded) job.cluster.profile.clear();
   const int gpus = std::min(job.cluster.gpus, job.cluster.gpus_per_node);
   const Json settings{{"device", options.device},
                       {"timeout_s", options.timeout_s.value_or(kRunTimeoutS)},
                       {"batch", options.batch},
                       {"seq", options.seq},
+                      {"tp", table_tps(job)},
                       {"sharded", options.sharded},
                       {"gpus", gpus},
                       {"baselines", job.serving ? warmups_json(job, options)

@@ -10,6 +10,7 @@
 #include "src/job/catalog.h"
 #include "src/store/hardware_file.h"
 #include "src/store/layers_file.h"
+#include "src/store/measured_job.h"
 #include "src/store/record.h"
 #include "src/store/warmup_file.h"
 #include "src/text/files.h"
@@ -87,6 +88,15 @@ class Gatherer {
     for (Measurement& measurement : all_.evidence.collectives) {
       place_in_domains(std::get<CollectiveTask>(measurement.task).group);
     }
+    if (auto& table = all_.evidence.table) {
+      merge_repeats(table->rows);
+      if (table->rows.size() > LayerTable::kMostRows) {
+        throw Error("",
+                    fmt::format("the tables of layer times have {} different rows, and a profile "
+                                "holds {}; leave out some bs or seq_len",
+                                table->rows.size(), LayerTable::kMostRows));
+      }
+    }
     return std::move(all_);
   }
 
@@ -149,11 +159,10 @@ class Gatherer {
       return "it does not say which model, layout and GPU were timed; add --job with a job that "
              "does";
     }
-    if (layers) {
-      const auto& [problem, layout] = *subject_;
-      const std::vector<TimedSum> sums = is_aiob(text) ? read_aiob(text, problem, layout)
-                                                       : read_layer_table(text, problem, layout);
-      all_.evidence.sums.insert(all_.evidence.sums.end(), sums.begin(), sums.end());
+    if (subject_ && is_aiob(text)) {
+      add_sums(read_aiob(text, subject_->problem, subject_->layout));
+    } else if (subject_ && layers) {
+      add_table(text, *subject_);
     }
     if (is_nccl_tests(text)) add_tests(read_nccl_tests(text), source);
     if (is_topology(text)) {
@@ -165,6 +174,33 @@ class Gatherer {
     }
     all_.evidence.sources.push_back(std::move(source));
     return {};
+  }
+
+  void add_sums(const std::vector<TimedSum>& sums) {
+    all_.evidence.sums.insert(all_.evidence.sums.end(), sums.begin(), sums.end());
+  }
+
+  void add_table(const Pasted& text, const Subject& subject) {
+    const auto& [problem, layout] = subject;
+    const TimedBy timed_by = layer_table_timed_by(text);
+    std::optional<LayerTable>& table = all_.evidence.table;
+    if (!table) {
+      const Job job{problem.model, problem.cluster, problem.training};
+      table = {
+          timed_by == TimedBy::other_tool ? job : measured_job(job, Framework::transformers, false),
+          timed_by};
+      if (timed_by == TimedBy::probe_on_cpu && builtin_device(all_.gpu.name)) {
+        all_.warnings.push_back(
+            fmt::format("{} was measured on a CPU, and its times are taken as those of {}",
+                        text.file(), all_.gpu.name));
+      }
+    }
+    if (table->timed_by != timed_by)
+      text.refuse(
+          1, "this table is of another tool or device than an earlier one; fit each by itself");
+    const LayerTimes read = read_layer_table(text, table->job, problem.calibration, layout.tp);
+    table->rows.insert(table->rows.end(), read.rows.begin(), read.rows.end());
+    add_sums(read.sums);
   }
 
   void add_tests(const NcclTests& tests, Source& source) {

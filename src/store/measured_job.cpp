@@ -25,4 +25,15 @@ Job measured_job(Job job, Framework modules, bool own_script) {
   return job;
 }
 
+Job as_training_job(const Job& served) {
+  Job job{served.model,
+          served.cluster,
+          {.framework = Framework::transformers,
+           .seq_len = served.serving.value().input_tokens,
+           .global_batch = served.cluster.gpus}};
+  job.cluster.profile.clear();
+  job.layout.tp = served.layout.tp;
+  return complete(std::move(job));
+}
+
 }  // namespace autotune

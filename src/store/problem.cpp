@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "autotune/autotune.h"
 #include "model/core/names.h"
@@ -16,6 +17,7 @@
 #include "src/job/job_file.h"
 #include "src/job/memo.h"
 #include "src/store/profile_file.h"
+#include "src/store/served_times.h"
 #include "src/text/files.h"
 #include "src/text/value.h"
 
@@ -84,10 +86,11 @@ bool same_warmup(const Job& measured, const ServingProblem& problem) {
          serving.max_batch == problem.serving.max_batch;
 }
 
-// Layers and factors come from training, and say nothing of an engine.
+// Baselines and factors come from training, and say nothing of an engine.
 void apply_to_serving(Profile profile, const Job& job, ServingProblem& problem) {
   profile.layers.reset();
   profile.factors.clear();
+  const std::optional<LayerTable> table = std::exchange(profile.table, std::nullopt);
   Problem machine{.cluster = problem.cluster, .calibration = problem.calibration};
   apply_profile(profile, states_network(job, problem.cluster), machine);
   problem.cluster = machine.cluster;
@@ -95,6 +98,7 @@ void apply_to_serving(Profile profile, const Job& job, ServingProblem& problem) 
   std::vector<std::string>& caveats = problem.calibration.caveats = profile.findings;
   if (!profile.curves.empty())
     caveats.emplace_back("The kernels and links that the profile measured are its own.");
+  if (table) caveats.push_back(apply_table(*table, problem).note);
   if (profile.warmup && same_warmup(profile.warmup->job, problem)) {
     for (const auto& [tp, prefill, sampling] : profile.warmup->peaks)
       problem.measured[tp] = {static_cast<double>(prefill), static_cast<double>(sampling)};
@@ -102,7 +106,7 @@ void apply_to_serving(Profile profile, const Job& job, ServingProblem& problem) 
     caveats.emplace_back(
         "The profile's warm-up peak is not used: it is of another model, max_prefill_tokens or "
         "max_batch.");
-  } else if (profile.curves.empty()) {
+  } else if (profile.curves.empty() && !table) {
     caveats.emplace_back("The profile has neither kernels nor a warm-up peak; profile this job.");
   }
 }
@@ -129,21 +133,26 @@ Problem problem_of(const Cluster& cluster) {
   if (!cluster.profile.empty()) {
     Profile profile = read_profile(cluster.profile);
     profile.layers.reset();
+    profile.table.reset();
     apply_profile(profile, states_network({}, problem.cluster), problem);
   }
   return problem;
 }
 
-ServingProblem serving_problem_of(const Job& job) {
+const ServingConstants& built_in_serving_constants() {
   static const ServingConstants fitted = [] {
     ServingConstants constants;
     read_fitted("serving", constants_of(constants));
     return constants;
   }();
+  return fitted;
+}
+
+ServingProblem serving_problem_of(const Job& job) {
   const Job whole = complete(job);
   if (!whole.serving) throw Error("serving", "serving is missing; this takes a serving job");
   ServingProblem problem{whole.model, whole.cluster, *whole.serving,
-                         built_in_calibration(whole.cluster.gpu), fitted};
+                         built_in_calibration(whole.cluster.gpu), built_in_serving_constants()};
   problem.most_tokens = most_request_tokens(*whole.serving, whole.model);
   problem.limits_length = problem.serving.max_model_len > 0;
   problem.serving.max_model_len = std::max(problem.serving.max_model_len, problem.request_tokens());

@@ -13,4 +13,6 @@ Problem problem_of(const Cluster& cluster);  // with no model: it prices only co
 // Those of data/fitted/.
 Calibration built_in_calibration(const Device& device);
 
+const ServingConstants& built_in_serving_constants();
+
 }  // namespace autotune

@@ -7,6 +7,7 @@
 #include "model/hardware/factors.h"
 #include "src/store/layers_file.h"
 #include "src/store/record.h"
+#include "src/store/table_file.h"
 #include "src/store/warmup_file.h"
 
 namespace autotune {
@@ -101,6 +102,7 @@ std::string profile_text(const Profile& profile) {
   }
   if (profile.warmup) body += warmup_text(*profile.warmup);
   if (profile.layers) body += layers_text(*profile.layers);
+  if (profile.table) body += layer_table_text(*profile.table);
   body += yaml_list("sources", sources) + yaml_list("curves", curves) +
           bounds_text(profile.rate_bounds) + numbers("constants", profile.constants) +
           numbers("host", profile.host) + yaml_list("findings", findings);
@@ -122,6 +124,8 @@ Profile parse_profile(std::string_view text, const std::string& file) {
   if (document.find("node") != nullptr) profile.node = read_node(required(root, "node"));
   if (document.find("warmup") != nullptr) profile.warmup = read_warmup(required(root, "warmup"));
   if (document.find("layers") != nullptr) profile.layers = read_layers(required(root, "layers"));
+  if (document.find("layer_times") != nullptr)
+    profile.table = read_table_section(required(root, "layer_times"));
   if (document.find("factors") != nullptr) {
     profile.factors = read_factors(root);
     profile.calibrated_runs = required(root, "calibrated_runs").integer(kCount);

@@ -45,6 +45,7 @@ def request(out, points=((1, 32), (2, 32), (1, 64)), **changes):
         "timeout_s": 300,
         "batch": [],
         "seq": [],
+        "tp": [1],
         "sharded": False,
         "gpus": 2,
         "baselines": [baseline(*point) for point in points],

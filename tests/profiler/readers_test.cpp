@@ -167,7 +167,11 @@ TEST_CASE("a layer table gives its blocks' passes, as CSV, from a spreadsheet or
       "layer_name,op_name,bs,seq_len,time_ns\nhead,fwd,4,2048,9000000\nblock_0,fwd,1,16,400000\n"
       "block_0,fwd,4,2048,16000000\nblock_0,bwd,4,2048,3.3e7\nblock_0,opt,4,2048,5000000\n";
   const auto read = [](const std::string& text) {
-    return read_layer_table(Pasted(text, "table"), llama2(), {});
+    const Problem problem = llama2();
+    return read_layer_table(Pasted(text, "table"),
+                            {problem.model, problem.cluster, problem.training}, problem.calibration,
+                            1)
+        .sums;
   };
   const double weights = 4.0 * 4096 * 4096 + 3.0 * 4096 * 11008;
   for (const std::string& text :

@@ -1,11 +1,12 @@
 """`profile --batch --seq`: each rank's table of layer timings."""
 
+import csv
 import itertools
 import json
 import os
 import shlex
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -19,13 +20,23 @@ from .out_of_memory import is_out_of_memory
 from .platform_in_use import platform_in_use
 from .progress import Progress, say
 from .request import Request
+from .tensor_parallel import fake_mesh
 
-HEADER = "layer_name,op_name,bs,seq_len,time_ns"
+HEADER = "layer_name,op_name,bs,seq_len,time_ns,tp,timed_by"
 # By whether the model is a critic: the units that get rows, and their names there.
 LAYER_NAMES = {
     False: {"embedding": "embedding_layer", "layer": "block_0", "head": "head"},
     True: {"head": "critic_head"},
 }
+
+
+class _Point(NamedTuple):
+    tp: int
+    batch: int
+    seq_len: int
+
+    def __str__(self) -> str:
+        return f"tp {self.tp}, batch {self.batch}, seq_len {self.seq_len}"
 
 
 def _last_layer_alone(job: dict[str, Any], seq_len: int) -> dict[str, Any]:
@@ -68,8 +79,9 @@ class _Table:
                 say(f"{path} is cut, or of another job, device or software; it is kept as {kept}.")
         write_atomically(note, wanted)
 
-    def has(self, batch: int, seq_len: int) -> bool:
-        return any(row.split(",")[2:4] == [str(batch), str(seq_len)] for row in self._rows)
+    def has(self, point: _Point) -> bool:
+        wanted = [str(size) for size in (point.batch, point.seq_len, point.tp)]
+        return any(cells[2:4] + cells[5:6] == wanted for cells in csv.reader(self._rows))
 
     def add(self, rows: list[str]) -> None:
         self._rows += rows
@@ -77,15 +89,18 @@ class _Table:
         write_atomically(self.path, text.encode(), self._mode)
 
 
-def _rows(job: dict[str, Any], device: str, batch: int, seq_len: int) -> list[str]:
+def _rows(job: dict[str, Any], device: str, point: _Point) -> list[str]:
     """Empty if memory runs out."""
+    tp, batch, seq_len = point
     rows = []
     try:
         for critic, names in LAYER_NAMES.items():
             release_memory()
-            times = Timer(job, device, critic).time(batch, seq_len)
+            with fake_mesh(tp, device) as mesh:
+                times = Timer(job, device, critic, mesh).time(batch, seq_len)
             rows += [
-                f"{name},{operation},{batch},{seq_len},{round(1e9 * seconds)}"
+                f"{name},{operation},{batch},{seq_len},{max(1, round(1e9 * seconds))},{tp},"
+                f"autotune-{device}"
                 for unit, name in names.items()
                 for (timed, operation), seconds in times.items()
                 if timed == unit
@@ -110,26 +125,28 @@ def measure_grid(request: Request) -> None:
         torch.cuda.set_device(
             local % torch.cuda.device_count()
         )  # srun may show a rank only its own
+    else:
+        torch.set_num_threads(1)  # a rank is one core, as under torchrun
     lengths = request.seq or [request.baselines[0].seq_len]
-    points = list(dict.fromkeys(itertools.product(request.batch or [1], lengths)))
-    subject = {"job": request.job} | platform_in_use(request.device, "transformers")
+    sizes = itertools.product(request.tp, request.batch or [1], lengths)
+    points = [_Point(*each) for each in dict.fromkeys(sizes)]
+    job = request.job | {"layout": {}}  # each row has its own tp
+    subject = {"job": job} | platform_in_use(request.device, "transformers")
     table = _Table(request.out / f"layer_times_rank{rank}.csv", subject)
 
-    left = [point for point in points if not table.has(*point)]
+    left = [point for point in points if not table.has(point)]
     progress = Progress()
-    for done, (batch, seq_len) in enumerate(left, len(points) - len(left)):
-        name = f"batch {batch}, seq_len {seq_len}"
+    for done, point in enumerate(left, len(points) - len(left)):
         if rank == 0:
-            progress.start(name, done, len(points))
-        if rows := _rows(_last_layer_alone(request.job, seq_len), request.device, batch, seq_len):
+            progress.start(str(point), done, len(points))
+        if rows := _rows(_last_layer_alone(job, point.seq_len), request.device, point):
             table.add(rows)
         else:
-            say(f"{name} ran out of memory on rank {rank}, and is skipped.")
-    if not any(table.has(*point) for point in points):
+            say(f"{point} ran out of memory on rank {rank}, and is skipped.")
+    if not any(table.has(point) for point in points):
         raise Error("every point ran out of memory; give a smaller --batch or --seq")
 
-    unsharded = " --set layout.tp=1" if request.job["layout"].get("tp", 1) != 1 else ""
-    fit = f"autotune fit {shlex.quote(str(request.out))} --job JOB{unsharded} --out profile.yaml"
+    fit = f"autotune fit {shlex.quote(str(request.out))} --job JOB --out profile.yaml"
     if left:
         print(f"Wrote {table.path}. Next: {fit}")
     else:

@@ -1,7 +1,7 @@
-"""Times the embedding, one block and the head of a model at one batch size and length."""
+"""Times the embedding, one block and the head of a model on one rank, at one size."""
 
+import copy
 import inspect
-import statistics
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -12,8 +12,8 @@ from typing import Any
 import torch
 from transformers import Cache
 
-from .meters import meter_for
-from .models import build_model
+from .meters import Meter, meter_for
+from .models import adamw, build_model
 from .parts import find_parts
 from .passes import PHASES, Marker, Pass
 from .steps import TIMED_STEPS, WARM_UP_STEPS
@@ -25,7 +25,7 @@ UNITS = ("embedding", "layer", "head")  # as in PHASES
 Times = dict[tuple[str, str], float]  # seconds, by unit and operation
 
 
-def _medians(once: Callable[[], Times]) -> Times:
+def _typical(once: Callable[[], Times], meter: Meter) -> Times:
     for _ in range(WARM_UP_STEPS):
         once()
     samples = defaultdict(list)
@@ -35,15 +35,30 @@ def _medians(once: Callable[[], Times]) -> Times:
             break
         for key, seconds in once().items():
             samples[key].append(seconds)
-    return {key: statistics.median(each) for key, each in samples.items()}
+    return {key: meter.typical(each) for key, each in samples.items()}
+
+
+def _append_in_place(cache: Any) -> None:
+    """Makes every step write the same next token, as an engine does: with no copy of the rest."""
+    rehearsal = copy.deepcopy(cache)
+    held: list[Any] = []
+
+    def update(keys: Any, values: Any, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
+        if not held:
+            held.extend(rehearsal.update(keys, values, *args, **kwargs))
+        for whole, last in zip(held, (keys, values), strict=True):
+            whole[..., -1:, :] = last
+        return tuple(held)
+
+    cache.update = update
 
 
 class Timer:
     """The head includes the last norm and, in training, the loss. A critic's has one output."""
 
-    def __init__(self, job: dict[str, Any], device: str, critic: bool) -> None:
+    def __init__(self, job: dict[str, Any], device: str, critic: bool, mesh: Any = None) -> None:
         torch.manual_seed(0)
-        self._model = model = build_model(job, device)
+        self._model = model = build_model(job, device, mesh)
         self._vocab, self._device, self._critic = job["model"]["vocab"], device, critic
         if critic:
             head = torch.nn.Linear(job["model"]["hidden"], 1, bias=False)
@@ -60,7 +75,7 @@ class Timer:
         layer = set(self._parts.layers[0].parameters())
         head = set(model.parameters()) - embedding - layer | {model.get_output_embeddings().weight}
         return {
-            unit: torch.optim.AdamW(list(weights), lr=1e-6, fused=True)
+            unit: adamw(weights)
             for unit, weights in zip(UNITS, (embedding, layer, head), strict=True)
         }
 
@@ -79,8 +94,9 @@ class Timer:
             for before, phase in pairwise(("start", *PHASES)):
                 unit, direction = phase.split("_")
                 operation = "fwd" if direction == "forward" else "bwd"
-                times[unit, operation] = meter.seconds(marks[before].moment, marks[phase].moment)
+                times[unit, operation] = meter.seconds(marks[before].resumed, marks[phase].moment)
             for unit, optimizer in optimizers.items():
+                meter.give_head_start()
                 start = meter.now()
                 optimizer.step()
                 times[unit, "opt"] = meter.seconds(start, meter.now())
@@ -90,41 +106,56 @@ class Timer:
         self._model.train()
         marker = Marker(self._parts, meter, lambda: None, passes.append)
         try:
-            return _medians(step)
+            return _typical(step, meter)
         finally:
             marker.remove()
             self._model.zero_grad()
 
     @contextmanager
     def _marking_layer(self, moments: list[Any]) -> Iterator[None]:
-        def mark(*_: object) -> None:
-            moments.append(self._meter.now())
+        """Adds the embedding's end, the layer's start and end, and the head's start."""
+        meter = self._meter
+
+        def enter(*_: object) -> None:
+            moments.append(meter.now())
+            meter.give_head_start()  # a model may have waited for the device to make its masks
+            moments.append(meter.now())
+
+        def leave(*_: object) -> None:
+            moments.extend([meter.now()] * 2)
 
         layer = self._parts.layers[0]
-        with layer.register_forward_pre_hook(mark), layer.register_forward_hook(mark):
+        with layer.register_forward_pre_hook(enter), layer.register_forward_hook(leave):
             yield
 
-    def _generation(self, tokens: Any) -> Times:
-        """The prefill, and then one token against the cache that it left."""
+    def _generate(self, operation: str, tokens: Any, cache: Any) -> tuple[Times, Any]:
         # The second is its name in older releases.
         known = inspect.signature(self._model.forward).parameters
         keyword = "cache" if "cache" in known else "past_key_values"
+        self._meter.give_head_start()
+        moments = [self._meter.now()]
+        with self._marking_layer(moments):
+            output = self._model(input_ids=tokens, use_cache=True, **{keyword: cache})
+        moments.append(self._meter.now())
+        spans = zip(UNITS, moments[::2], moments[1::2], strict=True)
+        times = {(unit, operation): self._meter.seconds(start, end) for unit, start, end in spans}
+        return times, next(each for each in output.values() if isinstance(each, Cache))
 
-        def generate() -> Times:
-            times, cache = {}, None
-            for operation, given in (("fwd_gen_0", tokens), ("fwd_gen_1", tokens[:, -1:])):
-                moments = [self._meter.now()]
-                with self._marking_layer(moments):
-                    output = self._model(input_ids=given, use_cache=True, **{keyword: cache})
-                moments.append(self._meter.now())
-                cache = next(each for each in output.values() if isinstance(each, Cache))
-                for unit, (start, end) in zip(UNITS, pairwise(moments), strict=True):
-                    times[unit, operation] = self._meter.seconds(start, end)
-            return times
+    def _generation(self, tokens: Any) -> Times:
+        """The prefill, and then one token against the cache that it left."""
+
+        def sampled(_head: Any, args: tuple[Any, ...]) -> Any:
+            """An engine needs the logits of the last token alone, and a critic every value."""
+            return args if self._critic else (args[0][:, -1:],)
 
         self._model.eval()
-        with torch.no_grad():
-            return _medians(generate)
+        head, meter = self._model.get_output_embeddings(), self._meter
+        with torch.no_grad(), head.register_forward_pre_hook(sampled, prepend=True):
+            prefill = _typical(lambda: self._generate("fwd_gen_0", tokens, None)[0], meter)
+            _, cache = self._generate("fwd_gen_0", tokens, None)
+            _append_in_place(cache)
+            last = tokens[:, -1:]
+            return prefill | _typical(lambda: self._generate("fwd_gen_1", last, cache)[0], meter)
 
     def time(self, batch: int, seq_len: int) -> Times:
         tokens = torch.randint(self._vocab, (batch, seq_len), device=self._device)

@@ -1,5 +1,6 @@
 """Builds a job's model in transformers, with random weights."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -11,7 +12,7 @@ from autotune._probe.architectures.headless import DECODERS, DecoderWithHead
 from autotune._probe.architectures.lone_layers import finish_layers
 from autotune._probe.tensor_parallel import fake_mesh, shard
 
-__all__ = ["build_model", "config_of", "dtype_of", "fake_mesh", "labels_for", "optimizer_for"]
+__all__ = ["adamw", "build_model", "config_of", "dtype_of", "fake_mesh", "labels_for", "optimizer_for"]
 
 
 def dtype_of(job: dict[str, Any]) -> Any:
@@ -56,9 +57,13 @@ def labels_for(job: dict[str, Any], tokens: Any) -> Any:
 
 
 def optimizer_for(model: Any) -> Any:
+    return adamw(model.parameters())
+
+
+def adamw(parameters: Iterable[Any]) -> Any:
     """Fused AdamW, which cannot take sharded and whole parameters in one group."""
     groups: dict[type, list[Any]] = {}
-    for parameter in model.parameters():
+    for parameter in parameters:
         groups.setdefault(type(parameter), []).append(parameter)
     # Larger steps on random tokens soon send every token to the same experts.
     return torch.optim.AdamW([{"params": each} for each in groups.values()], lr=1e-6, fused=True)

@@ -33,6 +33,7 @@ class Request:
     timeout_s: float
     batch: list[int]
     seq: list[int]
+    tp: list[int]  # for the grid of `batch` and `seq`
     sharded: bool
     gpus: int  # the ranks that `run` starts
     baselines: list[Baseline]
