@@ -9,13 +9,19 @@
 namespace autotune {
 namespace {
 
+// The share of the modelled time by which two sizes must differ for their slope to outweigh noise.
+constexpr double kClearGrowth = 0.2;
+
 // The last step shows how much of the slowdown grows with the work. The rest is a fixed cost.
+// Further work is never cheaper than both the model and the last point say.
 TimePair beyond(const TimePair& before, const TimePair& last, double steps) {
   const Seconds growth_s = last.modelled_s - before.modelled_s;
   if (growth_s <= 0) return last;
+  const double slope =
+      std::max((last.measured_s - before.measured_s) / growth_s, std::min(1.0, last.slowdown()));
+  const double usual = std::min(slope, std::max(1.0, last.slowdown()));
   const double marginal =
-      std::clamp((last.measured_s - before.measured_s) / growth_s, std::min(1.0, last.slowdown()),
-                 std::max(1.0, last.slowdown()));
+      std::lerp(usual, slope, std::min(1.0, growth_s / last.modelled_s / kClearGrowth));
   return {last.measured_s + steps * marginal * growth_s, last.modelled_s + steps * growth_s};
 }
 

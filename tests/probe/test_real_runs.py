@@ -1,14 +1,17 @@
 """The probe on real models: built in, in scripts, and over a grid."""
 
 import csv
+import os
 import re
 
 import autotune as planner
 import pytest
 import torch
+import yaml
 from autotune import _request as command
 from autotune._probe import built_in, grid_timing
-from command import ROOT, autotune
+from autotune._probe.passes import local
+from command import BINARY, ROOT, ask, autotune, call
 from probing import ENVIRONMENT, MODEL, PYTHON, baseline, job_of, probe, read, request
 
 # Attention's four matrices and the MLP's three are split; the two norms are not.
@@ -159,6 +162,66 @@ def test_the_grid_skips_what_does_not_fit_resumes_and_is_read_by_fit(tmp_path, m
     assert in_this_process(request(out, seq=[16]), monkeypatch) == 0
     assert (out / "layer_times_rank3.csv.1.bak").read_text().startswith(earlier)
     assert ",256," not in table.read_text()
+
+
+def test_a_grid_under_tp_times_one_ranks_share(tmp_path, monkeypatch):
+    linear, widths = torch.nn.functional.linear, set()
+
+    def watched(rows, weight, *rest):
+        widths.add(tuple(local(weight).shape))
+        return linear(rows, weight, *rest)
+
+    monkeypatch.setattr(torch.nn.functional, "linear", watched)
+    assert in_this_process(request(tmp_path, tp=[2], seq=[16]), monkeypatch) == 0
+    # Attention's, the MLP's and the head's halves, and the critic's whole head.
+    assert widths == {(32, 64), (64, 32), (96, 64), (64, 96), (128, 64), (1, 64)}
+
+    assert in_this_process(request(tmp_path, tp=[1, 2], seq=[16]), monkeypatch) == 0
+    rows = csv.DictReader((tmp_path / "layer_times_rank0.csv").read_text().splitlines())
+    assert [row["tp"] for row in rows] == 20 * ["2"] + 20 * ["1"]
+
+
+def test_a_serving_jobs_grid_reaches_its_plan_and_a_training_plan(tmp_path):
+    trained = yaml.safe_load((ROOT / "examples/tiny.yaml").read_text())
+    trained["cluster"]["gpu"] |= {
+        "bf16_tflops": 2
+    }  # a core with matrix units outruns the example's
+    trained["layout"] = {"tp": 2, "pp": 1}
+    served = {key: trained[key] for key in ("model", "cluster", "layout")}
+    served["serving"] = {"input_tokens": 64, "output_tokens": 2, "concurrency": 2}
+    job, profile = tmp_path / "job.yaml", tmp_path / "profile.yaml"
+    job.write_text(yaml.safe_dump(served))
+    sizes = ("--device=cpu", "--batch=1", "--seq=64", "--out", tmp_path / "grid")
+    call(BINARY, "profile", job, *sizes, env=os.environ | ENVIRONMENT | {"AUTOTUNE_PYTHON": PYTHON})
+    call(BINARY, "fit", tmp_path / "grid", "--job", job, "--out", profile)
+    rows = csv.DictReader((tmp_path / "grid/layer_times_rank0.csv").read_text().splitlines())
+    block = {r["op_name"]: int(r["time_ns"]) / 1e9 for r in rows if r["layer_name"] == "block_0"}
+
+    def one_more_layer(job, *settings):
+        def seconds(layers):
+            plan = ask("estimate", job, f"profile={profile}", f"model.layers={layers}", *settings)
+            assert "on a CPU, at tp 2, batch 1 and seq_len 64" in " ".join(plan["notes"])
+            return sum(plan["time"][each] for each in ("gemm", "attention", "elementwise", "host"))
+
+        return seconds(5) - seconds(4)
+
+    passes = one_more_layer(trained, "seq_len=64", "global_batch=2", "recompute=none")
+    assert passes == pytest.approx(block["fwd"] + block["bwd"], rel=0.05)
+    # An engine fuses some of transformers' kernels.
+    assert 0.2 * block["fwd_gen_1"] < one_more_layer(served) < block["fwd_gen_1"]
+
+
+def test_a_decode_step_in_place_gives_the_logits_of_a_growing_cache():
+    timer = grid_timing.Timer(job_of(layers=1), "cpu", critic=False)
+    tokens, logits = torch.randint(256, (2, 20)), []
+    timer._model.lm_head.register_forward_hook(lambda *seen: logits.append(seen[2][:, -1]))
+    with torch.no_grad():
+        grown, kept = (timer._generate("", tokens, None)[1] for _ in range(2))
+        grid_timing._append_in_place(kept)
+        for cache, token in ((kept, 1), (kept, 0), (grown, 0)):
+            timer._generate("", tokens[:, token : token + 1], cache)
+    assert torch.equal(logits[-1], logits[-2])
+    assert not torch.equal(logits[-1], logits[-3])
 
 
 def test_a_critics_grid_has_its_blocks_and_its_head(tmp_path, monkeypatch):

@@ -137,6 +137,7 @@ class Timer:
         with self._marking_layer(moments):
             output = self._model(input_ids=tokens, use_cache=True, **{keyword: cache})
         moments.append(self._meter.now())
+        output.logits.sum()  # under tp, a gather holds its buffer until something reads it
         spans = zip(UNITS, moments[::2], moments[1::2], strict=True)
         times = {(unit, operation): self._meter.seconds(start, end) for unit, start, end in spans}
         return times, next(each for each in output.values() if isinstance(each, Cache))

@@ -12,7 +12,15 @@ from autotune._probe.architectures.headless import DECODERS, DecoderWithHead
 from autotune._probe.architectures.lone_layers import finish_layers
 from autotune._probe.tensor_parallel import fake_mesh, shard
 
-__all__ = ["adamw", "build_model", "config_of", "dtype_of", "fake_mesh", "labels_for", "optimizer_for"]
+__all__ = [
+    "adamw",
+    "build_model",
+    "config_of",
+    "dtype_of",
+    "fake_mesh",
+    "labels_for",
+    "optimizer_for",
+]
 
 
 def dtype_of(job: dict[str, Any]) -> Any:
