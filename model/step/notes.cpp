@@ -125,7 +125,7 @@ void add_unused_speedups(std::vector<std::string>& notes, const Problem& problem
 }  // namespace
 
 void add_evidence_notes(std::vector<std::string>& notes, const Problem& problem,
- const Layout& layout) {
+                        const Layout& layout) {
   if (problem.model.experts > 0) {
     notes.push_back(fmt::format("The range is wider for MoE: few runs are on record{}.",
                                 guesses_routing(problem) ? ", and routers differ" : ""));

@@ -86,7 +86,10 @@ std::vector<Baseline> baselines_of(const Job& job, int ranks) {
 
 std::vector<int> table_tps(const Job& job) {
   std::vector<int> wanted = job.layout.tp;
-  for (int tp = 1; job.layout.tp.empty() && tp <= std::min(kWidestTp, job.cluster.gpus); tp *= 2)
+  const bool generates = job.rl && job.rl->algorithm != RlAlgorithm::dpo;
+  const bool open = wanted.empty() || (generates && job.rl->rollout.tp == 0);
+  if (generates && job.rl->rollout.tp > 0) wanted.push_back(job.rl->rollout.tp);
+  for (int tp = 1; open && tp <= std::min(kWidestTp, job.cluster.gpus); tp *= 2)
     wanted.push_back(tp);
   std::set<int> tps;
   for (int tp : wanted) {

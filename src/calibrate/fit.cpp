@@ -25,11 +25,9 @@ std::optional<Subject> subject_of(const FitOptions& options) {
   Job job = load_job(options.job, options.overrides);
   job.cluster.profile.clear();  // it may be the one that is about to be written
   try {
-    if (job.serving) {
-      const Job trained = as_training_job(complete(job));
-      const std::vector<int>& tps = trained.layout.tp;
-      return Subject{problem_of(trained), {.tp = tps.empty() ? 1 : tps.front()}};
-    }
+    const Layout listed{.tp = job.layout.tp.empty() ? 1 : job.layout.tp.front()};
+    if (job.serving) return Subject{problem_of(as_training_job(complete(job))), listed};
+    if (job.rl) return Subject{rl_problem_of(job).trainer, listed};
     const Problem problem = problem_of(job);
     return Subject{problem, first_layout(problem, job.layout).layout};
   } catch (const Error& error) {

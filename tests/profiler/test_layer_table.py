@@ -27,6 +27,7 @@ SERVING = {
     },
     "layout": {"tp": 1, "pp": 1},
 }
+RL = {"algorithm": "ppo", "rollouts": 8, "prompt_tokens": 1024, "response_tokens": 512}
 WEIGHTS = {
     "embedding_layer": VOCAB * HIDDEN,
     "block_0": 4 * HIDDEN**2 + 3 * HIDDEN * FFN,
@@ -217,6 +218,28 @@ def test_a_profile_fitted_with_a_serving_job_serves_both_kinds(profile, tmp_path
     assert served(4, 2048, other) == pytest.approx(served(4, 2048, profile), rel=0.01)
     found = micro_batch_seconds(4, 2048, other, "framework=transformers")
     assert found == pytest.approx(true_micro_batch(4, 2048), rel=0.02)
+
+
+@pytest.mark.parametrize(
+    ("layer", "operation", "phases"),
+    [
+        ("block_0", "fwd_gen_1", {"generation"}),
+        ("block_0", "bwd", {"update", "critic_update"}),
+        ("critic_head", "fwd", {"values", "critic_update"}),
+    ],
+)
+def test_a_slower_row_delays_the_phases_of_rl_that_run_it(tmp_path, layer, operation, phases):
+    job = TRAINING | {"rl": RL}
+
+    def seconds(name, more):
+        def law(*row):
+            return truth(*row) + (more if row[:2] == (layer, operation) else 0)
+
+        plan = ask("estimate", job, fitted(tmp_path / name, table_of(law=law), job=job))
+        return {phase["name"]: phase["seconds"] for phase in plan["phases"]}
+
+    before, after = seconds("before", 0), seconds("after", 2e-2)
+    assert {name for name in before if after[name] > 1.03 * before[name]} == phases
 
 
 def test_a_table_without_tp_is_of_the_jobs_tp(tmp_path):

@@ -239,6 +239,29 @@ TEST_CASE("pruning and threads change none of the top plans") {
   CHECK(risky >= 2);
 }
 
+TEST_CASE("pruning changes none of the top plans under a table of layer times") {
+  Dice dice(5);
+  for_each_job([&dice](Case& job) {
+    TableTimes table;
+    const auto fill = [&dice](TimedGrid& grid) {
+      for (const GridPoint at : {GridPoint{1, 1, 512}, {1, 4, 512}, {4, 1, 512}, {4, 1, 4096}})
+        grid.add(at, {dice.real(0.2, 3), 1});
+    };
+    for (auto& layer : table.operations) {
+      for (auto& [kernels, host] : layer) {
+        fill(kernels);
+        fill(host);
+      }
+    }
+    fill(table.optimizer);
+    job.problem.table = std::make_shared<const TableTimes>(table);
+    const auto rank = [&job](bool prune) {
+      return rank_layouts(job.problem, job.choices, {.top = 4, .threads = 1, .prune = prune}, true);
+    };
+    require_same_plans(rank(true), rank(false));
+  });
+}
+
 TEST_CASE("pruning changes none of the top plans with every schedule on") {
   std::set<PipelineSchedule> chosen;
   for (unsigned seed = 0; seed < kJobs; ++seed) {
