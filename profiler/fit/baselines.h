@@ -23,8 +23,9 @@ struct Baseline {
 // tp that the job lists is measured too.
 std::vector<Baseline> baselines_of(const Job& job, int ranks);
 
-// The sizes of tp for a table of layer times: those that the job lists, or else 1, 2, 4 and 8 as
-// far as it has GPUs. Where the probe cannot split the model that far, it is the next size below.
+// The sizes of tp for a table of layer times: those that the job lists, and for an open one 1, 2, 4
+// and 8 as far as it has GPUs. Where the probe cannot split the model that far, it is the next size
+// below.
 std::vector<int> table_tps(const Job& job);
 
 Layout baseline_layout(const Job& job, const Baseline& baseline, int gpus);

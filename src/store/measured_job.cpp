@@ -19,6 +19,7 @@ Job measured_job(Job job, Framework modules, bool own_script) {
   }
   job.cluster.profile.clear();
   job.current = {};
+  job.rl.reset();
   job = complete(std::move(job));
   if (job.serving)
     job.serving->max_prefill_tokens = prefill_limit(*job.serving, job.cluster.gpu, 1);
