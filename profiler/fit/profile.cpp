@@ -118,6 +118,15 @@ bool measures_parts(const Profile& profile) {
          profile.table || profile.capacity_bytes > 0;
 }
 
+void require_some_use(const Profile& profile, const LayerUse& use, const TableUse& table) {
+  if ((!profile.layers && !profile.table) || use.any() || table.used || !profile.curves.empty() ||
+      profile.node || !profile.factors.empty())
+    return;
+  throw Error("cluster.profile",
+              "cluster.profile does not apply; profile this job, or leave it out. " +
+                  (use.caveat.empty() ? table.note : use.caveat));
+}
+
 std::string what_is_calibrated(const Profile& profile) {
   return fmt::format("Calibrated, by the profile, on {} run{} of this cluster.",
                      profile.calibrated_runs, profile.calibrated_runs == 1 ? "" : "s");
@@ -205,12 +214,7 @@ void apply_profile(const Profile& whole, bool job_states_network, Problem& probl
   const LayerUse use = profile.layers ? apply_layers(*profile.layers, problem) : LayerUse{};
   const TableUse table =
       profile.table ? apply_table(*profile.table, use.times, problem) : TableUse{};
-  if ((profile.layers || profile.table) && !use.any() && !table.used && profile.curves.empty() &&
-      !profile.node && profile.factors.empty()) {
-    throw Error("cluster.profile",
-                "cluster.profile does not apply; profile this job, or leave it out. " +
-                    (use.caveat.empty() ? table.note : use.caveat));
-  }
+  require_some_use(profile, use, table);
 
   set_factors(problem, profile.factors);
 
