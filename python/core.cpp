@@ -182,7 +182,7 @@ Answer run_export(const SharedJob& shared, std::string_view to, int threads, int
                              .diff = diff};
   const auto work = [&](const SearchOptions& options) {
     Estimate plan = choose_plan(*shared.job, options);
-    return Export{export_plan(*shared.job, plan.layout, target), std::move(plan)};
+    return Export{export_plan(*shared.job, plan, target), std::move(plan)};
   };
   return {shared.job, interruptibly({.threads = threads}, work)};
 }

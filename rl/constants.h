@@ -9,10 +9,12 @@ namespace autotune {
 
 struct RlConstants {
   // What an engine inside a library takes beyond a server.
+  Seconds layer_host_s = 3e-4;  // the least for a layer, whose attention runs outside the graphs
   Seconds step_host_s = 1e-3;
+  Seconds rank_host_s = 2e-4;   // to hand a step to each tp rank's worker
   Seconds token_host_s = 2e-5;  // for each token's log-probability, on its way to the trainer
 
-  Seconds tensor_host_s = 5e-4;  // to gather, rename, hand over and load one tensor of the weights
+  Seconds tensor_host_s = 5e-4;   // to gather, rename, hand over and load one tensor of the weights
   Seconds driver_token_s = 2e-6;  // one process pads, scores and deals out every token of a step
   Seconds switch_s = 3;           // the engine sleeps and wakes, and both sides empty their caches
   double swap_rate = 0.5;         // of whole models to and from the host, against pinned copies
@@ -20,7 +22,9 @@ struct RlConstants {
 };
 
 inline std::vector<Constant> constants_of(RlConstants& c) {
-  return {{"step_host_s", &c.step_host_s, 1e-5, 5e-2},
+  return {{"layer_host_s", &c.layer_host_s, 1e-6, 1e-2},
+          {"step_host_s", &c.step_host_s, 1e-5, 5e-2},
+          {"rank_host_s", &c.rank_host_s, 1e-6, 1e-2},
           {"token_host_s", &c.token_host_s, 1e-7, 1e-3},
           {"tensor_host_s", &c.tensor_host_s, 1e-5, 1e-2},
           {"driver_token_s", &c.driver_token_s, 1e-8, 1e-4},

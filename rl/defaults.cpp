@@ -14,8 +14,7 @@ constexpr int kUsualPrompt = 512;
 void fill_lengths(Rl& rl, int seq_len) {
   const int response = std::max(rl.response_tokens, rl.max_response_tokens);
   if (rl.prompt_tokens == 0) {
-    rl.prompt_tokens =
-        std::clamp(response > 0 ? seq_len - response : seq_len / 4, 1, kUsualPrompt);
+    rl.prompt_tokens = std::clamp(response > 0 ? seq_len - response : seq_len / 4, 1, kUsualPrompt);
   }
   if (rl.max_response_tokens == 0) rl.max_response_tokens = std::max(1, seq_len - rl.prompt_tokens);
   // A dataset's pairs are taken as long as they may be.
@@ -51,10 +50,10 @@ Rl with_defaults(Rl rl, const Training& training) {
 
 Error of_rollout(const Error& error) {
   const auto renamed = [](std::string text) {
-    for (const auto& [from, to] :
-         {std::pair<std::string_view, std::string_view>{"serving.max_model_len", "training.seq_len"},
-          {"serving.", "rl.rollout."},
-          {"layout.", "rl.rollout."}}) {
+    for (const auto& [from, to] : {std::pair<std::string_view, std::string_view>{
+                                       "serving.max_model_len", "training.seq_len"},
+                                   {"serving.", "rl.rollout."},
+                                   {"layout.", "rl.rollout."}}) {
       for (auto at = text.find(from); at != std::string::npos; at = text.find(from, at + to.size()))
         text.replace(at, from.size(), to);
     }

@@ -25,7 +25,8 @@ class ReplicaRun {
       while (ends_[endings_.top().second] != endings_.top().first) endings_.pop();
       const auto [end, request] = endings_.top();
       const double free = engine_.cache_tokens - running_ * engine_.request_tokens - held_;
-      const double steps = running_ == 1 ? end - now_ : std::min(end - now_, std::floor(free / running_));
+      const double steps =
+          running_ == 1 ? end - now_ : std::min(end - now_, std::floor(free / running_));
       if (steps > 0) decode(steps);
       if (now_ < end) {
         preempt();
@@ -91,8 +92,9 @@ class ReplicaRun {
 };
 
 double cache_use(const DrainEngine& engine, std::span<const int> lengths) {
-  std::vector<int> first(lengths.begin(),
-                         lengths.begin() + std::min<std::ptrdiff_t>(std::ssize(lengths), engine.max_batch));
+  std::vector<int> first(
+      lengths.begin(),
+      lengths.begin() + std::min<std::ptrdiff_t>(std::ssize(lengths), engine.max_batch));
   std::ranges::sort(first, std::greater<>());
   double most = 0;
   double running = 0;

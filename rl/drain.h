@@ -23,8 +23,8 @@ struct DrainEngine {
 // Of the replica that ends last.
 struct Drained {
   Seconds seconds = 0;
-  Seconds half_s = 0;  // until half of its requests have ended
-  double longest = 0;  // of all responses
+  Seconds half_s = 0;    // until half of its requests have ended
+  double longest = 0;    // of all responses
   double cache_use = 0;  // what its first max_batch requests would hold at most, over the cache
 };
 

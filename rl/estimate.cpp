@@ -53,8 +53,8 @@ std::string bound_of(const RlProblem& problem, const RlPlan& plan) {
   const bool hides = is_split(problem, plan) && !hidden;
   return std::ranges::max(plan.phases, {},
                           [&](const RlPhase& phase) {
-                            const bool waited = phase.name == "weight_sync" ||
-                                                (phase.engine ? !hidden : !hides);
+                            const bool waited =
+                                phase.name == "weight_sync" || (phase.engine ? !hidden : !hides);
                             return waited ? phase.seconds : 0;
                           })
       .name;
@@ -68,6 +68,7 @@ RlFigures figures_of(const RlProblem& problem, const RlPlan& plan) {
   if (plan.generator == nullptr) return figures;
   figures.longest_response = static_cast<int>(std::lround(plan.drained.longest));
   figures.kv_tokens = to_bytes(plan.engine.kv_tokens * plan.generator->layout().dp);
+  figures.holds_request = plan.engine.holds_request;
   figures.cache_use = plan.drained.cache_use;
   figures.drain_share = 1 - plan.drained.half_s / plan.drained.seconds;
   return figures;
@@ -153,7 +154,9 @@ std::vector<std::string> notes_of(const RlProblem& problem, const RlPlan& plan) 
   std::vector<std::string> evidence;
   add_evidence_notes(evidence, plan.trainer->policy.problem(), plan.trainer->policy.layout());
   if (problem.engine) {  // its range does not follow the trainer's
-    std::erase_if(evidence, [](const std::string& note) { return note.starts_with("The range is wider for"); });
+    std::erase_if(evidence, [](const std::string& note) {
+      return note.starts_with("The range is wider for");
+    });
     const std::vector<std::string>& caveats = problem.engine->calibration.caveats;
     for (const std::string& note : caveats) add(std::ranges::count(evidence, note) == 0, note);
   }
@@ -179,7 +182,8 @@ Estimate estimate_plan(const RlProblem& problem, const RlPlan& plan) {
   const Bytes cached = result.peak_reserved_bytes - result.peak_allocated_bytes;
   for (const RlPhase& phase : plan.phases) {
     if (!phase.engine)
-      result.peak_allocated_bytes = std::max(result.peak_allocated_bytes, phase.peak_allocated_bytes);
+      result.peak_allocated_bytes =
+          std::max(result.peak_allocated_bytes, phase.peak_allocated_bytes);
   }
   result.peak_reserved_bytes = result.peak_allocated_bytes + cached;
   result.host_required_bytes = to_bytes(plan.host_bytes);

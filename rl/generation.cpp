@@ -40,10 +40,10 @@ Generator::AtFraction& Generator::at(double fraction) {
   Serving& serving = served_.serving;
   serving.memory_fraction = fraction;
   const Capacity capacity = capacity_of(replica_);
-  EngineMemory& memory = found.memory = {
-      .fraction = fraction,
-      .kv_tokens = std::fmax(0, capacity.pages) * serving.block_size,
-      .holds_request = capacity.longest_request >= serving.max_model_len};
+  EngineMemory& memory =
+      found.memory = {.fraction = fraction,
+                      .kv_tokens = std::fmax(0, capacity.pages) * serving.block_size,
+                      .holds_request = capacity.longest_request >= serving.max_model_len};
   for (std::size_t index = 0; index < capacity.stages.size(); ++index) {
     const ServedMemory& stage = capacity.stages[index];
     const double longest = request_bytes(replica_, replica_.stages()[index], serving.max_model_len,
@@ -59,10 +59,12 @@ Generator::AtFraction& Generator::at(double fraction) {
   // over the lengths that most requests have.
   const ServedStage& fullest = replica_.stages()[capacity.fullest];
   const double block = serving.block_size;
-  const double low = block * std::ceil((serving.input_tokens + serving.output_tokens / 4.0) / block);
+  const double low =
+      block * std::ceil((serving.input_tokens + serving.output_tokens / 4.0) / block);
   const double high = low + block * std::ceil(serving.output_tokens / block);
   const double low_bytes = request_bytes(replica_, fullest, low);
-  const double token = std::fmax(1, (request_bytes(replica_, fullest, high) - low_bytes) / (high - low));
+  const double token =
+      std::fmax(1, (request_bytes(replica_, fullest, high) - low_bytes) / (high - low));
   found.engine = {.max_batch = serving.max_batch,
                   .cache_tokens = capacity.bytes[capacity.fullest] / token,
                   .request_tokens = low_bytes / token - low + block / 2,
@@ -91,8 +93,8 @@ void Generator::price_steps() {
     auto& row = steps_.emplace_back();
     for (std::size_t i = 0; i < kContexts; ++i) {
       const double context = serving.input_tokens + span * static_cast<double>(i) / (kContexts - 1);
-      row.at(i) =
-          total_time(step_time(replica_, {.decoding = requests / batches, .context = context}, batches));
+      row.at(i) = total_time(
+          step_time(replica_, {.decoding = requests / batches, .context = context}, batches));
     }
   }
   const double chunk = std::fmin(serving.max_prefill_tokens, 1.0 * most * serving.input_tokens);
@@ -111,8 +113,9 @@ Seconds Generator::step_s(double requests, double context) const {
     return std::lerp(times[column], times[column + 1], place - static_cast<double>(column));
   };
   const RlConstants& constants = problem_.constants;
-  return std::lerp(along(steps_[row]), along(steps_[row + 1]), requests / fewer - 1) +
-         constants.step_host_s + requests * constants.token_host_s;
+  const Seconds gpu_s = std::lerp(along(steps_[row]), along(steps_[row + 1]), requests / fewer - 1);
+  return std::max(gpu_s, served_.model.layers * constants.layer_host_s) + constants.step_host_s +
+         layout().tp * constants.rank_host_s + requests * constants.token_host_s;
 }
 
 const Drained& Generator::run(const EngineMemory& memory, const Sample& sample) {
@@ -140,8 +143,8 @@ const std::vector<std::unique_ptr<Generator>>& Generators::on(int gpus) try {
   served.cluster.gpus = gpus;
   std::vector<std::unique_ptr<Generator>> all;
   for (const Layout& layout : served_layouts(served, {.tp = pinned_or(rollout.tp, {}),
-                                                      .pp = pinned_or(rollout.pp, {1}),
-                                                      .ep = pinned_or(rollout.ep, {})})) {
+                                                     .pp = pinned_or(rollout.pp, {1}),
+                                                     .ep = pinned_or(rollout.ep, {})})) {
     if (rollout.ep > 0 || layout.ep == 1 || layout.ep == layout.tp)
       all.push_back(std::make_unique<Generator>(problem_, layout));
   }

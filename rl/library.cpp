@@ -29,7 +29,7 @@ const LibrarySpec& spec_of(RlLibrary library) {
   static const LibrarySpec verl{.frameworks = {Framework::megatron, Framework::fsdp},
                                 .engines = {Engine::vllm, Engine::sglang, Engine::trtllm},
                                 .algorithms = {RlAlgorithm::grpo, RlAlgorithm::ppo},
-.pads = false};
+                                .pads = false};
   static const LibrarySpec nemo{
       .frameworks = {Framework::megatron, Framework::fsdp},
       .engines = {Engine::vllm, Engine::sglang},
@@ -52,7 +52,7 @@ const LibrarySpec& spec_of(RlLibrary library) {
                                .one_process = true,
                                .reference_as_policy = true,
                                .loss = Loss::chunked,
-.skips_old_logprobs = true};
+                               .skips_old_logprobs = true};
   if (library == RlLibrary::nemo_rl) return nemo;
   if (library == RlLibrary::slime) return slime;
   return library == RlLibrary::trl ? trl : verl;

@@ -11,18 +11,18 @@ struct LibrarySpec {
   std::vector<Engine> engines;
   std::vector<RlAlgorithm> algorithms;
 
-  bool packs = true;              // sequences into micro-batches, but for DPO's pairs
-  bool splits = true;             // it can generate one step ahead, on other GPUs
-  bool offloads_trainer = true;   // it can, while the engine runs
-  bool always_offloads = false;   // all of it, if the engine shares its GPUs; and the engine sleeps
+  bool packs = true;             // sequences into micro-batches, but for DPO's pairs
+  bool splits = true;            // it can generate one step ahead, on other GPUs
+  bool offloads_trainer = true;  // it can, while the engine runs
+  bool always_offloads = false;  // all of it, if the engine shares its GPUs; and the engine sleeps
   bool offloads_reference = true;
-  bool swaps_reference = false;   // from the host, into the policy's own tensors
-  bool sleeps_on_host = false;    // the sleeping engine's weights are kept there, and not dropped
-  bool one_process = false;       // the trainer and a colocated engine share a CUDA context
+  bool swaps_reference = false;  // from the host, into the policy's own tensors
+  bool sleeps_on_host = false;   // the sleeping engine's weights are kept there, and not dropped
+  bool one_process = false;      // the trainer and a colocated engine share a CUDA context
   bool reference_as_policy = false;  // its weights are as wide as the policy's, not 16 bits
   bool pads = true;  // without packing, a micro-batch is as long as its longest sequence
   Loss loss = Loss::automatic;
-  bool skips_old_logprobs = false;   // if a step has one update, whose own forward pass gives them
+  bool skips_old_logprobs = false;  // if a step has one update, whose own forward pass gives them
 };
 
 // The job's, or else the usual one for its algorithm and framework.

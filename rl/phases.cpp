@@ -178,9 +178,11 @@ class StepPlanner {
     const auto visiting = [&](int stage) {
       return plan_.offloads.reference ? reference(stage) : 0;
     };
-    const Seconds swap_s = swap_time([&](int stage) { return (in_place ? 1.5 : 1) * visiting(stage); });
+    const Seconds swap_s =
+        swap_time([&](int stage) { return (in_place ? 1.5 : 1) * visiting(stage); });
     add("reference_logprobs", problem_.batches() * policy_.forward_s, swap_s, [&](int stage) {
-      const State resident = in_place ? for_forward(policy_, stage) : policy_.waiting(stage, offload_);
+      const State resident =
+          in_place ? for_forward(policy_, stage) : policy_.waiting(stage, offload_);
       return Need{policy_.forward_memory(stage, resident, amid_update),
                   others(&policy_, stage) + (in_place ? 0 : visiting(stage)), engine_at_rest()};
     });

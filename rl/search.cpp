@@ -16,12 +16,17 @@ constexpr int kMostPairs = 64;        // in a micro-batch
 // On fewer GPUs, a trainer is at best this much more efficient than on all.
 constexpr double kBestGain = 1.25;
 
+constexpr double kWorthLess = 0.99;  // of a step, for which a plan offloads less
+
+constexpr int kOverflows = 2;
+
 // Safe plans first, by expected throughput; those that do not fit last, by what they lack.
 std::pair<int, double> rank_of(const RlPlan& plan) {
-  if (!plan.fits) return {2, plan.fullest().required_bytes};
+  if (!plan.fits) return {kOverflows, plan.fullest().required_bytes};
   return {plan.oom_risk > kSafeRisk ? 1 : 0, plan.step_s / (1 - plan.oom_risk)};
 }
 
+bool is_safe(const RlPlan& plan) { return rank_of(plan).first == 0; }
 bool is_better(const RlPlan& plan, const RlPlan& other) { return rank_of(plan) < rank_of(other); }
 
 // Those that the job and its library admit. The last moves the most.
@@ -51,9 +56,13 @@ std::vector<int> splits_to_try(const RlProblem& problem, const LayoutChoices& ch
   if (problem.rl.rollout.gpus > 0) return {problem.rl.rollout.gpus};
   const int unit = cluster.gpus >= 2 * cluster.gpus_per_node ? cluster.gpus_per_node : 1;
   if (choices.dp.size() == 1) {
-    const auto first = [](const std::vector<int>& list) { return list.empty() ? 1.0 : list.front(); };
-    const double trainer = first(choices.tp) * first(choices.pp) * first(choices.cp) * first(choices.dp);
-    if (trainer < cluster.gpus && std::max({choices.tp.size(), choices.pp.size(), choices.cp.size()}) == 1)
+    const auto first = [](const std::vector<int>& list) {
+      return list.empty() ? 1.0 : list.front();
+    };
+    const double trainer =
+        first(choices.tp) * first(choices.pp) * first(choices.cp) * first(choices.dp);
+    if (trainer < cluster.gpus &&
+        std::max({choices.tp.size(), choices.pp.size(), choices.cp.size()}) == 1)
       return {cluster.gpus - static_cast<int>(trainer)};
   }
   std::vector<int> counts;
@@ -69,7 +78,9 @@ std::vector<int> splits_to_try(const RlProblem& problem, const LayoutChoices& ch
 int ranking_batch(const RlProblem& problem, const Problem& update, const LayoutChoices& choices) {
   const int batch = update.training.global_batch;
   if (problem.rl.packing != true) return batch;
-  const auto most = [](const std::vector<int>& list) { return list.empty() ? 1 : std::ranges::max(list); };
+  const auto most = [](const std::vector<int>& list) {
+    return list.empty() ? 1 : std::ranges::max(list);
+  };
   const double unit = 1.0 * std::gcd(batch, update.cluster.gpus) * most(choices.micro_batch) *
                       (most(choices.vpp) > 1 ? most(choices.pp) : 1);
   const double packs = batch * problem.mean_tokens() / update.training.seq_len;
@@ -87,17 +98,18 @@ class RlSearch {
         generators_(problem) {}
 
   // For each layout of the trainer that is worth trying, its best plan; the best first.
-  std::vector<RlPlan> plans_with(int engine_gpus) {
+  // Only as a `last_resort` does the trainer offload within an update.
+  std::vector<RlPlan> plans_with(int engine_gpus, bool last_resort) {
     const int gpus = problem_.cluster().gpus - engine_gpus;
     const std::vector<Offloads> offloads = offloads_to_try(problem_, shares(gpus));
     std::vector<RlPlan> plans;
     const Problem update = fullest_update(problem_, gpus);
     const int batch = update.training.global_batch;
     for (const int ranked : {ranking_batch(problem_, update, choices_), batch}) {
-      for (const Layout& layout : trainer_layouts(update, ranked, offloads.back()))
+      for (const Layout& layout : trainer_layouts(update, ranked, offloads.back(), last_resort))
         plans.push_back(best_plan(sides_.emplace_back(problem_, gpus, pin(layout)), offloads));
       std::ranges::stable_sort(plans, is_better);
-      if (ranked == batch || (!plans.empty() && rank_of(plans.front()).first == 0)) break;
+      if (ranked == batch || (!plans.empty() && is_safe(plans.front()))) break;
       plans.clear();
     }
     return plans;
@@ -106,7 +118,7 @@ class RlSearch {
   RlPlan pinned_plan(int engine_gpus) {
     const int gpus = problem_.cluster().gpus - engine_gpus;
     return best_plan(sides_.emplace_back(problem_, gpus, choices_),
-                     {offloads_to_try(problem_, shares(gpus)).back()});
+                     {offloads_to_try(problem_, shares(gpus)).back()}, true);
   }
 
   // Of an engine that has so many GPUs to itself. Infinite if none of its layouts fits.
@@ -127,7 +139,8 @@ class RlSearch {
     return problem_.engine && trainer_gpus == problem_.cluster().gpus;
   }
 
-  RlPlan best_plan(TrainerSide& side, const std::vector<Offloads>& offloads) {
+  // A `plain` engine splits its experts by tp, as engines do by default.
+  RlPlan best_plan(TrainerSide& side, const std::vector<Offloads>& offloads, bool plain = false) {
     throw_if_stopped(options_.stop);
     std::vector<Generator*> engines{nullptr};
     if (problem_.engine) {
@@ -136,11 +149,16 @@ class RlSearch {
       for (const auto& each : generators_.on(side.gpus < all ? all - side.gpus : all))
         engines.push_back(each.get());
     }
+    const auto spreads = [](const Generator* each) { return each->layout().ep > 1; };
+    if (plain && problem_.engine && !std::ranges::all_of(engines, spreads))
+      std::erase_if(engines, spreads);
     std::optional<RlPlan> best;
-    for (Generator* engine : engines) {
-      for (const Offloads& each : offloads) {
-        RlPlan plan = plan_step(problem_, side, each, engine, generators_);
-        if (!best || is_better(plan, *best)) best = std::move(plan);
+    for (auto each = offloads.rbegin(); each != offloads.rend(); ++each) {
+      const auto [tier, cost] = best ? rank_of(*best) : std::pair{kOverflows + 1, 0.0};
+      for (Generator* engine : engines) {
+        RlPlan plan = plan_step(problem_, side, *each, engine, generators_);
+        if (rank_of(plan) < std::pair{tier, kWorthLess * cost} && (!best || is_better(plan, *best)))
+          best = std::move(plan);
       }
     }
     return std::move(best).value();
@@ -150,9 +168,10 @@ class RlSearch {
   Companions companions(int gpus, const Offloads& offloads) {
     const bool stays = offloads.trainer == TrainerOffload::none;
     const double critics = problem_.has_critic() ? 1 : 0;
-    Companions others{.weight_copies = (offloads.reference ? 0 : reference_share(problem_)) +
-                                       (offloads.trainer == TrainerOffload::optimizer ? critics : 0),
-                      .state_copies = stays ? critics : 0};
+    Companions others{
+        .weight_copies = (offloads.reference ? 0 : reference_share(problem_)) +
+                         (offloads.trainer == TrainerOffload::optimizer ? critics : 0),
+        .state_copies = stays ? critics : 0};
     if (!shares(gpus)) return others;
     EngineMemory least{.allocated = std::numeric_limits<double>::infinity()};
     for (const auto& generator : generators_.on(gpus)) {
@@ -161,13 +180,16 @@ class RlSearch {
     }
     others.bytes = offloads.sleeps ? least.asleep : least.awake();
     if (!offloads.sleeps) return others;
-    others.beside_weights = offloads.trainer == TrainerOffload::all ? least.weights : least.allocated;
+    others.beside_weights =
+        offloads.trainer == TrainerOffload::all ? least.weights : least.allocated;
     others.beside_state = stays ? least.allocated : 0;
     return others;
   }
 
-  // Those that fit beside the other models, or else the one that comes closest.
-  std::vector<Layout> trainer_layouts(const Problem& update, int batch, const Offloads& offloads) {
+  // Those that fit beside the other models, or else the one that comes closest. Only a last resort
+  // throws if none is legal.
+  std::vector<Layout> trainer_layouts(const Problem& update, int batch, const Offloads& offloads,
+                                      bool last_resort) {
     const int sequences = problem_.item_sequences();
     Problem ranked = in_sequences(problem_, update);
     ranked.training.global_batch = batch * sequences;
@@ -182,7 +204,8 @@ class RlSearch {
     options.advise = false;
     SearchResult found;
     try {
-      found = autotune::search_layouts(ranked, choices, options);
+      found = last_resort ? autotune::search_layouts(ranked, choices, options)
+                          : rank_layouts(ranked, choices, options, true);
     } catch (const Error& error) {
       if (error.kind() != ErrorKind::illegal_layout) throw;
       if (batch < update.training.global_batch) return {};
@@ -219,8 +242,9 @@ double trainer_work(const RlPlan& plan) {
 
 // The best plan of each split that could be the best of them. A split's trainer is taken to scale
 // like the best one that is known. `refusal` gets the first split that is illegal.
-std::vector<RlPlan> split_plans(RlSearch& search, const RlProblem& problem, std::vector<int> counts,
-                                double work, std::optional<Error>& refusal) {
+std::vector<RlPlan> split_plans(RlSearch& search, const RlProblem& problem,
+                                const std::vector<int>& counts, double work, bool last_resort,
+                                std::optional<Error>& refusal) {
   const auto attempt = [&refusal](auto action) {
     try {
       action();
@@ -245,8 +269,9 @@ std::vector<RlPlan> split_plans(RlSearch& search, const RlProblem& problem, std:
     const int gpus = next->first;
     open.erase(next);
     attempt([&] {
-      std::vector<RlPlan> found = search.plans_with(gpus);
-      if (rank_of(found.at(0)).first == 0) {
+      std::vector<RlPlan> found = search.plans_with(gpus, last_resort);
+      if (found.empty()) return;
+      if (is_safe(found.front())) {
         work = trainer_work(found.front());
         best_s = std::min(best_s, found.front().phases.back().start_s);
       }
@@ -275,15 +300,17 @@ SearchResult search_layouts(const RlProblem& problem, const LayoutChoices& choic
   std::vector<RlPlan> plans;
   std::optional<Error> refusal;
   try {
-    if (placement != RlPlacement::split) plans = search.plans_with(0);
+    if (placement != RlPlacement::split) plans = search.plans_with(0, true);
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::illegal_layout) throw;
     refusal = error;
   }
   if (problem.engine && problem.library().splits && placement != RlPlacement::colocated) {
     const double work = !plans.empty() && plans.front().fits ? trainer_work(plans.front()) : 0;
-    const std::vector<RlPlan> splits =
-        split_plans(search, problem, splits_to_try(problem, choices), work, refusal);
+    const std::vector<int> counts = splits_to_try(problem, choices);
+    std::vector<RlPlan> splits = split_plans(search, problem, counts, work, false, refusal);
+    if (std::ranges::none_of(plans, is_safe) && std::ranges::none_of(splits, is_safe))
+      splits = split_plans(search, problem, counts, work, true, refusal);
     plans.insert(plans.end(), splits.begin(), splits.end());
   }
   if (plans.empty()) throw Error(refusal.value());

@@ -9,7 +9,8 @@
 namespace autotune {
 namespace {
 
-constexpr int kPackMultiple = 128;  // libraries pad a packed micro-batch, so that cp and tp divide it
+constexpr int kPackMultiple =
+    128;  // libraries pad a packed micro-batch, so that cp and tp divide it
 
 Layout with_sequences(const RlProblem& problem, Layout layout) {
   layout.micro_batch *= problem.item_sequences();

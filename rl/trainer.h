@@ -23,7 +23,8 @@ LayoutChoices trainer_choices(const RlProblem& problem, LayoutChoices choices);
 class TrainedModel {
  public:
   // `update` is a settled `fullest_update`.
-  TrainedModel(const RlProblem& problem, const Problem& update, const Resolved& resolved, bool critic);
+  TrainedModel(const RlProblem& problem, const Problem& update, const Resolved& resolved,
+               bool critic);
 
   [[nodiscard]] const Problem& problem() const { return fullest_; }
   [[nodiscard]] const Layout& layout() const { return priced_.layout(); }  // in sequences

@@ -1,9 +1,9 @@
 #!/usr/bin/env python3
 """Regenerate every constant under data/fitted/ from published measurements.
 
-DATA holds gpus.csv, kernels/{gemm,attention,collectives}.csv, runs/*.csv, field_runs/*.csv, and
-serving/*.csv with hf_configs/; docs/accuracy.md describes them. This script only translates the
-tables: the fit is in scripts/fitting/, on the library's own model.
+DATA holds gpus.csv, kernels/{gemm,attention,collectives}.csv, runs/*.csv, field_runs/*.csv,
+serving/*.csv with hf_configs/, and rl_steps.csv; docs/accuracy.md describes them. This script only
+translates the tables: the fit is in scripts/fitting/, on the library's own model.
 """
 
 from __future__ import annotations
@@ -135,6 +135,18 @@ def deployments(data: Path) -> Iterator[str]:
             yield " ".join(head) + f" {{model: {model}, {sections(row, keys)}}}"
 
 
+def rl_steps(data: Path) -> Iterator[str]:
+    for row in rows_of(data / "rl_steps.csv"):
+        row["seq_len"], row["rollout"] = row["max_seq_len"], f"{{tp: {row['rollout_tp']}}}"
+        keys = {
+            "cluster": "gpu gpus",
+            "training": "seq_len global_batch",
+            "rl": "rollouts prompt_tokens response_tokens rollout",
+            "layout": "tp cp ep pp vpp",
+        }
+        yield f"{row['step_s']} {{model: {row['model']}, {sections(row, keys)}}}"
+
+
 def fit(program: str, lines: Iterator[str], *arguments: Path | str) -> None:
     build = ROOT / "build"
     subprocess.run(["cmake", "--build", build, "--target", program], check=True)
@@ -145,18 +157,21 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, metavar="DATA")
     parser.add_argument("--out", type=Path, default=ROOT / "data/fitted")
-    parser.add_argument("--only-serving", action="store_true", help="keep the other constants")
+    parser.add_argument("--start", choices=("serving", "rl"), help="keep the constants before these")
     parser.add_argument("--leave-out", nargs="*", metavar="SOURCE", help="by default, each in turn")
     args = parser.parse_args()
     every = sorted({row["source"] for row in runs(args.data)})
-    if not args.only_serving:
+    if args.start is None:
         fit(
             "fit_constants",
             evidence(args.data),
             args.out,
             *(every if args.leave_out is None else args.leave_out),
         )
-    fit("fit_serving", deployments(args.data), args.out)  # on the curves in data/fitted/
+    # Each fit builds on the constants that data/fitted/ has by then.
+    if args.start != "rl":
+        fit("fit_serving", deployments(args.data), args.out)
+    fit("fit_rl", rl_steps(args.data), args.out)
 
 
 if __name__ == "__main__":

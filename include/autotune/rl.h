@@ -32,7 +32,8 @@ struct Rollout {
   double memory_fraction = 0;
   int max_batch = 0;
   int max_prefill_tokens = 0;
-  std::optional<bool> sleep = std::nullopt;  // it frees its weights and cache while the trainer runs
+  std::optional<bool> sleep =
+      std::nullopt;  // it frees its weights and cache while the trainer runs
 
   bool operator==(const Rollout&) const = default;
 };
@@ -92,11 +93,12 @@ struct RlFigures {
   std::string bound;    // the phase that the step waits for longest
   double update_s = 0;  // of one update of the policy
 
-  // Of generation. All are 0 under DPO.
+  // Of generation. All numbers are 0 under DPO.
   int longest_response = 0;  // of a step, on average
   std::int64_t kv_tokens = 0;
-  double cache_use = 0;    // the tokens that a replica would hold at once, over its cache's
-  double drain_share = 0;  // of its time, after half of the responses have ended
+  bool holds_request = true;  // the cache has room for one of seq_len
+  double cache_use = 0;       // the tokens that a replica would hold at once, over its cache's
+  double drain_share = 0;     // of its time, after half of the responses have ended
 };
 
 }  // namespace autotune

@@ -96,6 +96,11 @@ inline constexpr auto kTargetNames =
 
 inline constexpr auto kGraphNames = words("attention", "mlp", "router", "mamba", "step");
 
+// In their order in a step.
+inline constexpr auto kRlPhaseNames =
+    words("generation", "reward", "old_logprobs", "reference_logprobs", "values", "critic_update",
+          "update", "weight_sync");
+
 inline constexpr auto kFrozenNames = words("vision", "projector", "language");
 
 inline std::string join_bits(unsigned set, std::span<const std::string_view> names_of_bits) {

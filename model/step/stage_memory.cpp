@@ -291,7 +291,8 @@ StageMemory stage_memory(const Problem& problem, const StageState& state, const 
   // overflows again in every pass. Within the model's error of the limit, that is only likely.
   memory.refilled = state.gathered * std::min(1.0, memory.evicted / memory.error);
   memory.error *= scales.error;
-  if (problem.companions) memory.likely = with_companions(*problem.companions, state, memory.likely);
+  if (problem.companions)
+    memory.likely = with_companions(*problem.companions, state, memory.likely);
   // A wrong "fits" costs far more than a wrong "does not".
   memory.required = memory.likely + memory.error;
   return memory;

@@ -65,7 +65,7 @@ class Step {
   [[nodiscard]] const StageState& state(int stage) const { return states_[stage]; }
   [[nodiscard]] StageMemory memory(int stage) const;
   [[nodiscard]] Usage kept_by(int stage) const;  // of one micro-batch, between its two passes
-  [[nodiscard]] double host_bytes() const;  // of the fullest node
+  [[nodiscard]] double host_bytes() const;       // of the fullest node
   [[nodiscard]] bool fits_host() const;
   TimeByCause time_by_cause();
 

@@ -1,4 +1,4 @@
-"""Plans the parallel layout of a transformer, for training and serving.
+"""Plans the parallel layout of a transformer, for training, serving and RL.
 
     autotune.search("llama3-70b", gpu="h100", gpus=256, seq_len=8192, global_batch=256)
 
@@ -10,7 +10,7 @@ from autotune._core import version as __version__
 from autotune._error import Error
 from autotune._import import ImportedJob, import_job, trace
 from autotune._profile import FitResult, fit, profile
-from autotune._records import Layout, Stage
+from autotune._records import Layout, Phase, Stage
 from autotune._results import (
     Comparison,
     Estimate,
@@ -35,6 +35,7 @@ __all__ = [
     "ImportedJob",
     "Launch",
     "Layout",
+    "Phase",
     "Ranks",
     "Remedy",
     "Run",

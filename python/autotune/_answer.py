@@ -23,6 +23,7 @@ def from_json(kind: Any, value: Any, serves: bool = False) -> Any:
     if isinstance(kind, type) and dataclasses.is_dataclass(kind):
         record: Any = getattr(_records, f"Serving{kind.__name__}", kind) if serves else kind
         kinds = _types_of(record)
+        serves = serves or value.get("engine") is True  # a phase with the engine's layout
         return record(
             **{name: from_json(kinds[name], each, serves) for name, each in value.items()}
         )

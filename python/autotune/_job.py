@@ -23,8 +23,9 @@ JobSource = str | os.PathLike[str] | Mapping[str, Any] | Config | None
 
 _Read = TypeVar("_Read")
 
-_MERGED_SECTIONS = frozenset({"cluster", "training", "serving", "layout", "current"})
-_SERVING = "serving={}"  # says what kind of job it is; after other keys, it would clear them
+_MERGED_SECTIONS = frozenset({"cluster", "training", "serving", "rl", "layout", "current"})
+# These say what kind of job it is. After other keys, they would clear them.
+_KINDS = ("serving={}", "rl={}")
 _PLAIN_WORD = re.compile(r"(?!null$)[\w./-]+", re.IGNORECASE)
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*(?<!\.json)")
 _UNCACHED_MODEL = re.compile(r"`hf download (\S+) config\.json hf_quant_config\.json`")
@@ -62,8 +63,8 @@ def _assignments(keys: Mapping[str, Any]) -> Iterator[str]:
     for key, value in keys.items():
         if key in _MERGED_SECTIONS and dataclasses.is_dataclass(value):
             value = vars(value)
-        if key == "serving" and value == {}:
-            yield _SERVING
+        if isinstance(value, dict) and f"{key}={value}" in _KINDS:
+            yield f"{key}={value}"
         elif key in _MERGED_SECTIONS and isinstance(value, Mapping):
             yield from (_assignment(f"{key}.{inner}", each) for inner, each in value.items())
         elif key != "model":
@@ -75,8 +76,8 @@ def overrides_of(keys: Mapping[str, Any]) -> list[str]:
 
 
 def _read(source: JobSource, overrides: list[str], use: Callable[[str, list[str]], _Read]) -> _Read:
-    kind = [_SERVING] if _SERVING in overrides else []
-    overrides = [each for each in overrides if each != _SERVING]
+    kind = [each for each in _KINDS if each in overrides]
+    overrides = [each for each in overrides if each not in _KINDS]
     if source is None:
         return use("", [*kind, *overrides])
     if isinstance(source, str | os.PathLike):

@@ -76,6 +76,28 @@ def plot_estimate(plan: Estimate) -> "Figure":
     return figure
 
 
+def plot_phases(plan: Estimate) -> "Figure":
+    from matplotlib import pyplot
+
+    split = plan.rl.placement == "split"
+    figure, sides = pyplot.subplots(
+        1 + split, squeeze=False, sharex=True, figsize=(11, 4), layout="constrained"
+    )
+    for index, phase in enumerate(plan.phases):
+        ax = sides[int(split and not phase.engine), 0]
+        height = phase.required_bytes / _GIB
+        ax.bar(
+            phase.start_s, height, phase.seconds, align="edge", label=phase.name, color=f"C{index}"
+        )
+        ax.set(ylabel=f"GiB, on {phase.gpus:,} GPUs")
+    for ax in sides[:, 0]:
+        ax.axhline(plan.capacity_bytes / _GIB, color="tab:red", linestyle="--")
+    sides[-1, 0].set(xlabel="seconds")
+    figure.legend(loc="outside right center")
+    figure.suptitle(_title(plan), parse_math=False)
+    return figure
+
+
 def plot_sweep(
     keys: list[str],
     points: Sequence[tuple[list[str], Estimate | None]],

@@ -15,6 +15,7 @@ from autotune._records import (
     EstimateFields,
     Layout,
     Link,
+    Rl,
     Serving,
     Training,
 )
@@ -47,14 +48,19 @@ class Launch(Result):
     files: list[EditedFile]
 
 
+def _has_phases(result: Result) -> bool:
+    return hasattr(result, "rl")
+
+
 class Estimate(EstimateFields, Result):
     """One layout's memory and time. `required_bytes` is what must fit in `capacity_bytes`.
 
-    An estimate of training lacks the fields that only serving has, and the reverse.
+    An estimate lacks the fields that only another kind of job has: training, serving or RL.
     """
 
     def _pinned(self) -> _core.Job:
-        return _core.parse_job(self._answer.job_json(), overrides_of({"layout": self.layout}))
+        chosen = {"layout": self.layout} | ({"rl": self.rl} if _has_phases(self) else {})
+        return _core.parse_job(self._answer.job_json(), overrides_of(chosen))
 
     def export(
         self,
@@ -73,15 +79,18 @@ class Estimate(EstimateFields, Result):
         return self._answer.to_html() or self._pinned().estimate().to_html()
 
     def to_pandas(self) -> "DataFrame":
-        """A row for each stage, with its bytes by kind."""
+        """A row for each stage, with its bytes by kind; or for each phase of an RL step."""
+        if _has_phases(self):
+            return _tables.frame(_tables.phase_rows(self), "phase")
         return _tables.frame(_tables.stage_rows(self), "stage")
 
     def plot(self) -> "Figure":
-        """Draw each stage's memory by kind, and the step's time by cause."""
-        return _plots.plot_estimate(self)
+        """Draw each stage's memory by kind, and the step's time by cause; or an RL step's phases."""
+        return _plots.plot_phases(self) if _has_phases(self) else _plots.plot_estimate(self)
 
     def _repr_html_(self) -> str:
-        return _html.of_text(self) if self._answer.serves() else _html.of_estimate(self)
+        plain = self._answer.serves() or _has_phases(self)
+        return _html.of_text(self) if plain else _html.of_estimate(self)
 
 
 @dataclass(frozen=True)
@@ -109,6 +118,7 @@ class SearchResult(Result):
     cluster: Cluster
     training: Training
     serving: Serving
+    rl: Rl
     candidates: int
     change: Change | None
 
@@ -159,7 +169,12 @@ class SearchResult(Result):
     def to_pandas(self) -> "DataFrame":
         """A row for each plan, numbered from 1, with its figures and its layout."""
         columns = _tables.SERVING_COLUMNS if self._answer.serves() else _tables.PLAN_COLUMNS
-        return _tables.frame(_tables.plan_rows(self.plans, columns), "plan", columns)
+        rows = _tables.plan_rows(self.plans, columns)
+        if _has_phases(self):
+            columns = (*columns, *_tables.RL_COLUMNS)
+            for row, plan in zip(rows.values(), self.plans, strict=True):
+                row.update(_tables.rl_cells(plan))
+        return _tables.frame(rows, "plan", columns)
 
     def plot(self, ax: "Axes | None" = None) -> "Figure":
         """Draw the plans as memory against step time, or in serving throughput against latency."""
@@ -168,7 +183,7 @@ class SearchResult(Result):
         return _plots.plot_plans(self.plans or self._estimates[:1], ax)
 
     def _repr_html_(self) -> str:
-        if self._answer.serves():
+        if self._answer.serves() or _has_phases(self):
             return _html.of_text(self)
         nearby = [(f"{each.key} = {each.value}", each.best) for each in self.suggestions]
         nearby += [

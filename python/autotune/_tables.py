@@ -26,6 +26,23 @@ PLAN_COLUMNS = (*_FIGURES, *Layout.__annotations__)
 SERVING_COLUMNS = (*LoadPoint.__annotations__, "kv_tokens", *ServingLayout.__annotations__)
 
 
+_RL_KEYS = ("placement", "trainer_offload", "reference_offload")
+_ROLLOUT_KEYS = ("gpus", "tp", "ep", "memory_fraction")
+RL_COLUMNS = ("bound", *_RL_KEYS, *(f"rollout_{key}" for key in _ROLLOUT_KEYS))
+
+
+def rl_cells(plan: Estimate) -> dict[str, object]:
+    cells = [plan.bound, *(getattr(plan.rl, key) for key in _RL_KEYS)]
+    return dict(zip(RL_COLUMNS, [*cells, *map(plan.rl.rollout.get, _ROLLOUT_KEYS)], strict=True))
+
+
+def phase_rows(plan: Estimate) -> Rows:
+    return {
+        index: {name: each for name, each in vars(phase).items() if name != "layout"}
+        for index, phase in enumerate(plan.phases)
+    }
+
+
 def plan_rows(plans: Sequence[Estimate], columns: Sequence[str]) -> Rows:
     return {
         place: {

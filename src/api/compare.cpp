@@ -1,12 +1,21 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+
 #include "autotune/autotune.h"
 #include "model/core/layout_keys.h"
+#include "model/core/names.h"
 #include "src/api/sweep_profile.h"
 
 namespace autotune {
 
 Comparison compare(const Job& job, const Job& other) {
-  if (job.kind() != other.kind())
-    throw Error("serving", "serving cannot be compared with training; give two jobs of one kind");
+  if (job.kind() != other.kind()) {
+    const auto [first, later] = std::minmax({job.kind(), other.kind()});
+    throw Error(std::string(name_of(later)),
+                fmt::format("{} cannot be compared with {}; give two jobs of one kind",
+                            name_of(later), name_of(first)));
+  }
   Comparison result{complete(job), estimate(job), complete(other)};
   check_profile_spares(job, other);
   LayoutChoices base = changed(job.current, job.layout);

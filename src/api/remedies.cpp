@@ -84,7 +84,8 @@ std::optional<Remedy> try_changes(Job job, Changes changes, const SearchOptions&
 
 bool lacks_room(const Job& job, const SearchResult& result) {
   if (result.plans.empty() || result.plans.front().tight) return true;
-  return job.layout.offload.empty() && result.plans.front().layout.offload != Offload::none;
+  return !job.rl && job.layout.offload.empty() &&
+         result.plans.front().layout.offload != Offload::none;
 }
 
 std::vector<Remedy> remedies_for(const Job& job, const SearchOptions& options) {

@@ -50,9 +50,10 @@ std::vector<RlChange> openings(const Job& job) {
 std::vector<RlChange> lighter_jobs(const Job& job) {
   const Rl& rl = job.rl.value();
   std::vector<RlChange> changes;
-  if (rl.algorithm != RlAlgorithm::dpo && rl.rollout.weight_precision == WeightPrecision::automatic &&
-      job.cluster.gpu.fp8_tflops > 0)
-    changes.push_back({{"rl.rollout.weight_precision=fp8"}, "the engine samples from rounded weights"});
+  if (rl.algorithm != RlAlgorithm::dpo &&
+      rl.rollout.weight_precision == WeightPrecision::automatic && job.cluster.gpu.fp8_tflops > 0)
+    changes.push_back(
+        {{"rl.rollout.weight_precision=fp8"}, "the engine samples from rounded weights"});
   if (job.training.optimizer == Optimizer::adam)
     changes.push_back({{"training.optimizer=adam-bf16"}, "Adam's moments are rounded to 16 bits"});
   if (rl.reference && rl.algorithm != RlAlgorithm::dpo)
@@ -112,7 +113,8 @@ class RlAdviser {
   // Halves the longest sequence, for as long as the job's own lengths fit into it.
   [[nodiscard]] std::optional<Suggestion> shorter_sequence() const {
     const Rl& rl = job_.rl.value();
-    const int least = std::max(256, rl.prompt_tokens + std::max(rl.response_tokens, rl.max_response_tokens));
+    const int least =
+        std::max(256, rl.prompt_tokens + std::max(rl.response_tokens, rl.max_response_tokens));
     if (least >= job_.training.seq_len || !with("training.seq_len", least)) return std::nullopt;
     for (auto length = static_cast<int>(std::bit_floor(job_.training.seq_len - 1U));; length /= 2) {
       if (auto found = with("training.seq_len", std::max(length, least))) return found;
@@ -137,7 +139,8 @@ void advise_rl(SearchResult& result, const Job& job, const SearchOptions& option
       if (std::optional<Estimate> best = adviser.best_with(settings)) {
         result.remedies.push_back(
             {settings, !effect.empty(),
-             effect.empty() ? "the training stays the same" : std::string(effect), std::move(*best)});
+             effect.empty() ? "the training stays the same" : std::string(effect),
+             std::move(*best)});
       }
     }
     if (!result.remedies.empty()) break;

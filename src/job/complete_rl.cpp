@@ -45,9 +45,9 @@ void check_library(const Rl& rl, const Training& training) {
   require_rl(spec.splits || rl.placement != RlPlacement::split, "rl.placement", lacks);
   require_rl(spec.packs || rl.packing != true, "rl.packing", lacks);
   if (!spec.always_offloads || rl.placement != RlPlacement::colocated) return;
-  require_rl(rl.trainer_offload == TrainerOffload::automatic ||
-                 rl.trainer_offload == TrainerOffload::all,
-             "rl.trainer_offload", lacks);
+  require_rl(
+      rl.trainer_offload == TrainerOffload::automatic || rl.trainer_offload == TrainerOffload::all,
+      "rl.trainer_offload", lacks);
   require_rl(rl.rollout.sleep != false, "rl.rollout.sleep", lacks);
 }
 

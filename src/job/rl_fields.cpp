@@ -19,8 +19,7 @@ Field open_flag(std::string_view name, std::optional<bool>& member) {
 }
 
 Field rollout_section(Rollout& member) {
-  return {"rollout",
-          [&member](const Value& value) { read_section(value, fields_of(member)); },
+  return {"rollout", [&member](const Value& value) { read_section(value, fields_of(member)); },
           [&member](const std::string& key) { check_fields(fields_of(member), key); },
           [&member] {
             FieldJson section;

@@ -27,9 +27,10 @@ Row compared(std::string_view name, double a, double b, int decimals, Tone tone 
 std::string compared_times(const Estimate& a, const Estimate& b, Style style) {
   std::vector<Row> rows;
   const double unit = a.serving ? 1e3 : 1;
-  for (const auto& [name, part] : kTimeCauses) {
-    if (a.time.*part > 0 || b.time.*part > 0)
-      rows.push_back(compared(name, unit * a.time.*part, unit * b.time.*part, 3));
+  const auto others = time_parts(b);
+  for (auto other = others.begin(); const auto& [name, a_s] : time_parts(a)) {
+    const double b_s = other++->second;
+    if (a_s > 0 || b_s > 0) rows.push_back(compared(name, unit * a_s, unit * b_s, 3));
   }
   rows.push_back(compared(a.serving ? "each token" : "step", unit * a.step_s, unit * b.step_s, 3,
                           Tone::strong));
@@ -55,7 +56,11 @@ std::string compared_memory(const Estimate& plan, const Estimate& other, Style s
     rows.push_back(row(name, a.memory.*part, b.memory.*part, Tone::plain));
   rows.push_back(row(kOutsidePeak, a.required_bytes - a.peak_allocated_bytes,
                      b.required_bytes - b.peak_allocated_bytes, Tone::plain));
-  rows.push_back(row("needs", a.required_bytes, b.required_bytes, Tone::strong));
+  if (plan.rl) {  // its stages are the policy's
+    rows.push_back(row("other models and phases", plan.required_bytes - a.required_bytes,
+                       other.required_bytes - b.required_bytes, Tone::plain));
+  }
+  rows.push_back(row("needs", plan.required_bytes, other.required_bytes, Tone::strong));
   return table(side_by_side("GiB, fullest GPU"), rows, style);
 }
 
@@ -63,7 +68,7 @@ std::string describe_side(std::string_view name, const Job& job, const Estimate&
                           Style style) {
   return style.paint(plan.fits ? Tone::strong : Tone::bad,
                      paragraph(fmt::format("{} {}", name, describe_fit(plan)))) +
-         describe_layout(job, plan.layout) + '\n';
+         describe_choices(job, plan) + '\n';
 }
 
 }  // namespace
@@ -75,7 +80,7 @@ std::string report(const Comparison& result, Style style) {
   text += describe_side("B", other_job, other, style);
   text += paragraph(describe_changes(other_job, plan.layout, other.layout), "Changes   ");
   text += paragraph("B " + describe_gap(other, plan), "Step      ");
-  text += describe_launch_changes(launch_changes(job, plan.layout, other_job, other.layout));
+  text += describe_launch_changes(launch_changes(job, plan, other_job, other));
   return text + '\n' + compared_times(plan, other, style) + '\n' +
          compared_memory(plan, other, style);
 }

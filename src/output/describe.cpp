@@ -12,6 +12,7 @@
 #include "model/layers/tower.h"
 #include "model/rules/speedups.h"
 #include "src/output/fields.h"
+#include "src/output/rl_report.h"
 #include "src/output/serving_report.h"
 #include "src/output/table.h"
 
@@ -82,7 +83,9 @@ std::string describe_training(const Job& job) {
   const Training& training = job.training;
   std::string text =
       fmt::format("{}, {} of {}, {} with {} gradients, {} attention, {} kernels, {} loss",
-                  name_of(training.framework), counted(training.global_batch, "sequence"),
+                  name_of(training.framework),
+                  counted(training.global_batch,
+                          job.rl && job.rl->algorithm == RlAlgorithm::dpo ? "pair" : "sequence"),
                   counted(training.seq_len, "token"), name_of(training.precision),
                   training.grad_precision == GradPrecision::fp32 ? "fp32" : "16-bit",
                   name_of(training.attention), training.fused_kernels == true ? "fused" : "unfused",
@@ -149,10 +152,13 @@ bool has_effect(std::string_view key, const Job& job, const Layout& layout) {
 }
 
 std::vector<std::pair<std::string, std::string>> job_lines(const Job& job) {
-  return {{"Model", describe_model(job.model)},
-          {"Cluster", describe_cluster(job.cluster)},
-          {job.serving ? "Serving" : "Training",
-           job.serving ? describe_serving(*job.serving) : describe_training(job)}};
+  std::vector<std::pair<std::string, std::string>> lines{
+      {"Model", describe_model(job.model)},
+      {"Cluster", describe_cluster(job.cluster)},
+      {job.serving ? "Serving" : "Training",
+       job.serving ? describe_serving(*job.serving) : describe_training(job)}};
+  if (job.rl) lines.emplace_back("RL", describe_rl(job));
+  return lines;
 }
 
 std::string describe_job(const Job& job) {
@@ -174,6 +180,24 @@ std::string describe_layout(const Job& job, const Layout& layout) {
       job.kind());
   entries.back().back() = '}';
   return hang(kLabel, fill(entries, kColumns - kLabel.size()));
+}
+
+std::string describe_choices(const Job& job, const Estimate& plan) {
+  return describe_layout(job, plan.layout) +
+         (plan.rl ? describe_rl_choices(plan.rl->settings) : "");
+}
+
+std::vector<std::pair<std::string_view, double>> time_parts(const Estimate& plan) {
+  std::vector<std::pair<std::string_view, double>> parts;
+  if (!plan.rl) {
+    for (const auto& [name, part] : kTimeCauses) parts.emplace_back(name, plan.time.*part);
+    return parts;
+  }
+  for (const std::string_view name : kRlPhaseNames) {
+    const auto phase = std::ranges::find(plan.rl->phases, name, &RlPhase::name);
+    parts.emplace_back(name, phase == plan.rl->phases.end() ? 0 : phase->seconds);
+  }
+  return parts;
 }
 
 std::string describe_sizes(const Layout& layout) {
@@ -202,8 +226,14 @@ std::string describe_fit(const Estimate& plan) {
                         : "does not fit: the cache holds no request longer than " +
                               counted(longest, "token");
   }
-  const std::string need = fmt::format("needs {} of {} GiB on the fullest GPU",
-                                       gib(plan.required_bytes), gib(plan.capacity_bytes));
+  std::string need = fmt::format("needs {} of {} GiB on the fullest GPU", gib(plan.required_bytes),
+                                 gib(plan.capacity_bytes));
+  if (plan.rl) {
+    need += " in " + std::ranges::max(plan.rl->phases, {}, &RlPhase::required_bytes).name;
+    if (!plan.fits && plan.required_bytes <= plan.capacity_bytes)
+      return plan.rl->holds_request ? "does not fit the host; it " + need
+                                    : "does not fit: in generation, the cache holds no request";
+  }
   if (!plan.fits) {
     return fmt::format("does not fit: {}, {} GiB too much", need,
                        gib(plan.required_bytes - plan.capacity_bytes));

@@ -23,6 +23,12 @@ bool has_effect(std::string_view key, const Job& job, const Layout& layout);
 // As YAML that can be pasted into a job file, without the keys that have no effect.
 std::string describe_layout(const Job& job, const Layout& layout);
 
+// That, and what an RL plan has chosen of `rl`.
+std::string describe_choices(const Job& job, const Estimate& plan);
+
+// The seconds of every cause, or in RL of every phase.
+std::vector<std::pair<std::string_view, double>> time_parts(const Estimate& plan);
+
 // "tp 4, pp 2, dp 8": the sizes above 1.
 std::string describe_sizes(const Layout& layout);
 

@@ -11,6 +11,7 @@
 #include "src/output/describe.h"
 #include "src/output/export_plan.h"
 #include "src/output/fields.h"
+#include "src/output/rl_report.h"
 #include "src/text/text.h"
 
 namespace autotune {
@@ -21,8 +22,9 @@ constexpr double kLeastNamedShare = 5e-4;  // of the step
 
 std::string largest_causes(const Estimate& plan, const Estimate& reference) {
   std::vector<std::pair<double, std::string_view>> gaps;
-  for (const auto& [name, part] : kTimeCauses) {
-    const double gap_s = plan.time.*part - reference.time.*part;
+  const auto others = time_parts(reference);
+  for (auto other = others.begin(); const auto& [name, seconds] : time_parts(plan)) {
+    const double gap_s = seconds - other++->second;
     if (std::abs(gap_s) > kLeastNamedShare * reference.step_s) gaps.emplace_back(gap_s, name);
   }
   std::ranges::stable_sort(gaps, {}, [](const auto& gap) { return -std::abs(gap.first); });
@@ -109,12 +111,13 @@ std::string describe_gap(const Estimate& plan, const Estimate& reference) {
   return text;
 }
 
-LaunchChanges launch_changes(const Job& job, const Layout& from, const Job& other,
-                             const Layout& to) {
+LaunchChanges launch_changes(const Job& job, const Estimate& from, const Job& other,
+                             const Estimate& to) {
   if (job.source && job.source->editable) return {};  // its own file's changes are shown
   try {
-    const std::vector<std::string> before = entries_of(own_launch(job, from));
-    const std::vector<std::string> after = entries_of(own_launch(other, to));
+    const std::vector<std::string> before =
+        entries_of(own_launch(as_planned(job, from), from.layout));
+    const std::vector<std::string> after = entries_of(own_launch(as_planned(other, to), to.layout));
     return {missing_from(after, before), missing_from(before, after)};
   } catch (const Error&) {
     return {};

@@ -25,8 +25,8 @@ struct LaunchChanges {
 };
 
 // Empty if the framework's export refuses either plan.
-LaunchChanges launch_changes(const Job& job, const Layout& from, const Job& other,
-                             const Layout& to);
+LaunchChanges launch_changes(const Job& job, const Estimate& from, const Job& other,
+                             const Estimate& to);
 
 std::string describe_launch_changes(const LaunchChanges& changes);
 

@@ -219,7 +219,7 @@ Json suggestion_json(const Job& job, const Suggestion& suggestion) {
 }
 
 Json change_json(const Job& job, const Estimate& from, const Job& other, const Estimate& to) {
-  return Writer().change(from, to, launch_changes(job, from.layout, other, to.layout)).take();
+  return Writer().change(from, to, launch_changes(job, from, other, to)).take();
 }
 
 void append_groups(std::string& text, const Groups& groups) {

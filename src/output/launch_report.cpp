@@ -4,6 +4,7 @@
 #include "src/output/describe.h"
 #include "src/output/export_plan.h"
 #include "src/output/reports.h"
+#include "src/output/rl_report.h"
 #include "src/text/origins.h"
 
 namespace autotune {
@@ -49,7 +50,9 @@ std::string launch_section(const Job& job, const Estimate& plan, Style style) {
 
 std::string report_with_launch(const Job& job, const SearchResult& result, Style style) {
   std::string text = report(job, result, style);
-  if (!result.plans.empty()) text += '\n' + launch_section(job, result.plans.front(), style);
+  if (!result.plans.empty())
+    text +=
+        '\n' + launch_section(as_planned(job, result.plans.front()), result.plans.front(), style);
   return text;
 }
 

@@ -11,6 +11,7 @@
 #include "src/output/difference.h"
 #include "src/output/fields.h"
 #include "src/output/reports.h"
+#include "src/output/rl_report.h"
 #include "src/output/serving_report.h"
 
 namespace autotune {
@@ -68,6 +69,11 @@ std::vector<std::string> differences(const Estimate& plan, const Layout& best) {
   return found;
 }
 
+bool is_same_plan(const Estimate& plan, const Estimate& other) {
+  return plan.layout == other.layout &&
+         (!plan.rl || !other.rl || plan.rl->settings == other.rl->settings);
+}
+
 bool is_routed(const Estimate& plan) { return plan.expert_imbalance > 0; }
 
 std::string describe_survival(const Job& job, const Estimate& plan) {
@@ -84,6 +90,30 @@ std::string describe_faster(const Job& job, const SearchResult& result, Style st
          paragraph(fmt::format(
              "It takes {} s a step, {} less than the best plan. It {}.", significant(plan.step_s),
              percent(1 - plan.step_s / result.plans.front().step_s), describe_fit(plan)));
+}
+
+Table rl_table(const Job& job, const std::vector<Estimate>& plans) {
+  Table all{.columns = {{"#"}, {"step s"}, {"tokens/s"}, {"peak GiB"}, {""}}};
+  std::ranges::move(rl_columns(job), std::back_inserter(all.columns));
+  all.columns.push_back({"trainer; recompute", Align::left});
+  for (const Estimate& plan : plans) {
+    Row row{{std::to_string(all.rows.size() + 1), significant(plan.step_s),
+             grouped(std::llround(plan.tokens_per_s)), gib(plan.required_bytes),
+             plan.tight ? "tight" : ""},
+            plan.tight ? Tone::warning : Tone::plain};
+    std::ranges::move(rl_cells(job, plan.rl.value()), std::back_inserter(row.cells));
+    row.cells.push_back(fmt::format("{}, micro {}; {}", describe_sizes(plan.layout),
+                                    plan.layout.micro_batch, describe_recompute(plan.layout)));
+    for (const std::string& difference : differences(plan, plans.front().layout))
+      row.cells.back() += "; " + difference;
+    all.rows.push_back(std::move(row));
+  }
+  return all;
+}
+
+std::string describe_phases(const Estimate& plan, Style style) {
+  if (!plan.rl) return {};
+  return '\n' + phase_table(plan, style) + paragraph(describe_bound(plan));
 }
 
 std::string describe_plans(const Job& job, const SearchResult& result, Style style) {
@@ -104,12 +134,13 @@ std::string describe_plans(const Job& job, const SearchResult& result, Style sty
   if (std::ranges::any_of(result.plans, &Estimate::tight)) {
     legend += " A tight plan has more than a 2% risk of running out, and comes after the others.";
   }
-  if (std::ranges::any_of(result.plans, is_routed))
+  if (!job.rl && std::ranges::any_of(result.plans, is_routed))
     legend += " Survives is the largest expert imbalance at which a plan fits.";
   text += paragraph(legend);
   text += '\n' + style.paint(Tone::strong, "Best plan") + '\n';
-  return text + describe_layout(job, best.layout) + paragraph(describe_run(job, best)) +
-         describe_notes(best.notes) + describe_faster(job, result, style);
+  return text + describe_choices(job, best) + describe_phases(best, style) +
+         paragraph(describe_run(job, best)) + describe_notes(best.notes) +
+         describe_faster(job, result, style);
 }
 
 std::string describe_overflow(const Job& job, const SearchResult& result, Style style) {
@@ -120,10 +151,11 @@ std::string describe_overflow(const Job& job, const SearchResult& result, Style 
   if (job.serving)
     return text + "The closest:\n\n" + served_plan_report(job, closest, style) +
            describe_notes(closest.notes);
-  const bool on_host = closest.required_bytes <= closest.capacity_bytes;
+  const bool on_host = !job.rl && closest.required_bytes <= closest.capacity_bytes;
   text += paragraph("The one that needs the least memory " +
                     (on_host ? "fits the GPU, but not the host" : describe_fit(closest)) + '.');
-  text += '\n' + describe_layout(job, closest.layout) + '\n' + memory_table(closest, style);
+  text += '\n' + describe_choices(job, closest) + '\n' +
+          (job.rl ? phase_table(closest, style) : memory_table(closest, style));
   if (!closest.notes.empty()) text += '\n' + describe_notes(closest.notes);
   return text;
 }
@@ -163,16 +195,17 @@ std::string describe_current(const Job& job, const SearchResult& result, Style s
   if (result.plans.empty()) return text + paragraph("It " + describe_fit(*result.current) + '.');
   const Estimate& best = result.plans.front();
   text += paragraph(describe_gain(result));
-  if (best.layout == from) return text;
+  if (is_same_plan(best, *result.current)) return text;
   return text + paragraph(describe_gap(best, *result.current), "Step      ") +
          paragraph(describe_changes(job, from, best.layout), "Changes   ") +
-         describe_launch_changes(launch_changes(job, from, job, best.layout));
+         describe_launch_changes(launch_changes(job, *result.current, job, best));
 }
 
 }  // namespace
 
 Table plan_table(const Job& job, const std::vector<Estimate>& plans) {
   if (job.serving) return serving_table(job, plans);
+  if (job.rl) return rl_table(job, plans);
   std::vector<std::pair<std::string, int Layout::*>> sizes{{"tp", &Layout::tp},
                                                            {"cp", &Layout::cp},
                                                            {"pp", &Layout::pp},
@@ -214,7 +247,7 @@ std::string describe_failure(const SearchResult& result) {
 std::string describe_gain(const SearchResult& result) {
   const Estimate& best = result.plans.at(0);
   const Estimate& current = result.current.value();
-  if (best.layout == current.layout) return "The current layout is the best plan.";
+  if (is_same_plan(best, current)) return "The current layout is the best plan.";
   if (current.tokens_per_s == 0) return "The current layout " + describe_fit(current) + '.';
   std::string text = fmt::format("The best plan is {:.2f} times as fast as the current layout: ",
                                  best.tokens_per_s / current.tokens_per_s);
@@ -232,15 +265,16 @@ std::string report(const Job& job, const SearchResult& result, Style style) {
   text += fits ? describe_plans(job, result, style) : describe_overflow(job, result, style);
   text += describe_current(job, result, style);
   if (!result.suggestions.empty()) {
-    const bool forced =
-        fits && job.layout.offload.empty() && result.plans.front().layout.offload != Offload::none;
-    text += forced ? "\nAny one of these would fit without offload:\n"
-            : fits ? "\nA nearby job uses its GPUs much better:\n"
-                   : "\nAny one of these would fit:\n";
+    const bool forced = fits && !job.rl && job.layout.offload.empty() &&
+                        result.plans.front().layout.offload != Offload::none;
+    text += forced            ? "\nAny one of these would fit without offload:\n"
+            : fits && !job.rl ? "\nA nearby job uses its GPUs much better:\n"
+                              : "\nAny one of these would fit:\n";
     text += suggestion_table(result.suggestions, style);
   }
   if (!result.remedies.empty())
-    text += "\nOn these GPUs, each of these fits without offload:\n" + remedy_list(result.remedies);
+    text += fmt::format("\nOn these GPUs, each of these fits{}:\n{}",
+                        job.rl ? "" : " without offload", remedy_list(result.remedies));
   return text;
 }
 

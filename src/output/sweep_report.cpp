@@ -7,6 +7,7 @@
 #include "src/output/describe.h"
 #include "src/output/fields.h"
 #include "src/output/reports.h"
+#include "src/output/rl_report.h"
 #include "src/output/serving_report.h"
 
 namespace autotune {
@@ -119,6 +120,7 @@ Table sweep_table(const SweepResult& result) {
     if (days) row.cells.push_back(significant(plan.days));
     if (cost) row.cells.push_back(abbreviated(plan.cost));
     row.cells.push_back(describe_sizes(plan.layout) +
+                        (plan.rl ? "; " + describe_placement(plan.rl->settings) : "") +
                         (plan.layout.offload == Offload::none ? "" : "; offload") +
                         (plan.tight ? "; tight" : ""));
     if (plan.tight) row.tone = Tone::warning;

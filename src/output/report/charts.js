@@ -125,6 +125,31 @@ function causeBars({ parts, rows: [values] }) {
     html("span", { class: "number quiet" }, `${(100 * value / sum(values)).toFixed(1)}%`)]));
 }
 
+// One chart, or one for each side if the engine has GPUs of its own, and so starts with the trainer.
+function phaseCharts(phases, limit) {
+  const split = phases[0].engine && phases[1].start === 0;
+  const sides = split ? [phases.slice(0, 1), phases.slice(1)] : [phases];
+  const frame = { ...FRAME, width: 1180, height: split ? 170 : 240, right: 1170, bottom: split ? 132 : 202 };
+  const xScale = scale({ zero: true }, phases.map(({ start, seconds }) => start + seconds), frame.left, frame.right);
+  const y = { title: "GiB", limit, limit_label: "capacity", zero: true };
+  const yScale = scale(y, phases.map(({ gib }) => gib), frame.bottom, frame.top);
+  const charts = sides.map((side) => {
+    const who = !split ? "all" : side[0].engine ? "the engine's" : "the trainer's";
+    const chart = axes(frame, { title: `seconds, on ${who} ${side[0].gpus} GPUs` }, xScale, y, yScale);
+    for (const phase of side) {
+      const { name, start, seconds, gib, others } = phase;
+      const x = xScale.at(start);
+      const box = (from, to, opacity) => svg("rect", { x, y: yScale.at(to), opacity, fill: colour(phases.indexOf(phase)),
+        width: Math.max(1, xScale.at(start + seconds) - x - 1), height: yScale.at(from) - yScale.at(to) },
+      svg("title", {}, `${name}: ${brief(seconds)} s, ${brief(gib)} GiB, of which ${brief(others)} wait`));
+      chart.append(box(0, others, 0.45), box(others, gib, 1));
+    }
+    return chart;
+  });
+  const key = phases.map(({ name, gib }, i) => [`${name}, ${gib.toFixed(1)} GiB`, colour(i)]);
+  return [...charts, legend(key), html("p", { class: "quiet" }, "The pale part is held by the models that wait.")];
+}
+
 const CANVAS_WIDTH = 1200;
 
 function canvasOf(height) {

@@ -79,6 +79,20 @@ PageJson timeline_json(const Timeline& timeline, std::size_t budget) {
   return {{"seconds", step_s}, {"ticks", kTicks}, {"stages", stages}, {"ending", ending}};
 }
 
+PageJson phases_json(const std::vector<RlPhase>& phases) {
+  PageJson list = PageJson::array();
+  for (const RlPhase& phase : phases) {
+    list.push_back({{"name", phase.name},
+                    {"engine", phase.engine},
+                    {"gpus", phase.gpus},
+                    {"start", four_digits(phase.start_s)},
+                    {"seconds", four_digits(phase.seconds)},
+                    {"gib", four_digits(static_cast<double>(phase.required_bytes) / kGiB)},
+                    {"others", four_digits(static_cast<double>(phase.others_bytes) / kGiB)}});
+  }
+  return list;
+}
+
 PageJson view_json(PlanView view, std::size_t passes) {
   PageJson groups = PageJson::array();
   for (const GroupView& group : view.groups) {
@@ -98,6 +112,8 @@ PageJson view_json(PlanView view, std::size_t passes) {
           {"memory", bars_json(view.memory)},
           {"time", bars_json(view.time)},
           {"timeline", view.timeline ? timeline_json(*view.timeline, passes) : PageJson()},
+          {"phases", phases_json(view.phases)},
+          {"bound", view.bound},
           {"gpus", view.gpus},
           {"gpus_per_node", view.gpus_per_node},
           {"groups", groups},

@@ -10,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include "autotune/rl.h"
 #include "model/ranks/grid.h"
 #include "model/step/timeline.h"
 #include "src/output/table.h"
@@ -42,6 +43,8 @@ struct PlanView {
   Bars memory;
   Bars time;
   std::optional<Timeline> timeline;
+  std::vector<RlPhase> phases;
+  std::string bound;  // what those wait for
   int gpus = 0;
   int gpus_per_node = 0;
   std::vector<GroupView> groups;

@@ -45,6 +45,11 @@ function choose(row) {
   part("figures").replaceChildren(...view.figures.map(([figure, label]) =>
     html("div", { class: "card" }, html("strong", {}, figure), html("span", { class: "quiet" }, label))));
   part("verdict").textContent = view.verdict;
+  part("phases").hidden = view.phases.length === 0;
+  if (view.phases.length) {
+    part("phases").replaceChildren(html("h3", {}, "The step's phases, each as high as its memory"),
+      ...phaseCharts(view.phases, view.memory.limit), html("p", {}, view.bound));
+  }
   part("memory").replaceChildren(html("h3", {}, view.memory.title), ...stackedBars(view.memory));
   part("time").hidden = view.time.parts.length === 0;
   part("time").replaceChildren(html("h3", {}, view.time.title), causeBars(view.time));

@@ -11,6 +11,7 @@
 #include "src/output/export_plan.h"
 #include "src/output/fields.h"
 #include "src/output/reports.h"
+#include "src/output/rl_report.h"
 #include "src/store/problem.h"
 
 namespace autotune {
@@ -44,7 +45,8 @@ Labelled served_figures(const ServingFigures& figures) {
 }
 
 Bars memory_bars(const Estimate& plan) {
-  Bars bars{.title = "Each stage's memory, GiB on one GPU",
+  Bars bars{.title = plan.rl ? "The policy's own memory in an update, GiB on one GPU"
+                             : "Each stage's memory, GiB on one GPU",
             .limit = static_cast<double>(plan.capacity_bytes) / kGiB};
   for (const auto& [name, part] : memory_kinds(plan)) bars.parts.emplace_back(name);
   bars.parts.emplace_back(kOutsidePeak);
@@ -58,21 +60,22 @@ Bars memory_bars(const Estimate& plan) {
 }
 
 Bars time_bars(const Estimate& plan) {
-  Bars bars{
-      .title = plan.serving ? "A token's time by cause, ms" : "The step's time by cause, seconds",
-      .rows = {{}}};
-  for (const auto& [name, part] : kTimeCauses) {
-    if (plan.time.*part <= 0) continue;
+  Bars bars{.title = plan.serving ? "A token's time by cause, ms"
+                     : plan.rl    ? "The step's time by phase, seconds"
+                                  : "The step's time by cause, seconds",
+            .rows = {{}}};
+  for (const auto& [name, seconds] : time_parts(plan)) {
+    if (seconds <= 0) continue;
     bars.parts.emplace_back(name);
-    bars.rows.front().push_back((plan.serving ? 1e3 : 1) * plan.time.*part);
+    bars.rows.front().push_back((plan.serving ? 1e3 : 1) * seconds);
   }
   return bars;
 }
 
-Labelled snippets_of(const Job& job, const Layout& layout, std::vector<std::string>& notes) {
+Labelled snippets_of(const Job& job, const Estimate& plan, std::vector<std::string>& notes) {
   Labelled snippets;
   try {
-    const Launch launch = own_launch(job, layout);
+    const Launch launch = own_launch(as_planned(job, plan), plan.layout);
     const bool own = launch.to == ExportTarget::like;
     snippets.emplace_back("For " + (own ? job.source->file : export_target_name(launch.to)),
                           launch.text);
@@ -81,7 +84,7 @@ Labelled snippets_of(const Job& job, const Layout& layout, std::vector<std::stri
   } catch (const Error& error) {
     notes.push_back(std::string(error.what()) + '.');
   }
-  snippets.emplace_back("For the job file", describe_layout(job, layout));
+  snippets.emplace_back("For the job file", describe_choices(job, plan));
   return snippets;
 }
 
@@ -128,10 +131,17 @@ PlanView view_of(const Job& job, const Estimate& plan, std::string_view name, st
                 .gpus = job.cluster.gpus,
                 .gpus_per_node = job.cluster.gpus_per_node,
                 .groups = group_views(job, layout)};
-  view.snippets = snippets_of(job, layout, view.notes);
+  view.snippets = snippets_of(job, plan, view.notes);
   if (job.serving) return view;
 
   view.title += fmt::format(", micro-batch {}", layout.micro_batch);
+  if (plan.rl) {
+    view.title += "; " + describe_placement(plan.rl->settings);
+    view.gpus -= plan.rl->settings.rollout.gpus;
+    view.phases = plan.rl->phases;
+    view.bound = describe_bound(plan);
+    return view;
+  }
   const Problem problem = settled(problem_of(job), pin(layout));
   PricedLayout priced(problem, layout, parse_split(layout.pipeline_layout, problem.model));
   if (count_passes(priced.step().pipeline()) <= kMostViewedPasses) {
