@@ -23,6 +23,6 @@ function(autotune_test name)
   add_dependencies(cpp_tests test_${name})
 endfunction()
 
-foreach(folder api model search search/tuning serving job output formats profiler oracle)
+foreach(folder api model search search/tuning serving rl job output formats profiler oracle)
   add_subdirectory(${folder})
 endforeach()

@@ -10,7 +10,8 @@ ROOT = Path(__file__).resolve().parent.parent
 BUILD = ROOT / os.environ.get("AUTOTUNE_BUILD", "build")
 BINARY = BUILD / "autotune"
 SERVING_EXAMPLES = sorted((ROOT / "examples").glob("serve-*.yaml"))
-EXAMPLES = sorted({*(ROOT / "examples").glob("*.yaml")} - {*SERVING_EXAMPLES})
+RL_EXAMPLES = sorted((ROOT / "examples").glob("rl-*.yaml"))
+EXAMPLES = sorted({*(ROOT / "examples").glob("*.yaml")} - {*SERVING_EXAMPLES, *RL_EXAMPLES})
 MEGATRON_EXAMPLES = [path for path in EXAMPLES if "framework:" not in path.read_text()]
 
 
