@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "model/core/names.h"
+#include "model/core/timed_grid.h"
 #include "model/hardware/kernel_time.h"
 #include "model/layers/counts.h"
 #include "model/step/estimate.h"
@@ -148,6 +149,8 @@ std::vector<std::string> notes_of(const RlProblem& problem, const RlPlan& plan) 
   add(plan.host_bytes > 0 && plan.fits,
       fmt::format("A node needs {:.1f} GiB of host memory, and cluster.host_memory is {:.1f} GiB.",
                   in_gib(plan.host_bytes), in_gib(problem.cluster().host_memory)));
+  add(plan.generator != nullptr && plan.generator->extrapolates_profile(),
+      std::string(kBeyondTable));
   add(!problem.engine, "No measured run checks the time of DPO's reference pass.");
   add(problem.engine && !is_measured(problem, plan),
       "The range is wider: the measured steps are of colocated GRPO, on Megatron and vLLM.");

@@ -1,5 +1,7 @@
 #include "rl/generation.h"
 
+#include <fmt/format.h>
+
 #include <bit>
 #include <cmath>
 
@@ -118,6 +120,11 @@ Seconds Generator::step_s(double requests, double context) const {
          layout().tp * constants.rank_host_s + requests * constants.token_host_s;
 }
 
+bool Generator::extrapolates_profile() const {
+  return beyond_table(
+      replica_, std::min(served_.serving.max_batch, ceil_div(problem_.rl.rollouts, layout().dp)));
+}
+
 const Drained& Generator::run(const EngineMemory& memory, const Sample& sample) {
   AtFraction& found = at(memory.fraction);
   if (found.drained) return *found.drained;
@@ -139,6 +146,14 @@ const Drained& Generator::run(const EngineMemory& memory, const Sample& sample) 
 const std::vector<std::unique_ptr<Generator>>& Generators::on(int gpus) try {
   if (const auto known = by_gpus_.find(gpus); known != by_gpus_.end()) return known->second;
   const Rollout& rollout = problem_.rl.rollout;
+  if (const double replica = std::fmax(1, rollout.tp) * std::fmax(1, rollout.pp);
+      std::fmod(gpus, replica) != 0) {
+    throw Error(
+        "layout.tp",
+        fmt::format("layout.tp x pp = {} does not divide the engine's {} GPUs; use a divisor",
+                    replica, gpus),
+        ErrorKind::illegal_layout);
+  }
   ServingProblem served = problem_.engine.value();
   served.cluster.gpus = gpus;
   std::vector<std::unique_ptr<Generator>> all;

@@ -35,6 +35,7 @@ class Generator {
 
   // At the job's fraction, or else at the largest usual one that stays within `room`.
   const EngineMemory& memory_within(double room, bool alone);
+  [[nodiscard]] bool extrapolates_profile() const;
   const Drained& run(const EngineMemory& memory, const Sample& sample);
 
  private:

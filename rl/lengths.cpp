@@ -61,8 +61,9 @@ std::vector<std::vector<int>> Lengths::batches(int count, int responses) const {
   std::vector<std::vector<int>> all(count);
   for (int index = 0; index < count; ++index) {
     std::vector<int>& batch = all[index];
+    const double longest = std::pow((index + 0.5) / count, 1.0 / responses);
     for (int i = 0; i < responses; ++i) {
-      const double share = (i + (index + 0.5) / count) / responses;
+      const double share = longest * (i == 0 ? 1 : (i - 0.5) / (responses - 1));
       batch.push_back(static_cast<int>(std::lround(quantile(share))));
       // std::shuffle differs between standard libraries.
       std::swap(batch.back(), batch[random() % batch.size()]);

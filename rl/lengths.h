@@ -17,8 +17,8 @@ class Lengths {
   // Of the sequence, prompt included, that a token picked at random belongs to.
   [[nodiscard]] double seen_by_token() const;
 
-  // So many batches of responses, each evenly spread over the quantiles and then shuffled. They are
-  // the same on every machine.
+  // So many shuffled batches, the same on every machine. Their longest responses are evenly spread
+  // over the quantiles of a random batch's longest, and the others over the quantiles below that.
   [[nodiscard]] std::vector<std::vector<int>> batches(int count, int responses) const;
 
  private:

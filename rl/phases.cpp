@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "model/layers/autocast.h"
 #include "model/rules/speedups.h"
 #include "model/state/offload.h"
 
@@ -180,11 +181,18 @@ class StepPlanner {
     };
     const Seconds swap_s =
         swap_time([&](int stage) { return (in_place ? 1.5 : 1) * visiting(stage); });
+    // Beside the policy's own 16-bit copies, autocast then keeps those of the reference.
+    const Problem& trainer = policy_.problem();
+    const double casts = amid_update && autocasts(trainer.training, policy_.layout())
+                             ? trainer.activation_bytes() / kFp32Bytes
+                             : 0;
     add("reference_logprobs", problem_.batches() * policy_.forward_s, swap_s, [&](int stage) {
       const State resident =
           in_place ? for_forward(policy_, stage) : policy_.waiting(stage, offload_);
-      return Need{policy_.forward_memory(stage, resident, amid_update),
-                  others(&policy_, stage) + (in_place ? 0 : visiting(stage)), engine_at_rest()};
+      return Need{
+          policy_.forward_memory(stage, resident, amid_update),
+          others(&policy_, stage) + (in_place ? 0 : visiting(stage)) + casts * reference(stage),
+          engine_at_rest()};
     });
   }
 

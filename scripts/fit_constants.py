@@ -157,7 +157,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, metavar="DATA")
     parser.add_argument("--out", type=Path, default=ROOT / "data/fitted")
-    parser.add_argument("--start", choices=("serving", "rl"), help="keep the constants before these")
+    parser.add_argument(
+        "--start", choices=("serving", "rl"), help="keep the constants before these"
+    )
     parser.add_argument("--leave-out", nargs="*", metavar="SOURCE", help="by default, each in turn")
     args = parser.parse_args()
     every = sorted({row["source"] for row in runs(args.data)})

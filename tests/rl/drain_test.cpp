@@ -29,7 +29,8 @@ std::vector<int> random_lengths(const Rl& rl, int count, Dice& dice) {
   for (int round = 0; round < 60; ++round) {
     double sum = 0;
     for (int i = 0; i < count; ++i) {
-      lengths[i] = static_cast<int>(std::clamp(median * factors[i], 1.0, 1.0 * rl.max_response_tokens));
+      lengths[i] =
+          static_cast<int>(std::clamp(median * factors[i], 1.0, 1.0 * rl.max_response_tokens));
       sum += lengths[i];
     }
     median *= rl.response_tokens / (sum / count);
@@ -81,7 +82,8 @@ Seconds simulate(const DrainEngine& engine, const Rl& rl, int replicas, int step
     for (int i = 0; i < rl.rollouts; ++i)
       queues[i % replicas].push_back({rl.prompt_tokens, rl.prompt_tokens + *length++});
     Seconds slowest_s = 0;
-    for (const auto& queue : queues) slowest_s = std::max(slowest_s, simulate_replica(engine, queue));
+    for (const auto& queue : queues)
+      slowest_s = std::max(slowest_s, simulate_replica(engine, queue));
     sum_s += slowest_s;
   }
   return sum_s / steps;
@@ -127,18 +129,21 @@ TEST_CASE("a draining batch is within 5% of a simulation of every request and to
                 .max_response_tokens = static_cast<int>(mean * dice.pick({1.3, 4.0, 12.0})),
                 .response_spread = dice.pick({0.3, 0.7, 1.0})};
     const int replicas = dice.pick({1, 2, 8});
-    const double cache = (rl.prompt_tokens + rl.max_response_tokens + kPage) * dice.pick({2.0, 8.0, 500.0});
+    const double cache =
+        (rl.prompt_tokens + rl.max_response_tokens + kPage) * dice.pick({2.0, 8.0, 500.0});
     const DrainEngine engine = toy_engine(dice.pick({32, 256}), cache, rl.prompt_tokens);
     const Drained drained = drain(engine, {Lengths(rl), rl.rollouts}, replicas);
     CAPTURE(trial, drained.cache_use);
-    CHECK(drained.seconds == Approx(simulate(engine, rl, replicas, 16384 / rl.rollouts)).epsilon(0.05));
+    CHECK(drained.seconds ==
+          Approx(simulate(engine, rl, replicas, 16384 / rl.rollouts)).epsilon(0.05));
     overflowed += drained.cache_use > 1 ? 1 : 0;
   }
   CHECK(overflowed >= 6);
 }
 
 TEST_CASE("so is one with more requests than are sampled") {
-  const Rl rl{.rollouts = 40000, .prompt_tokens = 30, .response_tokens = 60, .max_response_tokens = 400};
+  const Rl rl{
+      .rollouts = 40000, .prompt_tokens = 30, .response_tokens = 60, .max_response_tokens = 400};
   const DrainEngine engine = toy_engine(128, 8000, 30);
   for (const int replicas : {1, 16}) {
     CHECK(drain(engine, {Lengths(rl), rl.rollouts}, replicas).seconds ==
@@ -147,7 +152,7 @@ TEST_CASE("so is one with more requests than are sampled") {
 }
 
 TEST_CASE("generation is within 5% of serving's own price for every step") {
-  for (const char* fraction : {"0.8", "0.26"}) {
+  for (const char* fraction : {"0.8", "0.24"}) {
     RlProblem problem = rl_problem_of(parse_job(
         "{model: qwen3-8b, cluster: {gpu: h100, gpus: 2}, training: {seq_len: 1024, global_batch: "
         "128}, rl: {prompt_tokens: 200, response_tokens: 400, rollout: {tp: 1}}}",
@@ -165,7 +170,8 @@ TEST_CASE("generation is within 5% of serving's own price for every step") {
         }};
     CAPTURE(fraction, figures.cache_use);
     CHECK((figures.cache_use > 1) == (fraction[2] == '2'));
-    CHECK(figures.phases.front().seconds == Approx(simulate(engine, problem.rl, 2, 4)).epsilon(0.05));
+    CHECK(figures.phases.front().seconds ==
+          Approx(simulate(engine, problem.rl, 2, 4)).epsilon(0.05));
   }
 }
 

@@ -17,7 +17,8 @@ std::string names_in(const Estimate& plan) {
 }
 
 TEST_CASE("each algorithm has its own phases") {
-  CHECK(names_in(on_tp4({})) == "generation reward old_logprobs reference_logprobs update weight_sync ");
+  CHECK(names_in(on_tp4({})) ==
+        "generation reward old_logprobs reference_logprobs update weight_sync ");
   CHECK(names_in(on_tp4({"algorithm=ppo", "reference=false"})) ==
         "generation reward old_logprobs values critic_update update weight_sync ");
   CHECK(names_in(estimate(grpo({"rl={algorithm: dpo}", "tp=4"}))) == "reference_logprobs update ");
@@ -94,7 +95,9 @@ TEST_CASE("full-length sequences are updated as in plain training") {
   plain.rl.reset();
   const double step_s = estimate(plain).step_s;
   CHECK(phase_of(plan, "update").seconds == Approx(step_s).epsilon(0.01));
-  CHECK(phase_of(plan, "old_logprobs").seconds == Approx(step_s / 3).epsilon(0.15));
+  // A third of the FLOPs, and half of the traffic of tp.
+  CHECK(phase_of(plan, "old_logprobs").seconds > step_s / 3);
+  CHECK(phase_of(plan, "old_logprobs").seconds < step_s / 2);
   CHECK(phase_of(on_tp4({"epochs=3"}), "update").seconds - phase_of(on_tp4({}), "update").seconds ==
         Approx(2 * 4 * on_tp4({}).rl.value().update_s));
 }
@@ -105,7 +108,8 @@ TEST_CASE("a budget of tokens sets the micro-batches and their memory") {
   // A rank has 64 sequences of 1,128 tokens.
   CHECK(small.micro_batches == 18);
   CHECK(large.micro_batches == 5);
-  CHECK(large.stages[0].memory.activations == Approx(4 * small.stages[0].memory.activations).epsilon(0.01));
+  CHECK(large.stages[0].memory.activations ==
+        Approx(4 * small.stages[0].memory.activations).epsilon(0.01));
   CHECK(large.required_bytes == on_tp4({"micro_batch=4"}).required_bytes);
 }
 
@@ -134,8 +138,9 @@ TEST_CASE("a bad RL job is refused by its key, with the way out") {
       {{"rl.rollout.gpus=8"}, "leaves the trainer none"},
       {{"rl.rollout.gpus=4", "placement=colocated"}, "is for a split placement"},
       {{"rl.rollout.tp=3"}, "rl.rollout.tp"},
-      {{"rl.rollout.tpp=3"}, "did you mean rl.rollout.tp?"},
-      {{"rl.rollout.max_batch=512", "rl.rollout.max_prefill_tokens=256"}, "rl.rollout.max_prefill_tokens"},
+      {{"rl.rollout.sleeps=true"}, "did you mean rl.rollout.sleep?"},
+      {{"rl.rollout.max_batch=512", "rl.rollout.max_prefill_tokens=256"},
+       "rl.rollout.max_prefill_tokens"},
       {{"algorithm=dpo"}, "rl.rollouts has no meaning in dpo"},
       {{"framework=torchtitan"}, "training.framework = torchtitan is not modelled"},
       {{"library=nemo-rl", "reference_offload=false"}, "is not what nemo-rl does"},

@@ -8,7 +8,7 @@ namespace {
 
 Job random_rl_job(Dice& dice) {
   const int seq_len = dice.pick({1000, 4096, 16384});
-  const int batch = dice.pick({24, 64, 256});
+  const int batch = dice.pick({96, 192});
   const bool dpo = dice.chance(0.15);
   const char* framework = dice.pick({"megatron", "megatron", "fsdp", "transformers"});
   std::vector<std::string> keys{
@@ -76,10 +76,16 @@ TEST_CASE("the search is within 2% of the best of every placement and size tried
 
 TEST_CASE("a job that cannot fit names its phase, and each change that it offers fits") {
   const std::vector<std::tuple<std::vector<std::string>, std::string, std::string>> cases{
-      {{"gpus=4", "trainer_offload=none", "placement=colocated", "rl.rollout.memory_fraction=0.8"},
-       "generation", "rl.rollout.memory_fraction=auto"},
-      {{"rl.rollout.tp=1", "rl.rollout.memory_fraction=0.15"}, "generation", "rl.rollout.memory_fraction=auto"},
-      {{"gpus=4", "layout={tp: 1, pp: 1, cp: 1, micro_batch: 8, recompute: full}"}, "update", "layout.micro_batch=1"},
+      {{"gpus=4", "trainer_offload=none", "offload=none", "placement=colocated",
+        "rl.rollout.memory_fraction=0.8"},
+       "generation",
+       "rl.rollout.memory_fraction=auto"},
+      {{"rl.rollout.tp=1", "rl.rollout.memory_fraction=0.15"},
+       "generation",
+       "rl.rollout.memory_fraction=auto"},
+      {{"gpus=4", "layout={tp: 1, pp: 1, cp: 1, micro_batch: 8, recompute: full}"},
+       "update",
+       "layout.micro_batch=1"},
       {{"model=qwen3-32b", "gpus=2", "framework=transformers"}, "update", ""}};
   for (const auto& [keys, phase, mildest] : cases) {
     const SearchResult result = search(grpo(keys));

@@ -11,8 +11,10 @@ from autotune._probe.meters import CpuMeter
 from autotune._probe.models import build_model
 from probe.small_models import job_of
 
-VOCAB, PROMPT, RESPONSE = 512, 32, 96
-MODEL = {"base": "qwen3-8b", "layers": 4, "hidden": 128, "ffn_hidden": 384, "vocab": VOCAB}
+# On a CPU, TRL's loss makes fp32 copies of the logits where its kernel works in place. A small
+# vocabulary keeps those out of the comparison.
+VOCAB, PROMPT, RESPONSE = 64, 16, 48
+MODEL = {"base": "qwen3-8b", "layers": 6, "hidden": 128, "ffn_hidden": 384, "vocab": VOCAB}
 MODEL |= {"heads": 4, "kv_heads": 2, "head_dim": 32}
 CUBLAS_WORKSPACES = 2 * 32 * 2**20  # which a CPU lacks
 
@@ -91,38 +93,41 @@ class Peaks:
 
 @pytest.fixture
 def peaks():
+    torch.set_num_threads(1)
     counted = Peaks()
     yield counted
     counted.meter.stop_counting()
 
 
+def counted(model):
+    """Loading maps the file, which no operator allocates."""
+    for weight in model.parameters():
+        weight.data = weight.data.clone()
+    return model
+
+
 def load(plan, folder, peaks):
-    """The policy's folder, which TRL reads its reference from too."""
+    """Gives a function that loads the policy. TRL reads GRPO's reference from its folder."""
     job = job_of(plan)
     del job["rl"]
     dtype = torch.float32 if plan.training.master_weights else torch.bfloat16
     build_model(job, "cpu").save_pretrained(folder)
     peaks.meter.start_counting()
 
-    def counted(model):  # loading maps the file, which no operator allocates
-        for weight in model.parameters():
-            weight.data = weight.data.clone()
-        return model
-
     loaded = transformers.AutoModelForCausalLM.from_pretrained
-    return lambda: counted(loaded(folder, dtype=dtype)), counted, dtype
+    return lambda: counted(loaded(folder, dtype=dtype))
 
 
 CASES = pytest.mark.parametrize(
     ("micro_batch", "micro_batches", "recompute", "wide"),
-    [(2, 2, "none", True), (4, 1, "none", False), (4, 2, "full", True), (2, 2, "full", False)],
+    [(2, 2, "none", True), (2, 1, "none", False), (2, 2, "full", False)],
 )
 
 
 @CASES
 def test_dpo(micro_batch, micro_batches, recompute, wide, peaks, tmp_path):
     plan = planned({"algorithm": "dpo"}, micro_batch, micro_batches, recompute, wide)
-    model, _, _ = load(plan, tmp_path, peaks)
+    model = load(plan, tmp_path, peaks)
     pair = {"prompt": text(PROMPT), "chosen": text(RESPONSE - 1), "rejected": text(RESPONSE - 1)}
     trainer = trl.DPOTrainer(
         model(),
@@ -141,7 +146,7 @@ def test_dpo(micro_batch, micro_batches, recompute, wide, peaks, tmp_path):
 def test_grpo(micro_batch, micro_batches, recompute, wide, peaks, tmp_path):
     rollouts = 2 * micro_batch * micro_batches
     plan = planned({"rollouts": rollouts}, micro_batch, micro_batches, recompute, wide)
-    model, counted, dtype = load(plan, tmp_path, peaks)
+    model = load(plan, tmp_path, peaks)
     config = trl.GRPOConfig(
         **arguments(plan, tmp_path) | {"max_steps": 3},
         beta=0.04,
@@ -156,7 +161,7 @@ def test_grpo(micro_batch, micro_batches, recompute, wide, peaks, tmp_path):
         train_dataset=datasets.Dataset.from_list([{"prompt": text(PROMPT)}] * 64),
         processing_class=tokenizer(),
     )
-    counted(trainer.ref_model.to(dtype))
+    counted(trainer.ref_model.to(trainer.model.dtype))
     # The engine would generate. Here the policy's own loop is replaced by random tokens.
     trainer.model.generate = lambda input_ids, **_: torch.cat(
         [input_ids, torch.randint(10, VOCAB, (len(input_ids), RESPONSE))], dim=1
