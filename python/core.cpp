@@ -181,7 +181,7 @@ Answer run_export(const SharedJob& shared, std::string_view to, int threads, int
                              .sizes = sizes,
                              .diff = diff};
   const auto work = [&](const SearchOptions& options) {
-    Estimate plan = choose_plan(*shared.job, options);
+    Estimate plan = choose_plan(for_target(*shared.job, target.to), options);
     return Export{export_plan(*shared.job, plan, target), std::move(plan)};
   };
   return {shared.job, interruptibly({.threads = threads}, work)};

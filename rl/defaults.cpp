@@ -27,6 +27,7 @@ void fill_lengths(Rl& rl, int seq_len) {
 }  // namespace
 
 Rl with_defaults(Rl rl, const Training& training) {
+  rl = closed_by_library(rl, training);
   rl.library = library_of(rl, training);
   const LibrarySpec& spec = spec_of(rl.library);
   fill_lengths(rl, training.seq_len);

@@ -30,7 +30,14 @@ RlLibrary library_of(const Rl& rl, const Training& training);
 
 const LibrarySpec& spec_of(RlLibrary library);
 
+// With the keys that the library leaves no choice in, where they are open.
+Rl closed_by_library(Rl rl, const Training& training);
+Training closed_by_library(Training training, const Rl& rl, const Device& gpu);
+
 // The trainer's choices, with those that are open kept to what the library can run.
 LayoutChoices limited_by_library(const Rl& rl, const Training& training, LayoutChoices choices);
+// For a search: the values that its settings can name, of the keys that are still open.
+LayoutChoices searched_in_library(const Rl& rl, const Model& model, const Training& training,
+                                  LayoutChoices choices);
 
 }  // namespace autotune

@@ -11,7 +11,7 @@ namespace autotune {
 namespace {
 
 constexpr int kShares = 8;            // a split gives the engine so many eighths of the GPUs
-constexpr int kFewestCandidates = 8;  // layouts of the trainer that are tried with the engine
+constexpr int kFewestCandidates = 10;  // layouts of the trainer that are tried with the engine
 constexpr int kMostPairs = 64;        // in a micro-batch
 // On fewer GPUs, a trainer is at best this much more efficient than on all.
 constexpr double kBestGain = 1.25;
@@ -34,6 +34,8 @@ std::vector<Offloads> offloads_to_try(const RlProblem& problem, bool shares) {
   const Rl& rl = problem.rl;
   const LibrarySpec& library = problem.library();
   std::vector trainers{TrainerOffload::none, TrainerOffload::optimizer, TrainerOffload::all};
+  // Megatron's gradients leave the GPU only with the weights.
+  if (!problem.trainer.spec().frees_gradients) std::erase(trainers, TrainerOffload::optimizer);
   if (shares && library.always_offloads) trainers = {TrainerOffload::all};
   if (!library.offloads_trainer || !(shares || problem.has_critic()))
     trainers = {TrainerOffload::none};
@@ -194,7 +196,8 @@ class RlSearch {
     Problem ranked = in_sequences(problem_, update);
     ranked.training.global_batch = batch * sequences;
     ranked.companions = companions(update.cluster.gpus, offloads);
-    LayoutChoices choices = choices_;
+    LayoutChoices choices =
+        searched_in_library(problem_.rl, update.model, update.training, choices_);
     if (sequences > 1 && choices.micro_batch.empty()) {
       for (int pairs = 1; pairs <= kMostPairs; ++pairs) choices.micro_batch.push_back(pairs);
     }

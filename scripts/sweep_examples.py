@@ -2,7 +2,8 @@
 """Counts how many of the front ends' own examples import, are priced, and come back from an export.
 
 Each folder is a checkout of the project. Only the GPU, their number and the model are supplied.
-sweeping/examples.py has the rules for which files count. No example is run or changed.
+sweeping/examples.py and rl_examples.py have the rules for which files count. No example is run or
+changed.
 """
 
 import argparse
@@ -12,7 +13,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from sweeping import examples
+from sweeping import examples, rl_examples
 from sweeping.trial import REFUSED, STEPS, Outcome, Trial, architecture_of
 
 PROJECTS: dict[str, Callable[[Path], Iterator[examples.Example]]] = {
@@ -21,6 +22,9 @@ PROJECTS: dict[str, Callable[[Path], Iterator[examples.Example]]] = {
     "ms-swift": examples.ms_swift,
     "trl": examples.trl,
     "torchtitan": examples.torchtitan,
+    "verl": rl_examples.verl,
+    "nemo-rl": rl_examples.nemo_rl,
+    "slime": rl_examples.slime,
 }
 COLUMNS = ["project", "files", "that count", "import", "with a stand-in model", *STEPS[1:]]
 

@@ -27,6 +27,8 @@ enum class ExportTarget {
   sglang,
   trl,
   trainer,
+  verl,
+  nemo_rl,
   like,  // the trainer's file that the job has from `load_job` or `like`
 };
 
@@ -61,6 +63,10 @@ struct Launch {
 // The job, for a search that keeps to what a trainer's file can say, and an export that edits that
 // file. Keys of `training` that the job does not state are the file's.
 AUTOTUNE_API Job like(Job job, const std::filesystem::path& file);
+
+// The job as it must be planned for this target: an open rl.library becomes the target's. Refuses a
+// job of another kind or library.
+AUTOTUNE_API Job for_target(Job job, ExportTarget target);
 
 // Refuses an illegal layout, and a plan that the target cannot express.
 AUTOTUNE_API Launch export_plan(const Job& job, const Layout& layout,

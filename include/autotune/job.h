@@ -138,6 +138,7 @@ struct JobSource {
   bool editable = false;
   // A search keeps to the plans that one of these admits, in the keys that `layout` leaves open.
   std::vector<LayoutChoices> ways;
+  Rl rl_choices;  // those that only the files make, and that a search makes anew
 };
 
 struct Job {

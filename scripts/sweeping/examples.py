@@ -37,6 +37,7 @@ class Example:
     gpus: int | None = None  # the file's own count
     left_out: str = ""  # why it does not count
     written: dict[str, str] = field(default_factory=dict)  # files to put beside the project's
+    counts_gpus: bool = False  # its own settings do, so no number is supplied
 
 
 def files_of(root: Path, *suffixes: str) -> list[str]:

@@ -97,7 +97,8 @@ class Trial:
         example = outcome.example
         gpus = example.gpus or DEFAULT_GPUS
         gpu = "b200" if "mxfp8" in example.name else "h100"  # only Blackwell has that format
-        given = [*example.files, "--set", f"gpu={gpu}", "--set", f"gpus={gpus}"]
+        given = [*example.files, "--set", f"gpu={gpu}"]
+        given += [] if example.counts_gpus else ["--set", f"gpus={gpus}"]
         try:
             self.ask("import", *given)
         except Failure as failure:
@@ -117,6 +118,8 @@ class Trial:
         with rewritten(self.root, {file["path"]: file["text"] for file in launch["files"]}):
             layout = self.ask("estimate", *given)["layout"]
         plan = launch["layout"]
+        if example.counts_gpus:  # a packed micro-batch comes back as its tokens
+            del plan["micro_batch"]
         wrong = [f"{key} {plan[key]} as {layout[key]}" for key in plan if plan[key] != layout[key]]
         if wrong:
             raise Failure(0, "the plan comes back with " + ", ".join(wrong))

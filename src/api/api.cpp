@@ -58,9 +58,10 @@ void add_source_notes(const Job& job, Estimate& plan) {
 }
 
 // A job may have left its current layout behind, as with --set cluster.gpus.
-void add_current(SearchResult& result, const auto& problem, const LayoutChoices& current) {
+void add_current(SearchResult& result, const auto& problem, const Job& job) {
   try {
-    result.current = estimate_choices(problem, current);
+    result.current = job.rl && job.source ? estimate_choices(rl_problem_of(job), job.current)
+                                          : estimate_choices(problem, job.current);
   } catch (const Error& error) {
     if (result.plans.empty()) return;
     result.plans.front().notes.push_back(std::string("The current layout is not compared: ") +
@@ -85,16 +86,17 @@ Estimate estimate(const Job& job) {
 }
 
 SearchResult search(const Job& job, const SearchOptions& options) {
-  return solve(job, [&](const auto& problem) {
+  const Job open = with_open_choices(job);
+  return solve(open, [&](const auto& problem) {
     SearchResult result = search_ways(job, options.top, [&](const LayoutChoices& choices) {
       return search_layouts(problem, choices, options);
     });
     if (!result.plans.empty()) add_source_notes(job, result.plans.front());
     if (result.closest) add_source_notes(job, *result.closest);
-    if (job.current != LayoutChoices{}) add_current(result, problem, job.current);
+    if (job.current != LayoutChoices{}) add_current(result, problem, job);
     if (!options.advise || job.serving || !lacks_room(job, result)) return result;
     if (job.rl) {
-      advise_rl(result, job, options);
+      advise_rl(result, open, options);
     } else {
       result.remedies = remedies_for(job, options);
     }

@@ -82,6 +82,23 @@ SearchResult merged(std::vector<SearchResult> results, const Job& job, int top) 
 
 }  // namespace
 
+Job with_open_choices(Job job) {
+  if (!job.rl || !job.source) return job;
+  Rl& rl = *job.rl;
+  const Rl& own = job.source->rl_choices;
+  const auto open = []<class Choice>(Choice& choice, const Choice& of_files) {
+    if (choice == of_files) choice = Choice{};
+  };
+  open(rl.micro_batch_tokens, own.micro_batch_tokens);
+  open(rl.trainer_offload, own.trainer_offload);
+  open(rl.reference_offload, own.reference_offload);
+  open(rl.rollout.tp, own.rollout.tp);
+  open(rl.rollout.ep, own.rollout.ep);
+  open(rl.rollout.memory_fraction, own.rollout.memory_fraction);
+  open(rl.rollout.sleep, own.rollout.sleep);
+  return job;
+}
+
 // As in any search, offload is tried only if no plan is safe without it.
 SearchResult search_ways(const Job& job, int top,
                          const std::function<SearchResult(const LayoutChoices&)>& search) {

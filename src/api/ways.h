@@ -12,4 +12,7 @@ namespace autotune {
 SearchResult search_ways(const Job& job, int top,
                          const std::function<SearchResult(const LayoutChoices&)>& search);
 
+// For a search: without the choices of `rl` that only a trainer's files made.
+Job with_open_choices(Job job);
+
 }  // namespace autotune

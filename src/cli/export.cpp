@@ -8,7 +8,8 @@ namespace autotune {
 
 Status run_export(const JobRequest& request, const SearchOptions& search,
                   const ExportOptions& options) {
-  const Job job = request.like.empty() ? request.load() : like(request.load(), request.like);
+  const Job job = request.like.empty() ? for_target(request.load(), options.to)
+                                       : like(request.load(), request.like);
   if (options.to == ExportTarget::like && !(job.source && job.source->editable)) {
     throw Error("",
                 "--to is required, unless the job is a trainer's file or --like names one; use " +

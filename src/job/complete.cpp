@@ -295,8 +295,7 @@ void complete_task(Job& job) {
     return complete_positions(job.model, std::max(job.serving->max_model_len, request),
                               "serving.max_model_len");
   }
-  if (job.rl && job.training.loss == Loss::automatic)
-    job.training.loss = spec_of(library_of(*job.rl, job.training)).loss;
+  if (job.rl) job.training = closed_by_library(job.training, *job.rl, job.cluster.gpu);
   complete_training(job.training, job.model, job.cluster.gpu);
   check_images(job);
   check_speedups(job);

@@ -7,6 +7,7 @@
 #include "autotune/autotune.h"
 #include "model/core/names.h"
 #include "model/rules/speedups.h"
+#include "rl/library.h"
 #include "src/formats/edit/like.h"
 #include "src/formats/export/targets.h"
 #include "src/output/describe.h"
@@ -25,6 +26,7 @@ struct TargetRow {
   std::string_view name;
   Launch (*write)(const ExportRequest&);
   Comments comments;
+  RlLibrary library = RlLibrary::automatic;  // whose jobs it takes
 };
 
 constexpr std::array kTargetRows{
@@ -34,8 +36,10 @@ constexpr std::array kTargetRows{
     TargetRow{ExportTarget::deepspeed, "deepspeed", export_deepspeed, Comments::none},
     TargetRow{ExportTarget::accelerate, "accelerate", export_accelerate, Comments::hash},
     TargetRow{ExportTarget::trainer, "trainer", export_trainer, Comments::hash},
-    TargetRow{ExportTarget::trl, "trl", export_trl, Comments::hash},
+    TargetRow{ExportTarget::trl, "trl", export_trl, Comments::hash, RlLibrary::trl},
     TargetRow{ExportTarget::torchtitan, "torchtitan", export_torchtitan, Comments::hash},
+    TargetRow{ExportTarget::verl, "verl", export_verl, Comments::hash, RlLibrary::verl},
+    TargetRow{ExportTarget::nemo_rl, "nemo-rl", export_nemo_rl, Comments::hash, RlLibrary::nemo_rl},
     TargetRow{ExportTarget::slurm, "slurm", export_slurm, Comments::hash},
     TargetRow{ExportTarget::trace, "trace", export_trace, Comments::none},
     TargetRow{ExportTarget::aicb, "aicb", export_aicb, Comments::none},
@@ -91,6 +95,30 @@ void check_vision(const Job& job, ExportTarget to) {
   }
 }
 
+Job for_target(Job job, ExportTarget target) {
+  const TargetRow& row = row_of(target);
+  if (target == ExportTarget::like || job.serving) return job;
+  if (!job.rl) {
+    if (row.library == RlLibrary::automatic || target == ExportTarget::trl) return job;
+    throw located(job, {"rl", fmt::format("rl is missing, and {} runs reinforcement learning; add "
+                                          "that section",
+                                          row.name)});
+  }
+  if (job.rl->library == RlLibrary::automatic && row.library != RlLibrary::automatic) {
+    job.rl->library = row.library;
+    return complete(job);
+  }
+  const RlLibrary library = library_of(*job.rl, job.training);
+  if (library == row.library) return job;
+  const std::string own = library == RlLibrary::slime
+                              ? "edit its script with --like"
+                              : fmt::format("export to {}", name_of(library));
+  if (row.library == RlLibrary::automatic)
+    throw located(job, {"rl", fmt::format("rl cannot be exported to {}; {}", row.name, own)});
+  throw located(job, {"rl.library", fmt::format("rl.library = {} is not {}; {}, or change the key",
+                                                name_of(library), row.name, own)});
+}
+
 Launch export_plan(const Job& job, const Layout& layout, const ExportOptions& options) {
   const TargetRow& row = row_of(options.to);
   const bool workload = options.to == ExportTarget::aicb || options.to == ExportTarget::simai;
@@ -107,7 +135,7 @@ Launch export_plan(const Job& job, const Layout& layout, const ExportOptions& op
                      : fmt::format("serving is missing, and {} is a server; give it a serving job",
                                    row.name)});
   }
-  Job pinned = complete(job);
+  Job pinned = complete(for_target(job, options.to));
   pinned.layout = pin(layout);
   const Estimate plan = estimate(pinned);
   if (plan.rl) pinned.rl = plan.rl->settings;

@@ -317,6 +317,10 @@ class ShellTracer {
     if (evaluated_ > 0) return;
     int line = word.line;
     const std::string_view text = word.text;
+    if (const std::size_t key = text.find_first_not_of("+\"'"), end = text.find('=');
+        key < end && end < text.size() && text.find('.') < end)
+      trace_.flag_places[std::string(text.substr(key, end - key))] =
+          fmt::format("{}:{}", source_, line);
     for (std::size_t at = 0; at < text.size(); ++at) {
       if (text[at] == '\n') ++line;
       if (!text.substr(at).starts_with("--")) continue;

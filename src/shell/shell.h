@@ -27,7 +27,7 @@ struct ShellTrace {
   std::vector<ShellCommand> commands;              // those that are not the shell's own, in order
   Variables variables;                             // at the end
   std::map<std::string, std::string> documents;    // here-documents, by the file that they go to
-  std::map<std::string, std::string> flag_places;  // "--seq-length" -> "train.sh:12"
+  std::map<std::string, std::string> flag_places;  // "--seq-length" or "a.b" -> "train.sh:12"
   std::vector<std::string> doubts;
 };
 

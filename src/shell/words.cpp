@@ -264,6 +264,13 @@ std::string file_label(std::string_view path) {
   return name.substr(name.find_last_of("/@") + 1);
 }
 
+std::string without_open_folders(std::string_view path) {
+  if (path.ends_with('/')) path.remove_suffix(1);
+  const std::size_t slash = path.rfind('/');
+  if (!has_gap(path) || slash == std::string_view::npos || has_gap(path.substr(slash))) return {};
+  return fmt::format("...{}", path.substr(slash));
+}
+
 Words words_of(std::string_view text, std::string_view separators) {
   const std::vector<std::string_view> words = split_words(text, separators);
   return {words.begin(), words.end()};

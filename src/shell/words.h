@@ -31,6 +31,9 @@ std::string without_gaps(std::string_view text, std::string_view filler = "");
 // A file's own name, without the folders, the password or the query that its path or URL may have.
 std::string file_label(std::string_view path);
 
+// ".../Qwen3-8B", of a path whose gaps are all in its folders; empty for any other text.
+std::string without_open_folders(std::string_view path);
+
 // The runs of characters between separators.
 Words words_of(std::string_view text, std::string_view separators = " \t\n");
 std::string joined(const Words& words, std::string_view separator = " ");

@@ -11,7 +11,9 @@ VERBS = [verb for verb in help_texts() if verb]
 each_page = pytest.mark.parametrize("page", PAGES, ids=name_of)
 
 # These pages also name the flags of trainers, launchers and servers.
-OTHERS_FLAGS = {f"docs/{page}.md" for page in ("export", "import", "serving", "torchtitan-files")}
+OTHERS_FLAGS = {
+    f"docs/{page}.md" for page in ("export", "import", "serving", "torchtitan-files", "rl-files")
+}
 TRAINERS_FLAGS = {"--save", "--load", "--log-interval", "--output_dir", "--push_to_hub"}
 
 

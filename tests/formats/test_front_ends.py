@@ -167,7 +167,7 @@ def test_another_number_of_gpus_says_what_becomes_of_the_batch(tmp_path):
         ("a.sh", SWIFT.replace("swift sft", "swift rlhf"), "swift rlhf is not read"),
         ("a.sh", SWIFT_MEGATRON.replace("megatron sft", "newtool fit"), "newtool is not read"),
         ("a.sh", SWIFT_MEGATRON.replace("megatron sft", "python fit.py"), "fit.py is not read"),
-        ("a.sh", "python -m verl.trainer.main_ppo data.train_batch_size=8", "verl is not read"),
+        ("a.sh", "python -m verl.trainer.sft_trainer data.max_length=8", "verl is not read"),
         ("a.sh", "tune run full_finetune --config llama.yaml", "torchtune is not read"),
         ("a.sh", "python dpo.py --model_name_or_path m --max_length 8", "rewards or preferences"),
         ("a.sh", "axolotl train gone.yml", "names gone.yml, which is not found"),

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "autotune/autotune.h"
 #include "model/core/layout_keys.h"
 #include "model/ranks/dispatch.h"
 #include "model/rules/speedups.h"
@@ -11,6 +12,7 @@
 #include "src/formats/edit/editors.h"
 #include "src/formats/import/named_files.h"
 #include "src/formats/import/source.h"
+#include "src/formats/rl/compare.h"
 #include "src/job/job_file.h"
 #include "src/store/problem.h"
 #include "src/text/text.h"
@@ -31,9 +33,13 @@ bool is_listed(std::string_view words, const std::string& word) {
   return std::ranges::count(words_of(words), word) > 0;
 }
 
-// Null if the rules refuse it, as they may between two edits.
-std::optional<Layout> resolved_current(const Job& job) try {
-  return resolve_layout(problem_of(job), job.current).layout;
+// Null if the rules refuse it, as they may between two edits. It settles the job's `rl` too.
+std::optional<Layout> resolve_current(Job& job) try {
+  if (!job.rl) return resolve_layout(problem_of(job), job.current).layout;
+  job.layout = {};
+  const Estimate plan = estimate(job);
+  job.rl = plan.rl.value().settings;
+  return plan.layout;
 } catch (const Error&) {
   return std::nullopt;
 }
@@ -44,15 +50,20 @@ nlohmann::ordered_json training_of(Job job) {
   return job_document(job)["training"];
 }
 
-void add_layout_keys(Words& keys, const Job& read, const Layout& plan) {
-  const std::optional<Layout> resolved = resolved_current(read);
+void add_layout_keys(Words& keys, Job read, const Job& job, const Layout& plan) {
+  const std::optional<Layout> resolved = resolve_current(read);
   Layout layout = resolved.value_or(Layout{});
   const auto take = [](const LayoutKey& /*key*/, auto& value, const auto& given) {
     if (!given.empty()) value = given.front();
   };
   if (!resolved) for_each_layout_key(take, layout, read.current);
+  if (job.rl && read.rl) {
+    const Words more = differing_rl_keys(read, layout, job, plan);
+    keys.insert(keys.end(), more.begin(), more.end());
+  }
   const auto compare = [&](const LayoutKey& key, const auto& value, const auto& wanted) {
     const bool follows = (key.name == "dp" && read.current.dp.empty()) ||
+                         (key.name == "micro_batch" && job.rl && job.rl->packing == true) ||
                          is_listed(kSpeedups, std::string(key.name));
     if (value != wanted && key.name != "offload" && !follows) keys.emplace_back(key.name);
   };
@@ -71,9 +82,9 @@ Words keys_or_unreadable(const Run& run, const Job& job, const Layout& layout) t
 }
 
 bool concerns(const Edit& edit, const Words& keys) {
-  return std::ranges::any_of(keys, [&edit](const std::string& key) {
-    return key == kUnreadable || is_listed(edit.keys, key);
-  });
+  return edit.keys.empty() || std::ranges::any_of(keys, [&edit](const std::string& key) {
+           return key == kUnreadable || is_listed(edit.keys, key);
+         });
 }
 
 const DocNode* node_in(const Argument* setting, const std::string& path) {
@@ -111,6 +122,7 @@ Words make_edits(Rewrite& rewrite, const Job& job, const Layout& layout) {
       const Edit edit = edits()[index];
       const Rewrite before = rewrite;
       for (auto way = edit.ways.begin(); way != edit.ways.end() && concerns(edit, keys); ++way) {
+        if (edit.keys.empty() && way->empty()) continue;
         rewrite = before;
         make_changes(rewrite, *way);
         keys = keys_or_unreadable(rewrite.run, job, layout);
@@ -171,7 +183,7 @@ Job job_beside(const Run& run, const Job& job, std::vector<std::string> override
 
 std::vector<std::string> differing_keys(const Run& run, const Job& job, const Layout& layout) {
   const nlohmann::ordered_json wanted = training_of(job);
-  std::vector<std::string> overrides;
+  std::vector<std::string> overrides = data_overrides(job);
   for (const auto& [key, value] : wanted.items()) {
     const bool of_program = key == "seq_len" && run.tool->runs_any_program && !can_state(run, key);
     if (is_listed(kKeysOfData, key) || of_program)
@@ -185,18 +197,27 @@ std::vector<std::string> differing_keys(const Run& run, const Job& job, const La
     found.erase(key);
   }
   for (const auto& [key, value] : found.items()) keys.push_back(key);
-  add_layout_keys(keys, read, layout);
+  add_layout_keys(keys, read, job, layout);
   return keys;
 }
 
+std::string whole_key(const Job& job, const std::string& key) {
+  if (key.starts_with("rl.")) return key;
+  const bool of_training = training_of(job).contains(key) || key == "lora" || key == "frozen";
+  return (of_training ? "training." : "layout.") + (key == kActivations ? "offload" : key);
+}
+
 Rewrite rewrite_for(const Run& run, const Job& job, const Layout& layout) {
+  if (job.rl && run.tool->library == RlLibrary::automatic) {
+    throw Error("rl", fmt::format("rl cannot be written into {}, which is for supervised training; "
+                                  "use `export --to`",
+                                  shown(run.named.front())));
+  }
   Rewrite rewrite{.run = run};
-  const nlohmann::ordered_json training = training_of(job);
   for (const std::string& key : make_edits(rewrite, job, layout)) {
-    const bool of_training = training.contains(key) || key == "lora" || key == "frozen";
-    const std::string name =
-        (of_training ? "training." : "layout.") + (key == kActivations ? "offload" : key);
-    if (of_training && run.tool->runs_any_program && key != "global_batch" && key != "framework") {
+    const std::string name = whole_key(job, key);
+    if (name.starts_with("training.") && run.tool->runs_any_program && key != "global_batch" &&
+        key != "framework") {
       rewrite.notes.push_back(fmt::format(
           "The plan counts on its {}, for which the files have no setting; see that the program "
           "has it.",

@@ -19,8 +19,12 @@ void apply_change(Run& run, const Change& change);
 // Applies and records those that change something.
 void make_changes(Rewrite& rewrite, const Changes& changes);
 
-// The keys of `training` and `layout` in which the run differs from the plan.
+// The keys of `training`, `layout` and `rl` in which the run differs from the plan. Only those of
+// `rl` have their section.
 std::vector<std::string> differing_keys(const Run& run, const Job& job, const Layout& layout);
+
+// With its section.
+std::string whole_key(const Job& job, const std::string& key);
 
 // The run's job on the model and the cluster of `job`, with more overrides.
 Job job_beside(const Run& run, const Job& job, std::vector<std::string> overrides);

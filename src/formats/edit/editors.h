@@ -21,6 +21,13 @@ Splices yaml_splices(const std::string& text, const std::vector<KeyChange>& chan
 Splices script_splices(const std::string& text, int line, const Arguments& args,
                        const Changes& changes);
 
+// The same for a command that takes key=value. A null is written out.
+Splices override_splices(const std::string& text, int line, const Arguments& args,
+                         const Changes& changes);
+
+// As a change's value, it is written as null, and removes no key.
+inline nlohmann::ordered_json written_null() { return nlohmann::ordered_json::value_t::discarded; }
+
 // On one line, and read alike as JSON and as YAML 1.1.
 std::string flow_text(const nlohmann::ordered_json& value);
 

@@ -23,6 +23,7 @@ namespace {
 using Placed = std::map<std::string, Changes>;
 
 std::string home_of(const Run& run, const std::string& setting) {
+  if (run.tool->takes_overrides) return run.script.empty() ? run.settings : run.script;
   const Argument* old = run.args.peek(setting);
   if (old != nullptr && !old->file.empty()) return old->file;
   return setting.starts_with('$') || run.settings.empty() ? run.script : run.settings;
@@ -56,12 +57,15 @@ Splices splices_of(const Run& run, const std::string& file, const Changes& chang
   const std::string text = plain_text(run.texts.at(file));
   if (file == run.settings && run.tool->splices != nullptr)
     return run.tool->splices(run, text, changes);
+  if (file == run.script && run.tool->takes_overrides)
+    return override_splices(text, run.line, run.args, changes);
   if (file == run.script || std::ranges::count(run.sourced, file) > 0)
     return script_splices(text, file == run.script ? run.line : 0, run.args, changes);
   std::vector<KeyChange> keys;
   for (const Change& change : changes) {
-    Words path = words_of(change.path, ".");
-    if (file == run.settings) path.insert(path.begin(), change.setting);
+    Words path = words_of(run.tool->takes_overrides ? change.setting : change.path, ".");
+    if (file == run.settings && !run.tool->takes_overrides)
+      path.insert(path.begin(), change.setting);
     if (path.empty()) throw Error("", "the plan has no use for it");
     keys.push_back({path, change.value});
   }
@@ -93,7 +97,8 @@ void check_edited(Run edited, const Run& before, const Rewrite& rewrite, const C
 
 // A config may hold a password, so only the keys that change are shown.
 std::string described(const Run& run, const Change& change) {
-  const bool is_flag = home_of(run, change.setting) != run.settings || run.settings.empty();
+  const bool is_flag = !run.tool->takes_overrides &&
+                       (home_of(run, change.setting) != run.settings || run.settings.empty());
   std::string name = is_flag ? flag_spelling(run.args, change.setting) : change.setting;
   if (!change.path.empty()) name = fmt::format("{} of {}", change.path, change.setting);
   if (change.value.is_null()) return "remove " + name;
@@ -109,7 +114,8 @@ std::string described(const Run& run, const Change& change) {
 void add_environment(Launch& launch, const Run& run, const ExportRequest& request) {
   if (run.tool->environment != nullptr)
     launch.environment = run.tool->environment(request.job, request.plan.layout);
-  launch.environment.emplace_back("PYTORCH_CUDA_ALLOC_CONF", "expandable_segments:True");
+  if (!generates(request.job))
+    launch.environment.emplace_back("PYTORCH_CUDA_ALLOC_CONF", "expandable_segments:True");
   for (const auto& [name, value] : launch.environment) {
     const auto sets_it = [&name = name](const auto& file) {
       return file.second.find(name) != std::string::npos;
@@ -157,9 +163,18 @@ Job joined_with(const Job& job, const std::filesystem::path& file) {
   const Run run = read_run({file.string()}, {});
   std::vector<std::string> overrides;
   const nlohmann::ordered_json document = job_document(job);
-  for (const auto& [key, value] : document["training"].items()) {
-    if (job.origins.empty() || job.origins.contains("training." + key))
-      overrides.push_back(fmt::format("training.{}={}", key, flow_text(value)));
+  const auto add = [&](const std::string& section, const nlohmann::ordered_json& keys) {
+    for (const auto& [key, value] : keys.items()) {
+      const std::string name = section + key;
+      if (name != "rl.rollout" &&
+          (job.origins.empty() ? value != "auto" : job.origins.contains(name)))
+        overrides.push_back(fmt::format("{}={}", name, flow_text(value)));
+    }
+  };
+  add("training.", document["training"]);
+  if (job.rl) {
+    add("rl.", document["rl"]);
+    add("rl.rollout.", document["rl"]["rollout"]);
   }
   Job whole = job_beside(run, job, overrides);
   // Where the job's layout chooses a speed-up, the file's value must not pin it.
@@ -202,7 +217,7 @@ Launch export_like(const ExportRequest& request) {
   const JobSource& source = *request.job.source;
   const Run run = read_run(source.named, source.variables, source.texts);
   Rewrite rewrite = rewrite_for(run, request.job, request.plan.layout);
-  rewrite_launcher(rewrite, request.job.cluster);
+  if (!run.tool->starts_itself()) rewrite_launcher(rewrite, request.job.cluster);
 
   Launch launch{.notes = rewrite.notes};
   for (const Change& change : rewrite.changes) launch.changes.push_back(described(run, change));

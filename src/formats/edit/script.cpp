@@ -6,6 +6,7 @@
 
 #include "src/formats/edit/editors.h"
 #include "src/formats/export/shell.h"
+#include "src/formats/import/hydra.h"
 #include "src/shell/syntax.h"
 #include "src/text/text.h"
 
@@ -47,7 +48,46 @@ class ScriptEditor {
     return std::move(splices_);
   }
 
+  // The last use of a key wins, so one that cannot be changed in its place is added at the end.
+  Splices edit_overrides(const Changes& changes) {
+    std::string added;
+    for (const Change& change : changes) {
+      const std::string value = override_text(change.value);
+      const Argument* old = args_.peek(change.setting);
+      const bool written = old != nullptr && old->certain && !matches_pattern(old->file, "*.y*ml");
+      const std::vector<Occurrence> found = occurrences(change.setting);
+      const bool once = written && found.size() == 1 && shell_quote(value) == value;
+      const std::size_t start = once ? found.front().at + change.setting.size() + 1 : 0;
+      // Quotes inside quotes end it at once.
+      if (const std::size_t end = once ? end_of_word(start, found.front().quoted) : 0;
+          end > start) {
+        splices_.push_back({start, end - start, value});
+      } else {
+        added +=
+            fmt::format(" \\\n{}++{}={}", indent_of_command(), change.setting, shell_quote(value));
+      }
+    }
+    if (!added.empty()) splices_.push_back({end_of_overrides(), 0, added});
+    return std::move(splices_);
+  }
+
  private:
+  [[nodiscard]] std::string indent_of_command() const {
+    if (command_.empty()) throw Error("", "its command is not written out");
+    const std::size_t line = start_of_line(command_.back().at);
+    const std::size_t width = text_.find_first_not_of(" \t", line) - line;
+    return width == 0 ? "  " : text_.substr(line, width);
+  }
+
+  // Before the script's own arguments, which are to have the last word.
+  [[nodiscard]] std::size_t end_of_overrides() const {
+    auto last = command_.rbegin();
+    while (last + 1 != command_.rend() && matches_pattern(last->text, "*$*[@*]*") &&
+           last->text.find('[') == std::string::npos)
+      ++last;
+    return last->at + last->text.size();
+  }
+
   void collect(const Statement& statement) {
     if (!statement.words.empty() && statement.words.front().text == "echo") return;
     for (const RawWord& word : statement.words) {
@@ -56,6 +96,9 @@ class ScriptEditor {
     }
     if (statement.kind == Statement::Kind::command && statement.line == line_)
       own_words_.insert(own_words_.end(), statement.words.begin(), statement.words.end());
+    if (statement.kind == Statement::Kind::command && statement.line == line_ &&
+        statement.words.size() > command_.size())
+      command_ = statement.words;
     for (const Statement& part : statement.parts) collect(part);
   }
 
@@ -76,8 +119,10 @@ class ScriptEditor {
         const char next = text[at + spelling.size()];
         const bool ends = next == '=' || (spelling.starts_with('-') &&
                                           (next == '\0' || is_among(next, " \t\n\"'\\")));
-        if (ends && (at == 0 || is_among(text[at - 1], " \t\n\"'")))
-          found.push_back({word.at + at, at > 0});
+        std::size_t start = at;
+        while (start > 0 && text[start - 1] == '+') --start;
+        if (ends && (start == 0 || is_among(text[start - 1], " \t\n\"'")))
+          found.push_back({word.at + at, start > 0});
       }
     }
     return found;
@@ -188,6 +233,7 @@ class ScriptEditor {
   const Arguments& args_;
   std::vector<RawWord> words_;
   std::vector<RawWord> own_words_;
+  std::vector<RawWord> command_;  // the longest on that line
   Splices splices_;
 };
 
@@ -217,6 +263,11 @@ std::string flag_spelling(const Arguments& args, const std::string& setting) {
 Splices script_splices(const std::string& text, int line, const Arguments& args,
                        const Changes& changes) {
   return ScriptEditor(text, line, args).edit(changes);
+}
+
+Splices override_splices(const std::string& text, int line, const Arguments& args,
+                         const Changes& changes) {
+  return ScriptEditor(text, line, args).edit_overrides(changes);
 }
 
 }  // namespace autotune

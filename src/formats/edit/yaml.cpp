@@ -183,6 +183,7 @@ class YamlEditor {
 }  // namespace
 
 std::string flow_text(const Json& value) {
+  if (value.is_discarded()) return "null";
   if (value.is_number_float()) {
     constexpr double kLargestWhole = 1e15;
     const double number = value.get<double>();

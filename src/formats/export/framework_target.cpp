@@ -1,7 +1,10 @@
 #include <fmt/format.h>
 
+#include <map>
+
 #include "autotune/error.h"
 #include "model/core/names.h"
+#include "rl/library.h"
 #include "src/formats/export/targets.h"
 
 namespace autotune {
@@ -12,6 +15,14 @@ ExportTarget own_target(const Job& job) {
                 "serving.engine = trtllm has no launch command here; vllm and sglang do");
   if (job.serving)
     return job.serving->engine == Engine::vllm ? ExportTarget::vllm : ExportTarget::sglang;
+  if (job.rl) {
+    const RlLibrary library = library_of(*job.rl, job.training);
+    if (library == RlLibrary::slime)
+      throw Error("rl.library", "rl.library = slime has no export; edit its script with --like");
+    return library == RlLibrary::verl      ? ExportTarget::verl
+           : library == RlLibrary::nemo_rl ? ExportTarget::nemo_rl
+                                           : ExportTarget::trl;
+  }
   const Framework framework = job.training.framework;
   switch (framework) {
     case Framework::megatron:
@@ -36,11 +47,12 @@ ExportTarget script_target(const Job& job) {
 
 Launch export_for_framework(const ExportRequest& request) {
   const ExportTarget target = own_target(request.job);
-  Launch launch = target == ExportTarget::trainer      ? export_trainer(request)
-                  : target == ExportTarget::torchtitan ? export_torchtitan(request)
-                  : target == ExportTarget::vllm       ? export_vllm(request)
-                  : target == ExportTarget::sglang     ? export_sglang(request)
-                                                       : export_megatron(request);
+  using enum ExportTarget;
+  const std::map<ExportTarget, Launch (*)(const ExportRequest&)> writers{
+      {megatron, export_megatron}, {trainer, export_trainer}, {torchtitan, export_torchtitan},
+      {vllm, export_vllm},         {sglang, export_sglang},   {verl, export_verl},
+      {nemo_rl, export_nemo_rl},   {trl, export_trl}};
+  Launch launch = writers.at(target)(request);
   launch.to = target;
   return launch;
 }

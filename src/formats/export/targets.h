@@ -27,6 +27,9 @@ inline Nodes nodes_of(const Cluster& cluster) {
   return {(cluster.gpus + each - 1) / each, each};
 }
 
+// An engine that sleeps cannot give back the memory of PyTorch's expandable segments.
+inline bool generates(const Job& job) { return job.rl && job.rl->algorithm != RlAlgorithm::dpo; }
+
 // The names under which other files and commands refer to an export.
 inline constexpr std::string_view kDeepSpeedFile = "ds_config.json";
 inline constexpr std::string_view kTitanModule = "autotune_plan";
@@ -39,6 +42,8 @@ Launch export_accelerate(const ExportRequest& request);
 Launch export_trl(const ExportRequest& request);
 Launch export_trainer(const ExportRequest& request);
 Launch export_torchtitan(const ExportRequest& request);
+Launch export_verl(const ExportRequest& request);
+Launch export_nemo_rl(const ExportRequest& request);
 Launch export_slurm(const ExportRequest& request);
 Launch export_trace(const ExportRequest& request);
 Launch export_aicb(const ExportRequest& request);
@@ -46,7 +51,7 @@ Launch export_simai(const ExportRequest& request);
 Launch export_vllm(const ExportRequest& request);
 Launch export_sglang(const ExportRequest& request);
 
-// Of the job's own framework; throws if it has none.
+// Of the job's own framework or library; throws if it has none.
 ExportTarget own_target(const Job& job);
 // The file that a script of the user's own takes in the Trainer's place.
 ExportTarget script_target(const Job& job);

@@ -10,6 +10,7 @@
 #include "src/formats/import/named_files.h"
 #include "src/formats/import/recognise.h"
 #include "src/formats/import/source.h"
+#include "src/formats/rl/import.h"
 #include "src/formats/torchtitan/launch.h"
 #include "src/job/job_file.h"
 #include "src/text/files.h"
@@ -120,6 +121,7 @@ Job with_source(Job job, const Run& run, const Draft& draft) {
   source.editable = run.tool != nullptr && run.tool->edits != nullptr &&
                     job.training.framework != Framework::megatron_deepspeed;
   if (source.editable) source.ways = run.tool->ways(run, job);
+  if (job.rl) source.rl_choices = choices_of_files(*job.rl, draft);
   keep_speedups_of_file(job);
   job.source = std::make_shared<JobSource>(std::move(source));
   return job;

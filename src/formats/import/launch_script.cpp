@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "src/formats/import/hydra.h"
 #include "src/formats/import/recognise.h"
 #include "src/shell/syntax.h"
 #include "src/text/origins.h"
@@ -97,9 +98,38 @@ Argument argument_of(const std::string& flag, const Words& values, const std::st
   return argument;
 }
 
+// Hydra's own flags may stand among the overrides. The last of a key's uses wins.
+Arguments overrides_of(const ShellCommand& command, std::size_t first, const ShellTrace& trace,
+                       Draft& draft) {
+  Arguments args;
+  const Words& words = command.words;
+  for (std::size_t at = first; at < words.size(); ++at) {
+    std::string word = words[at];
+    if (word == "-cn" || word == "-cp") word = word == "-cn" ? "--config-name" : "--config-path";
+    if (is_flag(word) && flag_name(word).starts_with("config")) {
+      const std::size_t equals = word.find('=');
+      const std::string value = equals < word.size()    ? word.substr(equals + 1)
+                                : at + 1 < words.size() ? words[++at]
+                                                        : "";
+      word = fmt::format("{}={}", flag_name(word), value);
+    }
+    const std::size_t key = std::min(word.find_first_not_of("+~"), word.size());
+    const auto line = trace.flag_places.find(word.substr(key, word.find('=') - key));
+    Argument given{.place = line == trace.flag_places.end() ? command.place : line->second};
+    given.file = file_of(given.place);
+    if (has_gap(word)) given.doubt = doubt_about(word);
+    given.certain = !has_gap(word);
+    if (!add_override(word, std::move(given), args) && has_gap(word))
+      note_open_word(word, false, command.place, draft);
+  }
+  return args;
+}
+
 // As in argparse, the last of a flag's uses wins.
 Arguments flags_of(const ShellCommand& command, const Invocation& invocation,
                    const ShellTrace& trace, Draft& draft) {
+  if (invocation.tool != nullptr && invocation.tool->takes_overrides)
+    return overrides_of(command, invocation.first, trace, draft);
   Arguments args;
   const Words& words = command.words;
   auto flag = words.begin() + static_cast<std::ptrdiff_t>(invocation.first);
@@ -115,8 +145,10 @@ Arguments flags_of(const ShellCommand& command, const Invocation& invocation,
     const auto line = trace.flag_places.find(without_gaps(name));
     const std::string& place = line == trace.flag_places.end() ? command.place : line->second;
     keep_own_values(name, values, place, draft);
+    if (name == "--hf-checkpoint" && !values.empty() && !without_open_folders(values[0]).empty())
+      values[0] = without_open_folders(values[0]);
     Argument argument = argument_of(name, values, place, draft);
-    if (invocation.tool == &megatron_tool()) {
+    if (invocation.tool == &megatron_tool() || invocation.tool == &slime_tool()) {
       args.set(flag_name(name), std::move(argument));
     } else {
       args.set_as_named(flag_name(name), std::move(argument));
@@ -260,6 +292,22 @@ std::map<std::string, std::string> outside_of(const Words& batch, const Words& v
   return outside;
 }
 
+// A script that asks whether it runs on Ascend's NPUs gets the answer of a machine with GPUs, as in
+// DEVICE=$(python3 -c 'import torch_npu' && echo npu || echo gpu).
+void answer_probes(const std::vector<SourceFile>& scripts,
+                   std::map<std::string, std::string>& outside) {
+  constexpr std::string_view kOtherwise = "|| echo ";
+  for (const SourceFile& script : scripts) {
+    for (const std::string_view line : split_at(script.text, '\n')) {
+      const std::size_t length = name_length(line);
+      const std::size_t answer = line.find(kOtherwise, line.find("import torch_npu"));
+      if (length == 0 || !line.substr(length).starts_with('=') || answer > line.size()) continue;
+      const std::string_view rest = line.substr(answer + kOtherwise.size());
+      outside.emplace(line.substr(0, length), rest.substr(0, name_length(rest)));
+    }
+  }
+}
+
 // The config that the program takes, and the words that override its keys.
 void read_config_words(const ShellCommand& command, std::size_t first, LaunchScript& found) {
   const Words& words = command.words;
@@ -275,6 +323,7 @@ void read_config_words(const ShellCommand& command, std::size_t first, LaunchScr
         !found.settings.empty() &&
         std::none_of(words.begin() + static_cast<std::ptrdiff_t>(first), words.end(), is_flag);
     const bool overrides = follows_config || (dotted && matches_pattern(key, "*[a-z]*.*"));
+    if (found.tool != nullptr && found.tool->takes_overrides) continue;
     if (!overrides || key.empty() || key.starts_with('-')) continue;
     // A config writes a value that comes from elsewhere as ${...}.
     found.overrides.push_back(
@@ -318,7 +367,9 @@ void read_bare_launcher(const ShellTrace& trace, const Words& batch, LaunchScrip
 LaunchScript read_launch_scripts(const std::vector<SourceFile>& scripts,
                                  const std::vector<std::string>& variables, Draft& draft) {
   const Words batch = batch_options(scripts);
-  const ShellTrace trace = trace_shell(scripts, outside_of(batch, variables));
+  std::map<std::string, std::string> outside = outside_of(batch, variables);
+  answer_probes(scripts, outside);
+  const ShellTrace trace = trace_shell(scripts, outside);
   std::vector<ShellCommand> commands = training_commands(rejoined(trace.commands, draft));
   if (commands.empty()) commands = training_commands({command_in_variables(trace, scripts, draft)});
   list_environment(trace.variables, draft);
@@ -347,6 +398,10 @@ LaunchScript read_launch_scripts(const std::vector<SourceFile>& scripts,
   }
   const auto end = first.words.begin() + static_cast<std::ptrdiff_t>(invocation.first);
   read_launch(first, invocation.first == 0 ? first.words.end() : end, batch, trace, found);
+  if (!found.tool->starts_itself()) return found;
+  for (const char* name : {"world_size", "gpus_per_node", "-processes"}) found.args.erase(name);
+  if (invocation.first > 0)
+    found.args.set_as_named("-program", {.text = without_gaps(*(end - 1), ".")});
   return found;
 }
 

@@ -38,20 +38,28 @@ constexpr auto kPrograms = std::to_array<KnownProgram>({
     {"axolotl.cli.train", "", axolotl_tool},
     {kTrl, "sft", trl_tool},
     {"*trl?scripts?sft* *examples/scripts/sft*.py", "", trl_tool},
+    {kTrl, "dpo", trl_dpo_tool},
+    {"*trl?scripts?dpo* *examples/scripts/dpo.py", "", trl_dpo_tool},
+    {kTrl, "grpo", trl_grpo_tool},
+    {"*trl?scripts?grpo*", "", trl_grpo_tool},
+    {"verl.trainer.main_ppo *verl/trainer/main_ppo.py "
+     "verl.experimental.one_step_off_policy.main_ppo",
+     "", verl_tool},
+    {"*examples/*run_grpo*.py *examples/run_vlm_grpo.py *examples/run_[dp]po.py", "", nemo_rl_tool},
     {"torchtitan.train *torchtitan/train.py", "", torchtitan_tool},
     {kSwift, "rlhf", nullptr, "swift rlhf"},
     {kSwiftMegatron, "rlhf", nullptr, "megatron rlhf"},
     {"*swift?cli?*rlhf*", "", nullptr, "swift rlhf"},
     {"*llamafactory-cli lmf", "dpo rm", nullptr,
      "LLaMA-Factory's training on rewards or preferences"},
-    {kTrl, "dpo grpo kto rloo reward", nullptr, "TRL's training on rewards or preferences"},
+    {kTrl, "kto rloo reward distillation", nullptr, "this trainer of TRL"},
     {"tune */bin/tune", "run", nullptr, "torchtune"},
     {"xtuner", "train", nullptr, "XTuner"},
     {"litgpt", "pretrain finetune*", nullptr, "LitGPT"},
     {"paddleformers-cli", "train", nullptr, "PaddleFormers"},
     {"colossalai", "run", nullptr, "Colossal-AI"},
     {"automodel", "finetune pretrain", nullptr, "NeMo AutoModel"},
-    {"verl.trainer.*", "", nullptr, "verl"},
+    {"verl.trainer.* verl.experimental.* recipe.*.main_*", "", nullptr, "this trainer of verl"},
     {"openrlhf.cli.*", "", nullptr, "OpenRLHF"},
     {"mlx_lm*", "", nullptr, "MLX"},
     {"composer", "*.py", nullptr, "Composer"},
@@ -69,7 +77,7 @@ constexpr std::string_view kRewards = "training on rewards or preferences";
 
 // Of a command whose program does not tell. The first that matches counts.
 constexpr auto kFlagSignatures = std::to_array<Signature>({
-    {"rollout_batch_size|hf_checkpoint actor_num_nodes", nullptr, "slime"},
+    {"rollout_batch_size|hf_checkpoint actor_num_nodes", slime_tool},
     {"micro_train_batch_size|pretrain", nullptr, "OpenRLHF"},
     {"num_generations reward_funcs reward_model_path rlhf_type", nullptr, kRewards},
     {"model_name_or_path|stage|template cutoff_len", llama_factory_tool},
@@ -80,11 +88,19 @@ constexpr auto kFlagSignatures = std::to_array<Signature>({
      megatron_tool},
 });
 
+constexpr std::string_view kOfGrpo =
+    "model_name_or_path dataset_name per_device_train_batch_size|num_generations reward_funcs "
+    "max_completion_length use_vllm";
+constexpr std::string_view kOfDpo =
+    "model_name_or_path dataset_name per_device_train_batch_size|beta precompute_ref_log_probs "
+    "max_prompt_length";
+
 constexpr auto kKeySignatures = std::to_array<Signature>({
     {"base_model", axolotl_tool},
-    {"actor_rollout_ref", nullptr, "verl"},
+    {"actor_rollout_ref", verl_tool},
     {"checkpointer|tokenizer", nullptr, "torchtune"},
-    {"policy|grpo sft dpo", nullptr, "NeMo-RL"},
+    {"policy|sft rm distillation", nullptr, "NeMo-RL without grpo, ppo or dpo"},
+    {"policy|grpo ppo dpo", nemo_rl_tool},
     {"step_scheduler", nullptr, "NeMo AutoModel"},
     {"exp_manager", nullptr, "NeMo"},
     {"general|parallelism|tokens", nullptr, "Nanotron"},
@@ -94,11 +110,14 @@ constexpr auto kKeySignatures = std::to_array<Signature>({
     {"model_name_or_path|*_model_parallel_size", llama_factory_megatron_tool},
     {"model_name_or_path|train_dataset_path train_dataset_type", nullptr, "PaddleFormers"},
     {"model_name_or_path|stage template finetuning_type cutoff_len dataset", llama_factory_tool},
-    {"model_name_or_path dataset_name", trl_tool},
     {"model|dataset cached_dataset tuner_type max_length|micro_batch_size global_batch_size "
      "*_model_parallel_size recompute_granularity lr",
      swift_megatron_tool},
     {"model|dataset cached_dataset tuner_type train_type torch_dtype", swift_tool},
+    {"desirable_weight undesirable_weight cpo_alpha reward_model_path", nullptr, kRewards},
+    {kOfGrpo, trl_grpo_tool},
+    {kOfDpo, trl_dpo_tool},
+    {"model_name_or_path dataset_name", trl_tool},
     {"per_device_train_batch_size", trainer_tool},
 });
 
@@ -204,11 +223,18 @@ Invocation by_flags(const Words& words) {
   return {.tool = &tool, .first = static_cast<std::size_t>(program.base() - words.begin())};
 }
 
+// As NeMo-RL's configs do. Hydra's own defaults have no extension.
+bool inherits_files(const DocNode& document) {
+  const DocNode* bases = document.find("defaults");
+  return bases != nullptr &&
+         (bases->children.empty() ? *bases : bases->children.front()).text.ends_with(".yaml");
+}
+
 }  // namespace
 
 std::string_view known_tools() {
-  return "Megatron-LM, Megatron-Bridge, DeepSpeed, the Trainer, TRL's SFT, Accelerate, axolotl, "
-         "LLaMA-Factory, ms-swift and torchtitan";
+  return "Megatron-LM, Megatron-Bridge, DeepSpeed, the Trainer, TRL, Accelerate, axolotl, "
+         "LLaMA-Factory, ms-swift, torchtitan, verl, NeMo-RL and slime";
 }
 
 bool is_flag(std::string_view word) {
@@ -230,7 +256,11 @@ Recognised recognise(const DocNode& document) {
   for (const DocNode& entry : document.children) keys.push_back(plain_key(entry.key));
   const auto has = [&keys](const char* key) { return std::ranges::count(keys, key) > 0; };
   const Signature* signature = signature_of(keys, kKeySignatures);
+  if (inherits_files(document) && !has("actor_rollout_ref"))
+    return {Document::settings, &nemo_rl_tool()};
   if (signature != nullptr && signature->tool == nullptr) return {.foreign = signature->name};
+  if (signature != nullptr && signature->tool().takes_overrides)
+    return {Document::settings, &signature->tool()};
   if (has("cluster") || has("serving")) return {Document::job};
   if (has("distributed_type") || has("compute_environment")) return {Document::accelerate};
   if (is_deepspeed_config(document)) return {Document::deepspeed};

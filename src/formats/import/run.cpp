@@ -49,7 +49,7 @@ class RunReader {
     if (!scripts_.empty()) read_scripts();
     if (run_.tool == &bridge_tool()) {
       run_.args.set_as_named("config", config_in(run_.settings, "", std::move(settings_)));
-    } else if (!run_.settings.empty()) {
+    } else if (!run_.settings.empty() && (run_.tool == nullptr || !run_.tool->takes_overrides)) {
       add_settings(settings_, run_.settings, run_.args);
     }
     read_torchtitan(run_, titan_files_, scripts_);
@@ -134,9 +134,35 @@ class RunReader {
     settings_ = std::move(document);
   }
 
+  // slime's scripts take the flags of their model from one in its folder `models`.
+  bool add_model_script(const std::string& from) {
+    for (const std::string_view line : split_at(scripts_.front().text, '\n')) {
+      const Words parts = words_of(line, "/\"' ");
+      if (!line.starts_with("source ") || parts.size() < 3 || parts.end()[-2] != "models") continue;
+      const auto is_read = [&parts](const std::string& name) {
+        return file_label(name) == parts.back();
+      };
+      if (std::ranges::any_of(run_.sourced, is_read)) continue;
+      for (const char* folder : {"models/", "scripts/models/"}) {
+        const std::string file = find_named(folder + parts.back(), from).string();
+        if (file.empty() || !file.ends_with(".sh")) continue;
+        add(file);
+        return true;
+      }
+    }
+    return false;
+  }
+
+  LaunchScript trace_scripts(Draft& remarks) {
+    LaunchScript script = read_launch_scripts(scripts_, run_.variables, remarks);
+    if (script.tool != &slime_tool() || !add_model_script(script.file)) return script;
+    remarks.remarks = {};
+    return read_launch_scripts(scripts_, run_.variables, remarks);
+  }
+
   void read_scripts() {
     Draft remarks(run_.named.front(), {});
-    LaunchScript script = read_launch_scripts(scripts_, run_.variables, remarks);
+    LaunchScript script = trace_scripts(remarks);
     run_.script = script.file.empty() ? scripts_.front().name : script.file;
     run_.line = script.line;
     if (run_.settings.empty() && !script.settings.empty()) read_named_settings(script);

@@ -30,6 +30,7 @@ struct StockConfig {
   std::string json;
 };
 
+// NOLINTNEXTLINE(bugprone-exception-escape): a JSON value's destructor may allocate.
 struct Change {
   std::string setting;           // the tool's name for it
   nlohmann::ordered_json value;  // null removes it; an empty list is a flag without a value
@@ -39,7 +40,7 @@ using Changes = std::vector<Change>;
 
 // It is made only if the files differ from the plan in one of `keys`, which are those of
 // `training` and `layout`; "offload" is that of state, and "activations" that of those. The first
-// of `ways` that settles them is taken, or else the last.
+// of `ways` that settles them is taken, or else the last. Without keys it is always made.
 struct Edit {
   std::string keys;
   std::vector<Changes> ways;
@@ -64,6 +65,9 @@ struct Tool {
   int fsdp_version = 2;             // unless a setting names one
   bool runs_any_program = false;    // which decides what the files do not
   bool counts_by_variable = false;  // it starts one process, unless NPROC_PER_NODE says more
+  bool takes_overrides = false;     // its command has key=value, and its keys are dotted paths
+  // Of reinforcement learning. All but TRL start their own processes, and count them in settings.
+  RlLibrary library = RlLibrary::automatic;
 
   // Opens the configs that its settings name in a way of its own. May be null.
   void (*open_configs)(Run& run) = nullptr;
@@ -77,6 +81,10 @@ struct Tool {
   Environment (*environment)(const Job& job, const Layout& layout) = nullptr;
   // Edits `run.settings`, if that is not YAML. Throws if it cannot.
   Splices (*splices)(const Run& run, std::string_view text, const Changes& changes) = nullptr;
+
+  [[nodiscard]] bool starts_itself() const {
+    return library != RlLibrary::automatic && library != RlLibrary::trl;
+  }
 };
 
 // The settings under their common names and words, with the tool's defaults. Marks them as read.
@@ -107,6 +115,11 @@ const Tool& megatron_tool();
 const Tool& bridge_tool();
 const Tool& trainer_tool();
 const Tool& trl_tool();
+const Tool& trl_dpo_tool();
+const Tool& trl_grpo_tool();
+const Tool& verl_tool();
+const Tool& nemo_rl_tool();
+const Tool& slime_tool();
 const Tool& axolotl_tool();
 const Tool& llama_factory_tool();
 const Tool& llama_factory_v1_tool();

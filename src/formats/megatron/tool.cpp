@@ -130,16 +130,25 @@ void read_bridge(const Run& /*run*/, Arguments& args, Draft& draft) {
 
 }  // namespace
 
-std::vector<Edit> megatron_edits(const Run& run, const Job& job, const Layout& layout) {
-  if (job.training.framework != Framework::megatron) return {};
+std::vector<Stated> megatron_statements(const Job& job, const Layout& layout) {
   std::map<std::string, Json> values = values_by_flag(run_flags(job, layout));
-  std::vector<Edit> edits;
+  std::vector<Stated> statements;
   for (const FlagGroup& group : kFlagGroups) {
-    Changes changes;
+    Stated& stated = statements.emplace_back(Stated{std::string(group.keys)});
     for (const std::string& flag : words_of(group.flags)) {
       const std::string name = flag.substr(0, flag.find('?'));
-      if (name == flag || !values[name].is_null()) state_flag(changes, run, name, values[name]);
+      if (name == flag || !values[name].is_null()) stated.values.emplace_back(name, values[name]);
     }
+  }
+  return statements;
+}
+
+std::vector<Edit> megatron_edits(const Run& run, const Job& job, const Layout& layout) {
+  if (job.training.framework != Framework::megatron) return {};
+  std::vector<Edit> edits;
+  for (const Stated& group : megatron_statements(job, layout)) {
+    Changes changes;
+    for (const auto& [name, value] : group.values) state_flag(changes, run, name, value);
     // Megatron refuses to start without the right number of queues.
     const bool needs_queues =
         run.tool->settings.empty() && (group.keys.starts_with("tp ") || group.keys == "zero_stage");
@@ -148,7 +157,7 @@ std::vector<Edit> megatron_edits(const Run& run, const Job& job, const Layout& l
       if (name == "CUDA_DEVICE_MAX_CONNECTIONS")
         changes.push_back({'$' + name, typed_value(value)});
     }
-    edits.push_back({std::string(group.keys), {changes}});
+    edits.push_back({group.keys, {changes}});
   }
   return edits;
 }

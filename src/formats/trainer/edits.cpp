@@ -89,6 +89,8 @@ std::vector<Changes> precision_ways(const Run& run, const Training& training) {
   return {with(mixed, loaded), unmixed, {}};
 }
 
+}  // namespace
+
 Json target_names(Targets set, bool by_name) {
   if (set == targets::all_linear && !by_name) return Json::array({"all-linear"});
   Json names = Json::array();
@@ -97,8 +99,6 @@ Json target_names(Targets set, bool by_name) {
   }
   return names;
 }
-
-}  // namespace
 
 std::vector<Edit> adapter_edits(const Run& run, const Lora& lora, const Json& targets) {
   if (lora.rank == 0)
@@ -142,9 +142,9 @@ std::vector<Edit> trainer_edits(const Run& run, const Job& job, const Layout& la
   const auto append = [&edits](const std::vector<Edit>& more) {
     edits.insert(edits.end(), more.begin(), more.end());
   };
-  append(adapter_edits(
-      run, training.lora,
-      target_names(training.lora.targets, job.model.experts > 0 && run.tool != &trl_tool())));
+  append(adapter_edits(run, training.lora,
+                       target_names(training.lora.targets,
+                                    job.model.experts > 0 && run.tool->name != trl_tool().name)));
   append(sharding_edits(run, job, layout));
   append(
       {{"precision master_weights", precision_ways(run, training)},

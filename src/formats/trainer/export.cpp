@@ -225,7 +225,7 @@ void add_trainer_arguments(Flags& flags, const ExportRequest& request, bool file
   const Job& job = request.job;
   const Training& training = job.training;
   const Layout& layout = request.plan.layout;
-  flags.variable("PYTORCH_CUDA_ALLOC_CONF", "expandable_segments:True");
+  if (!generates(job)) flags.variable("PYTORCH_CUDA_ALLOC_CONF", "expandable_segments:True");
   flags.add("--per_device_train_batch_size", layout.micro_batch);
   flags.add("--gradient_accumulation_steps", request.plan.micro_batches);
   flags.add("--bf16", training.precision == Precision::bf16 &&
@@ -269,8 +269,12 @@ Launch trl_arguments(const ExportRequest& request) {
   Flags flags;
   flags.add("--dtype", loaded_dtype(job.training));  // TRL's default is float32
   flags.add("--attn_implementation", attention_implementation(job, layout));
-  flags.add("--max_length", job.training.seq_len);
-  flags.add("--packing", job.training.document_len > 0);
+  if (job.rl) {
+    add_reward_arguments(flags, job);
+  } else {
+    flags.add("--max_length", job.training.seq_len);
+    flags.add("--packing", job.training.document_len > 0);
+  }
   // Each rank gets an equal part, and in PyTorch's cp two of them.
   flags.add_if(layout.cp > 1, "--pad_to_multiple_of",
                layout.cp * (job.training.framework == Framework::transformers ? 2 : 1));

@@ -59,6 +59,9 @@ Flags torchrun_arguments(const ExportRequest& request);
 // TRL's own arguments, which load and adapt the model and cut the data.
 Launch trl_arguments(const ExportRequest& request);
 
+// Those of its DPO or GRPO, in place of the data's.
+void add_reward_arguments(Flags& flags, const Job& job);
+
 // For a target that is one of several files: the arguments that go with it.
 void note_the_rest(Flags& flags, const ExportRequest& request);
 

@@ -133,21 +133,6 @@ std::string mixed_precision(Arguments& common, const std::string& loaded, const 
   return common.on("bf16") ? "bf16" : common.on("fp16") ? "fp16" : "";
 }
 
-// The model prices frozen weights in 16 bits, so the other two bytes are kept free.
-void leave_room_for_fp32(bool sharded, Draft& draft) {
-  if (draft.overridden("cluster") && draft.overridden("cluster.memory_margin")) return;
-  constexpr double kLargestShare = 0.9;
-  const double extra =
-      2 * count_parameters(draft.model()).total / (sharded ? draft.count("cluster.gpus") : 1);
-  const auto memory = static_cast<double>(draft.device().memory);
-  draft.set("cluster.memory_margin",
-            fmt::format("{:.4f}", std::min(extra / memory, kLargestShare)));
-  draft.note(
-      "The frozen weights are loaded in fp32, so memory_margin keeps room for 2 more bytes of "
-      "each. "
-      "Loading them with dtype bfloat16 frees it.");
-}
-
 // Of a full fine-tune whose weights stay as they were loaded.
 void import_narrow_weights(const std::string& loaded, Draft& draft) {
   const std::string precision = draft.text("training.precision");
@@ -200,28 +185,6 @@ void import_trainer_optimizer(Arguments& common, Draft& draft) {
     return draft.set("training.fused_optimizer", false, common.place("optim"));
   const Words plain = words_of("adamw_torch adamw_torch_fused adamw_apex_fused paged_adamw_32bit");
   if (std::ranges::count(plain, name) == 0) draft.leave_out(common, "optim", "Adam is priced");
-}
-
-// A kernel that the GPU lacks is an error only if the file asks for it.
-void import_trainer_attention(Arguments& common, Draft& draft) {
-  const std::string name = lower_case(common.text("attention"));
-  const std::string place = common.place("attention");
-  const Architecture gpu = draft.device().architecture;
-  if (name == "eager" || (!name.empty() && draft.text("training.precision") == "fp32"))
-    return draft.set("training.attention", "unfused", place);
-  if (name == "sdpa") {
-    const bool old = lacks_bf16(gpu) || is_amd(gpu);
-    return draft.set("training.attention",
-                     !has_sdpa(draft.model()) ? "unfused"
-                     : old                    ? "flash1"
-                                              : "cudnn",
-                     place);
-  }
-  if (matches_pattern(name, "*flash*3")) return draft.set("training.attention", "flash3", place);
-  if (matches_pattern(name, "*flash*2") || name.ends_with("flash-attn") || name == "xformers")
-    return draft.set("training.attention",
-                     name == "xformers" && lacks_bf16(gpu) ? "flash1" : "flash2", place);
-  if (!name.empty()) draft.leave_out(common, "attention", "the usual fused kernel is priced");
 }
 
 void import_trainer_kernels(const Run& run, Arguments& common, Draft& draft) {
@@ -277,6 +240,43 @@ void import_fsdp(const std::optional<Fsdp>& fsdp, Arguments& common, Draft& draf
 }
 
 }  // namespace
+
+// The model prices frozen weights in 16 bits, so the other two bytes are kept free.
+void leave_room_for_fp32(bool sharded, Draft& draft) {
+  if (draft.overridden("cluster") && draft.overridden("cluster.memory_margin")) return;
+  constexpr double kLargestShare = 0.9;
+  const double extra =
+      2 * count_parameters(draft.model()).total / (sharded ? draft.count("cluster.gpus") : 1);
+  const auto memory = static_cast<double>(draft.device().memory);
+  draft.set("cluster.memory_margin",
+            fmt::format("{:.4f}", std::min(extra / memory, kLargestShare)));
+  draft.note(
+      "The frozen weights are loaded in fp32, so memory_margin keeps room for 2 more bytes of "
+      "each. "
+      "Loading them with dtype bfloat16 frees it.");
+}
+
+// A kernel that the GPU lacks is an error only if the file asks for it.
+void import_trainer_attention(Arguments& common, Draft& draft) {
+  const std::string name = lower_case(common.text("attention"));
+  const std::string place = common.place("attention");
+  const Architecture gpu = draft.device().architecture;
+  if (name == "eager" || (!name.empty() && draft.text("training.precision") == "fp32"))
+    return draft.set("training.attention", "unfused", place);
+  if (name == "sdpa") {
+    const bool old = lacks_bf16(gpu) || is_amd(gpu);
+    return draft.set("training.attention",
+                     !has_sdpa(draft.model()) ? "unfused"
+                     : old                    ? "flash1"
+                                              : "cudnn",
+                     place);
+  }
+  if (matches_pattern(name, "*flash*3")) return draft.set("training.attention", "flash3", place);
+  if (matches_pattern(name, "*flash*2") || name.ends_with("flash-attn") || name == "xformers")
+    return draft.set("training.attention",
+                     name == "xformers" && lacks_bf16(gpu) ? "flash1" : "flash2", place);
+  if (!name.empty()) draft.leave_out(common, "attention", "the usual fused kernel is priced");
+}
 
 std::string deepspeed_json(std::string_view zero) {
   return fmt::format(R"({{"train_batch_size": "auto", "train_micro_batch_size_per_gpu": "auto", )"

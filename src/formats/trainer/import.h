@@ -31,9 +31,15 @@ void import_model_parts(Arguments& common, Draft& draft);
 void import_length(Arguments& common, Draft& draft);
 void import_trainer(const Run& run, Arguments& common, Draft& draft);
 void import_adapters(Arguments& common, Draft& draft);
+void import_trainer_attention(Arguments& common, Draft& draft);
+// For frozen weights that are loaded in fp32.
+void leave_room_for_fp32(bool sharded, Draft& draft);
+// What every trainer of TRL reads.
+void import_trl(const Run& run, Arguments& args, Arguments& common, Draft& draft);
 
 std::vector<Edit> trainer_edits(const Run& run, const Job& job, const Layout& layout);
 std::vector<LayoutChoices> trainer_ways(const Run& run, const Job& job);
+nlohmann::ordered_json target_names(Targets set, bool by_name);
 std::vector<Edit> adapter_edits(const Run& run, const Lora& lora,
                                 const nlohmann::ordered_json& targets);
 

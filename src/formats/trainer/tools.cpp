@@ -89,6 +89,12 @@ void read_trainer(const Run& run, Arguments& args, Draft& draft) {
 
 void read_trl(const Run& run, Arguments& args, Draft& draft) {
   Arguments common = common_settings(trl_tool(), args);
+  import_trl(run, args, common, draft);
+}
+
+}  // namespace
+
+void import_trl(const Run& run, Arguments& args, Arguments& common, Draft& draft) {
   common.set_if_absent("chunked_loss", "true");
   // Its command takes the launcher's options from the same file.
   const int gpus = args.has("num_processes")    ? args.size("num_processes")
@@ -104,8 +110,6 @@ void read_trl(const Run& run, Arguments& args, Draft& draft) {
                     "each is priced with an adapter");
   import_trainer(run, common, draft);
 }
-
-}  // namespace
 
 const Tool& trainer_tool() {
   static const Tool tool{.name = "the Trainer",

@@ -1,7 +1,9 @@
-// The arguments file of `trl sft`, for TRL 1.20.
+// The arguments file of `trl sft`, `trl dpo` or `trl grpo`, for TRL 1.20.
 
 #include <fmt/ranges.h>
 
+#include "model/core/names.h"
+#include "src/formats/rl/edits.h"
 #include "src/formats/trainer/export.h"
 
 namespace autotune {
@@ -31,6 +33,8 @@ Launch export_trl(const ExportRequest& request) {
   kTrlFile.refuse(argument_limit(job, layout));
   kTrlFile.require(job.training.loss == Loss::chunked, "training.loss",
                    "TRL's is always chunked; plan with loss: chunked, or export to trainer");
+  kTrlFile.require(!job.rl || layout.tp * layout.cp == 1, layout.tp > 1 ? "layout.tp" : "layout.cp",
+                   "its DPO and GRPO are planned on whole layers and sequences; set it to 1");
   const Nodes nodes = nodes_of(job.cluster);
   kTrlFile.require(nodes.count * nodes.gpus_each == job.cluster.gpus, "cluster.gpus",
                    "it starts as many ranks on every node; export to trainer");
@@ -50,9 +54,11 @@ Launch export_trl(const ExportRequest& request) {
   if (deepspeed) file.nest("deepspeed", deepspeed_config(request));
   launch.arguments.clear();
   launch.text = fmt::format(
-      "#   trl sft --config FILE --model_name_or_path MODEL --dataset_name DATA --output_dir "
-      "FOLDER{}\n{}",
+      "#   trl {} --config FILE --model_name_or_path MODEL --dataset_name DATA --output_dir "
+      "FOLDER{}{}\n{}",
+      job.rl ? name_of(job.rl->algorithm) : "sft", generates(job) ? " --reward_funcs NAME" : "",
       nodes.count > 1 ? " \\\n#     --node_rank NODE --master_addr HOST" : "", file.yaml());
+  if (job.rl) require_reads_as_plan(kTrlFile, "plan.yaml", launch.text, job, layout, "rl.");
   return launch;
 }
 
