@@ -142,6 +142,16 @@ def test_an_inherited_key_is_cleared_in_the_users_own_config(tmp_path):
     assert "4096  # long answers" in text
 
 
+def test_settings_that_only_the_tool_checks_follow_the_plan(tmp_path):
+    file = written(tmp_path, SAMPLES["NeMo-RL on Megatron"])
+    keys = ["tp=2", "cp=2", "rl.rollout.weight_precision=fp8"]
+    text = ask("export", file, "gpu=h100", *keys)["text"]
+    assert "make_sequence_length_divisible_by: 8\n" in text
+    assert "use_importance_sampling_correction: true\n" in text
+    text = ask("export", written(tmp_path, SAMPLES["slime"]), "gpu=h100", "global_batch=64")["text"]
+    assert "--num-steps-per-rollout 4 " in text
+
+
 def test_a_job_file_takes_its_rl_keys_into_the_tools_file(tmp_path):
     job = {"model": "qwen3-8b", "cluster": {"gpu": "h100", "gpus": 16}}
     job |= {"training": {"framework": "fsdp", "seq_len": 4096, "global_batch": 256}}

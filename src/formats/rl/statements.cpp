@@ -194,8 +194,9 @@ std::vector<Stated> engine_statements(const Job& job, const Rl& rl) {
       {"rl.rollout.kv_precision",
        {{"engine_cache", only_if(engine.kv_precision == KvPrecision::fp8, narrow)}}},
       {"rl.rollout.sleep", {{"sleep", engine.sleep == true && engine.gpus == 0}}}};
-  if (fp8) statements.push_back({"rl.rollout.weight_precision", {{"corrects", true}}});
-  if (pp > 1) statements.push_back({"rl.rollout.pp", {{"async_engine", true}}});
+  if (fp8)
+    statements.insert(statements.begin(), {"rl.rollout.weight_precision", {{"corrects", true}}});
+  if (pp > 1) statements.insert(statements.begin(), {"rl.rollout.pp", {{"async_engine", true}}});
   return statements;
 }
 
@@ -250,19 +251,20 @@ std::vector<Stated> generation_statements(const Job& job) {
   return statements;
 }
 
+// A statement is made only while its keys differ, so one that no reading checks comes before the
+// one that settles them.
 std::vector<Stated> rl_statements(const Job& job, const Layout& layout) {
   const Rl rl = with_defaults(job.rl.value(), job.training);
-  std::vector<Stated> statements{
-      cluster_statement(job, rl),
-      {"global_batch", {{"global_batch_size", job.training.global_batch}}}};
+  // Each rank of a cp group takes two parts of a sequence.
+  const int parts = layout.tp * (layout.cp > 1 ? 2 * layout.cp : 1);
+  std::vector<Stated> statements{cluster_statement(job, rl),
+                                 {"tp cp sequence_parallel", {{"pad_multiple", parts}}}};
   for (const std::vector<Stated>& more :
        {generation_statements(job),
         job.training.framework == Framework::megatron ? rl_megatron_statements(job, layout)
                                                       : fsdp_statements(job, layout),
         micro_batch_statements(job, rl, layout),
-        {// Each rank of a cp group takes two parts of a sequence.
-         {"tp cp sequence_parallel",
-          {{"pad_multiple", layout.tp * (layout.cp > 1 ? 2 * layout.cp : 1)}}},
+        {{"global_batch", {{"global_batch_size", job.training.global_batch}}},
          {"loss", {{"chunked_loss", job.training.loss == Loss::chunked}}},
          lora_statement(job, rl)}})
     statements.insert(statements.end(), more.begin(), more.end());

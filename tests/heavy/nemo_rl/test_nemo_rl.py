@@ -87,7 +87,8 @@ def test_nemo_rl_runs_the_exported_plan(seed, configs, monkeypatch):
 
 
 @pytest.mark.parametrize("recipe", random.Random(0).sample(RECIPES, 40), ids=lambda path: path.stem)
-def test_a_recipe_is_read_as_nemo_rl_reads_it_and_its_edit_is_valid(recipe, configs):
+def test_a_recipe_is_read_as_nemo_rl_reads_it_and_its_edit_is_valid(recipe, configs, monkeypatch):
+    monkeypatch.setenv("HF_HOME", str(configs))  # some recipes find their data there
     file = configs / recipe.relative_to(real_nemo_rl.CONFIGS)
     keys = ["gpu=h100", "model=qwen3-8b"]
     if "is not modelled; use vllm or sglang" in run("import", file, *keys).stderr:

@@ -36,7 +36,9 @@ def parsed(file, monkeypatch):
     return args
 
 
-@pytest.mark.parametrize("keys", [[], ["gpus=16", "cp=2", "pp=2"], ["rl.rollouts=512", "tp=2"]])
+@pytest.mark.parametrize(
+    "keys", [[], ["gpus=16", "cp=2", "pp=2"], ["rl.rollouts=512"], ["global_batch=64"]]
+)
 def test_slime_reads_a_script_as_we_do_and_runs_its_edit(keys, tmp_path, monkeypatch):
     file = written(tmp_path, SAMPLES["slime"])
     before = parsed(file, monkeypatch)
