@@ -143,10 +143,12 @@ def test_an_inherited_key_is_cleared_in_the_users_own_config(tmp_path):
 
 
 def test_settings_that_only_the_tool_checks_follow_the_plan(tmp_path):
-    file = written(tmp_path, SAMPLES["NeMo-RL on Megatron"])
+    folded = NEMO + "  make_sequence_length_divisible_by: ${mul:2,\n    2}\n"
+    file = written(tmp_path, {"recipe.yaml": folded, "base.yaml": NEMO_BASE})
     keys = ["tp=2", "cp=2", "rl.rollout.weight_precision=fp8"]
     text = ask("export", file, "gpu=h100", *keys)["text"]
     assert "make_sequence_length_divisible_by: 8\n" in text
+    assert "2}" not in text
     assert "use_importance_sampling_correction: true\n" in text
     text = ask("export", written(tmp_path, SAMPLES["slime"]), "gpu=h100", "global_batch=64")["text"]
     assert "--num-steps-per-rollout 4 " in text

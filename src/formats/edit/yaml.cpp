@@ -147,9 +147,13 @@ class YamlEditor {
     const Json value = value_from(changes);
     if (value.is_null() && !in_flow) return remove_lines(lines_of(key), 0);
     const std::string written = in_flow ? flow_text(value) : block_scalar(value);
-    if (in_flow || (start < next_line(colon - 1) && start < text_.size()))
-      return splices_.push_back({start, end_of_value(start, in_flow) - start, written});
-    splices_.push_back({colon, 0, ' ' + written});
+    if (in_flow || (start < next_line(colon - 1) && start < text_.size())) {
+      splices_.push_back({start, end_of_value(start, in_flow) - start, written});
+      // A value without quotes or brackets may go on in the lines below.
+      if (in_flow || std::string_view("\"'[{").find(text_[start]) != std::string_view::npos) return;
+    } else {
+      splices_.push_back({colon, 0, ' ' + written});
+    }
     remove_lines(lines_of(key), 1);
   }
 
