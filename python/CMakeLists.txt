@@ -7,8 +7,9 @@ if(NOT nanobind_FOUND)
   message(FATAL_ERROR "The Python package needs nanobind: ${Python_EXECUTABLE} -m pip install nanobind")
 endif()
 
-nanobind_add_module(_core NB_SUPPRESS_WARNINGS core.cpp)
-target_link_libraries(_core PRIVATE autotune::autotune Threads::Threads)
+nanobind_add_module(_core NB_SUPPRESS_WARNINGS answer.cpp core.cpp estimator.cpp)
+target_include_directories(_core PRIVATE ${PROJECT_SOURCE_DIR})
+target_link_libraries(_core PRIVATE autotune::autotune nlohmann_json::nlohmann_json Threads::Threads)
 target_compile_definitions(_core PRIVATE AUTOTUNE_VERSION="${PROJECT_VERSION}")
 autotune_options(_core)
 # A RUNPATH would hide the interpreter's own RPATH. In a conda environment the module would then load

@@ -1,4 +1,4 @@
-// autotune._core. Results cross into Python as the command's own JSON and text.
+// autotune._core: the library's verbs.
 
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/filesystem.h>
@@ -12,11 +12,10 @@
 #include <future>
 #include <memory>
 #include <thread>
-#include <variant>
 
-#include "autotune/autotune.h"
-#include "autotune/calibrate.h"
-#include "autotune/import.h"
+
+#include "model/core/names.h"
+#include "python/answer.h"
 
 namespace nb = nanobind;
 
@@ -26,116 +25,6 @@ namespace {
 constexpr std::chrono::milliseconds kSignalPeriod{50};
 
 using Overrides = std::vector<std::string>;
-
-struct SharedJob {
-  std::shared_ptr<const Job> job;
-};
-
-struct Export {
-  Launch launch;
-  Estimate plan;
-};
-
-struct Answer {
-  std::shared_ptr<const Job> job = std::make_shared<Job>();  // unless the result holds its own
-  std::variant<Estimate, SearchResult, Ranks, Export, Comparison, SweepResult, WorkloadTime> result;
-};
-
-std::string json_of(const Answer& answer) {
-  const auto write = [&job = *answer.job](const auto& result) {
-    if constexpr (requires { to_json(job, result); }) {
-      return to_json(job, result);
-    } else if constexpr (requires { to_json(result); }) {
-      return to_json(result);
-    } else {
-      return to_json(result.launch, result.plan);
-    }
-  };
-  return std::visit(write, answer.result);
-}
-
-std::string text_of(const Answer& answer) {
-  const auto write = [&job = *answer.job](const auto& result) {
-    if constexpr (requires { to_text(job, result); }) {
-      return to_text(job, result);
-    } else if constexpr (requires { to_text(result); }) {
-      return to_text(result);
-    } else {
-      return result.launch.text;
-    }
-  };
-  return std::visit(write, answer.result);
-}
-
-// Empty for a result that has no page.
-std::string html_of(const Answer& answer) {
-  const auto write = [&job = *answer.job](const auto& result) {
-    if constexpr (requires { to_html(job, result); }) {
-      return to_html(job, result);
-    } else if constexpr (requires { to_html(result); }) {
-      return to_html(result);
-    } else {
-      return std::string();
-    }
-  };
-  return std::visit(write, answer.result);
-}
-
-bool serves(const Answer& answer) {
-  const auto* both = std::get_if<Comparison>(&answer.result);
-  return (both != nullptr ? both->job : *answer.job).kind() == JobKind::serving;
-}
-
-std::string csv_of(const Answer& answer) {
-  const auto* swept = std::get_if<SweepResult>(&answer.result);
-  return swept == nullptr ? "" : to_csv(*swept);
-}
-
-// The figures that a loop over estimates reads, without the cost of JSON.
-nb::dict headline(const Answer& answer) {
-  nb::dict figures;
-  if (const auto* plan = std::get_if<Estimate>(&answer.result)) {
-    figures["fits"] = plan->fits;
-    if (!plan->serving) figures["oom_risk"] = plan->oom_risk;
-    figures["step_s"] = plan->step_s;
-    figures["tokens_per_s"] = plan->tokens_per_s;
-    figures["mfu"] = plan->mfu;
-    figures["peak_allocated_bytes"] = plan->peak_allocated_bytes;
-    figures["peak_reserved_bytes"] = plan->peak_reserved_bytes;
-    figures["required_bytes"] = plan->required_bytes;
-    figures["capacity_bytes"] = plan->capacity_bytes;
-  }
-  return figures;
-}
-
-// A result's estimates, in the order of its JSON.
-std::vector<Answer> parts(const Answer& answer) {
-  std::vector<Answer> estimates;
-  if (const auto* both = std::get_if<Comparison>(&answer.result)) {
-    estimates.push_back({std::make_shared<Job>(both->job), both->plan});
-    estimates.push_back({std::make_shared<Job>(both->other_job), both->other});
-  }
-  if (const auto* swept = std::get_if<SweepResult>(&answer.result)) {
-    for (const SweepPoint& point : swept->points) {
-      if (point.best) estimates.push_back({std::make_shared<Job>(point.job), *point.best});
-    }
-  }
-  const auto* found = std::get_if<SearchResult>(&answer.result);
-  if (found == nullptr) return estimates;
-  for (const Estimate& plan : found->plans) estimates.push_back({answer.job, plan});
-  if (found->faster) estimates.push_back({answer.job, *found->faster});
-  if (found->closest) estimates.push_back({answer.job, *found->closest});
-  for (const Suggestion& suggestion : found->suggestions) {
-    const std::string change = suggestion.key + '=' + std::to_string(suggestion.value);
-    estimates.push_back(
-        {std::make_shared<Job>(parse_job(to_json(*answer.job), {change})), suggestion.best});
-  }
-  for (const Remedy& remedy : found->remedies)
-    estimates.push_back(
-        {std::make_shared<Job>(parse_job(to_json(*answer.job), remedy.settings)), remedy.best});
-  if (found->current) estimates.push_back({answer.job, *found->current});
-  return estimates;
-}
 
 // Runs work(options) on a thread of its own, so that this one can see Ctrl-C.
 template <class Options = SearchOptions, class Work>
@@ -270,19 +159,13 @@ void define(nb::module_& module) {
   nb::register_exception_translator(raise_error);
   module.attr("version") = AUTOTUNE_VERSION;
 
-  nb::class_<Answer>(module, "Answer")
-      .def("to_json", json_of, unlocked)
-      .def("to_text", text_of, unlocked)
-      .def("to_html", html_of, unlocked)
-      .def("to_csv", csv_of, unlocked)
-      .def("job_json",
-           [](const Answer& a) { return a.job->cluster.gpus == 0 ? "" : to_json(*a.job); })
-      .def("serves", serves)
-      .def("headline", headline)
-      .def("parts", parts);
-
+  define_answer(module);
   nb::class_<SharedJob>(module, "Job")
+      .def("kind", [](const SharedJob& s) { return name_of(s.job->kind()); })
       .def("search", run_search)
+      .def("search_until", [](const SharedJob& s, int top, int threads, const std::stop_source& stop) {
+            return Answer{s.job, search(*s.job, {.top = top, .threads = threads, .stop = stop.get_token()})};
+          }, unlocked)
       .def("export", run_export)
       .def(
           "like",
@@ -309,7 +192,11 @@ void define(nb::module_& module) {
           },
           unlocked);
 
+  nb::class_<std::stop_source>(module, "Stop").def(nb::init<>()).def("request", [](std::stop_source& stop) { stop.request_stop(); });
+  define_estimator(module);
   define_runs(module);
+  module.def("preset_names", preset_names);
+  module.def("device_names", device_names);
   module.def("sweep", run_sweep);
   module.def(
       "price",

@@ -61,7 +61,7 @@ std::string bound_of(const RlProblem& problem, const RlPlan& plan) {
       .name;
 }
 
-RlFigures figures_of(const RlProblem& problem, const RlPlan& plan) {
+RlFigures rl_figures(const RlProblem& problem, const RlPlan& plan) {
   RlFigures figures{.settings = settings_of(problem, plan),
                     .phases = plan.phases,
                     .bound = bound_of(problem, plan),
@@ -92,7 +92,7 @@ std::array<Seconds, 2> range_of(const RlProblem& problem, const RlPlan& plan) {
 }
 
 // Each forward pass is a third of an update.
-double step_flops(const RlProblem& problem) {
+double all_phases_flops(const RlProblem& problem) {
   const Rl& rl = problem.rl;
   const int length = static_cast<int>(problem.mean_tokens());
   const double models = problem.has_critic() ? 2 : 1;
@@ -196,12 +196,12 @@ Estimate estimate_plan(const RlProblem& problem, const RlPlan& plan) {
   result.step_s = plan.step_s;
   result.step_s_range = range_of(problem, plan);
   result.tokens_per_s = problem.step_tokens() / plan.step_s;
-  result.mfu = step_flops(problem) /
+  result.mfu = all_phases_flops(problem) /
                (plan.step_s * cluster.gpus * peak_flops(cluster.gpu, training.precision));
   result.days = training.tokens / result.tokens_per_s / kDay;
   result.cost = result.days * kDay / kHour * cluster.gpus * cluster.price_per_gpu_hour;
   result.notes = notes_of(problem, plan);
-  result.rl = figures_of(problem, plan);
+  result.rl = rl_figures(problem, plan);
   return result;
 }
 

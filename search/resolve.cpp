@@ -34,14 +34,14 @@ int first_or(const std::vector<int>& list, int otherwise) {
   return list.empty() ? otherwise : list.front();
 }
 
-Layout first_sizes(const Problem& problem, const LayoutChoices& choices, const Splitter& splitter) {
+Layout first_sizes(const Problem& problem, const LayoutChoices& choices) {
   Layout layout{.tp = first_or(choices.tp, 1),
                 .cp = first_or(choices.cp, 1),
                 .ep = first_or(choices.ep, 1),
                 .etp = first_or(choices.etp, 1),
                 .micro_batch = first_or(choices.micro_batch, 1)};
   // A pipeline_layout's chunks tell whichever of pp and vpp is not given.
-  const int chunks = splitter.written().empty() ? 1 : splitter.written().front().chunks();
+  const int chunks = choices.pipeline_layout.empty() ? 1 : parse_split(choices.pipeline_layout.front(), problem.model).chunks();
   if (!choices.schedule.empty()) layout.schedule = choices.schedule.front();
   const bool interleaved =
       layout.schedule == PipelineSchedule::zero_bubble && problem.spec().splits_by_autograd;
@@ -53,8 +53,7 @@ Layout first_sizes(const Problem& problem, const LayoutChoices& choices, const S
   return layout;
 }
 
-void choose_variant(const Problem& problem, const LayoutChoices& choices, Layout& layout) {
-  const std::vector<Variant> variants = variants_of(problem, choices);
+void choose_variant(const Problem& problem, const LayoutChoices& choices, std::span<const Variant> variants, Layout& layout) {
   const auto take_first = [&](bool exported) {
     return std::ranges::any_of(variants, [&](const Variant& variant) {
       variant.apply_to(layout, problem.cluster);
@@ -114,18 +113,28 @@ void check_orders(const LayoutChoices& choices) {
 Resolved first_layout(const Problem& open, const LayoutChoices& choices) {
   const Problem problem = settled(open, choices);
   check_orders(choices);
-  const Splitter splitter(problem, choices);
-  Resolved resolved{.layout = first_sizes(problem, choices, splitter)};
+  Resolved resolved = first_of_variants(problem, choices, variants_of(problem, choices));
+  record_split(resolved.layout, resolved.split, problem.model);
+  return resolved;
+}
+
+Resolved first_of_variants(const Problem& problem, const LayoutChoices& choices,
+                           std::span<const Variant> variants) {
+  Resolved resolved{.layout = first_sizes(problem, choices)};
   Layout& layout = resolved.layout;
   legal_sizes(problem, layout, OnRefusal::raise);
-  choose_variant(problem, choices, layout);
+  choose_variant(problem, choices, variants, layout);
   legal_schedule(problem, layout, OnRefusal::raise);
-  const std::vector<Split> splits = splitter.splits(pipeline_of(layout), OnRefusal::raise);
+  const int chunks = layout.pp * layout.vpp;
+  const bool even = problem.model.layers % chunks == 0 && !splits_are_listed(choices);
+  std::vector<Split> splits;
+  if (!even) splits = Splitter(problem, choices).splits(pipeline_of(layout), OnRefusal::raise);
   const RecomputeOption option = recompute_options(problem, choices, false).front();
-  const bool even = problem.model.layers % (layout.pp * layout.vpp) == 0;
-  resolved.split = even || splits_are_listed(choices) ? splits.front()
-                                                      : best_split(problem, layout, option, splits);
-  record_split(layout, resolved.split, problem.model);
+  if (even) {
+    resolved.split = {std::vector(chunks, problem.model.layers / chunks), chunks - 1};
+  } else {
+    resolved.split = splits_are_listed(choices) ? splits.front() : best_split(problem, layout, option, splits);
+  }
   record_speedups(layout, problem);
 
   const int largest = std::ranges::max(resolved.split.layers);

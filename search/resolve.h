@@ -1,8 +1,11 @@
 #pragma once
 
+#include <span>
+
 #include "autotune/estimate.h"
 #include "model/layers/problem.h"
 #include "model/pipeline/split.h"
+#include "search/options.h"
 
 namespace autotune {
 
@@ -18,6 +21,10 @@ Resolved resolve_layout(const Problem& problem, const LayoutChoices& choices);
 
 // The same, but with the first value of each list.
 Resolved first_layout(const Problem& open, const LayoutChoices& choices);
+
+// That, from a settled problem and the choices' variants. The layout does not state its split.
+Resolved first_of_variants(const Problem& problem, const LayoutChoices& choices,
+                           std::span<const Variant> variants);
 
 // The estimate of `resolve_layout`'s, with its notes.
 Estimate estimate_choices(const Problem& problem, const LayoutChoices& choices);

@@ -1,6 +1,6 @@
 #pragma once
 
-// Every function is safe to call from several threads, and throws autotune::Error on bad input.
+// Every free function is safe to call from several threads, and throws autotune::Error on bad input.
 
 #include <filesystem>
 #include <optional>
@@ -12,6 +12,7 @@
 #include "autotune/calibrate.h"
 #include "autotune/error.h"
 #include "autotune/estimate.h"
+#include "autotune/estimator.h"
 #include "autotune/export.h"
 #include "autotune/import.h"
 #include "autotune/job.h"
@@ -40,6 +41,8 @@ AUTOTUNE_API Cluster load_cluster(const std::filesystem::path& file,
 // local Hugging Face cache.
 AUTOTUNE_API Model find_model(std::string_view name_or_path);
 AUTOTUNE_API Device find_device(std::string_view name);
+AUTOTUNE_API std::vector<std::string> preset_names();
+AUTOTUNE_API std::vector<std::string> device_names();
 
 // The job, checked, with every default of its model, cluster and task filled in.
 AUTOTUNE_API Job complete(Job job);

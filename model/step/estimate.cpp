@@ -23,20 +23,13 @@ namespace {
 constexpr double kSecondsPerHour = 3600;
 constexpr double kHoursPerDay = 24;
 
-Stage report_stage(const Problem& problem, const Step& step, const Split& split, int index) {
-  const Pipeline& pipeline = step.pipeline();
-  const StageState& state = step.state(index);
-  const StageMemory memory = step.memory(index);
-  Stage stage{.layers = split.stage_layers(pipeline, index),
-              .parameters = std::llround(state.parameters.dense + state.parameters.expert +
-                                         state.parameters.frozen.count),
-              .required_bytes = to_bytes(memory.required) + problem.cluster.memory_margin,
+// Without its layers.
+Stage stage_bytes(const Problem& problem, const StageState& state, const StageMemory& memory) {
+  Stage stage{.required_bytes = to_bytes(memory.required) + problem.cluster.memory_margin,
               .memory = {to_bytes(state.model.weights), to_bytes(memory.gradients),
                          to_bytes(state.model.optimizer), to_bytes(memory.usage.activations),
                          to_bytes(memory.usage.logits), to_bytes(memory.usage.transient),
                          to_bytes(state.buffers)}};
-  for (int own = 0; own < pipeline.vpp; ++own)
-    stage.chunk_layers.push_back(split.layers[pipeline.chunk_on(index, own)]);
   const MemoryByKind& kinds = stage.memory;
   stage.peak_allocated_bytes = kinds.weights + kinds.gradients + kinds.optimizer +
                                kinds.activations + kinds.logits + kinds.transient + kinds.buffers;
@@ -45,6 +38,28 @@ Stage report_stage(const Problem& problem, const Step& step, const Split& split,
   // Each part saturates alone, so their sum can pass a saturated whole.
   stage.required_bytes = std::max(stage.required_bytes, stage.peak_allocated_bytes);
   return stage;
+}
+
+Stage report_stage(const Problem& problem, const Step& step, const Split& split, int index) {
+  const Pipeline& pipeline = step.pipeline();
+  const StageState& state = step.state(index);
+  Stage stage = stage_bytes(problem, state, step.memory(index));
+  stage.layers = split.stage_layers(pipeline, index);
+  stage.parameters = std::llround(state.parameters.dense + state.parameters.expert +
+                                  state.parameters.frozen.count);
+  for (int own = 0; own < pipeline.vpp; ++own)
+    stage.chunk_layers.push_back(split.layers[pipeline.chunk_on(index, own)]);
+  return stage;
+}
+
+double tokens_per_s(const Problem& problem, Seconds step_s) {
+  return 1.0 * problem.training.global_batch * problem.training.seq_len / step_s;
+}
+
+double mfu_of(const Problem& problem, double flops, Seconds step_s) {
+  const Training& training = problem.training;
+  return flops / (step_s * (problem.cluster.gpus + training.vision_gpus) *
+                  peak_flops(problem.cluster.gpu, training.precision));
 }
 
 void report_memory(Estimate& result, const Problem& problem, const Step& step, const Split& split) {
@@ -66,19 +81,11 @@ void report_rates(Estimate& result, const Problem& problem, const PricedLayout& 
   const int gpus = problem.cluster.gpus + training.vision_gpus;
   result.step_s_range = step_range(problem, result.step_s,
                                    network_share(result.time, result.step_s, priced.placements()));
-  result.tokens_per_s = 1.0 * training.global_batch * training.seq_len / result.step_s;
+  result.tokens_per_s = tokens_per_s(problem, result.step_s);
   const double hours = training.tokens / result.tokens_per_s / kSecondsPerHour;
   result.days = hours / kHoursPerDay;
   result.cost = hours * gpus * problem.cluster.price_per_gpu_hour;
-  const int length = problem.attended_len();
-  const bool language =
-      (training.frozen & frozen::language) == 0;  // else it has one gradient of two
-  double flops = training.lora.rank > 0
-                     ? lora_flops_per_sequence(problem.model, training, length)
-                     : flops_per_sequence(problem.model, length) * (language ? 1 : 2.0 / 3);
-  if (training.images > 0) flops += vision_flops(problem) * length / training.seq_len;
-  result.mfu = 1.0 * training.global_batch * training.seq_len / length * flops /
-               (result.step_s * gpus * peak_flops(problem.cluster.gpu, training.precision));
+  result.mfu = mfu_of(problem, step_flops(problem), result.step_s);
 }
 
 // Of a job with training.frozen, whose adapters, if any, are all that is trained.
@@ -127,6 +134,41 @@ void report_host(Estimate& result, const Problem& problem, const Step& step) {
 }
 
 }  // namespace
+
+double step_flops(const Problem& problem) {
+  const Training& training = problem.training;
+  const int length = problem.attended_len();
+  const bool language =
+      (training.frozen & frozen::language) == 0;  // else it has one gradient of two
+  double flops = training.lora.rank > 0
+                     ? lora_flops_per_sequence(problem.model, training, length)
+                     : flops_per_sequence(problem.model, length) * (language ? 1 : 2.0 / 3);
+  if (training.images > 0) flops += vision_flops(problem) * length / training.seq_len;
+  return 1.0 * training.global_batch * training.seq_len / length * flops;
+}
+
+Figures figures_of(const Problem& problem, Step& step, double flops) {
+  Figures figures{.step_s = step.time(), .capacity_bytes = problem.cluster.gpu.memory};
+  for (int index = 0; index < step.pipeline().pp; ++index) {
+    const StageMemory memory = step.memory(index);
+    const Stage stage = stage_bytes(problem, step.state(index), memory);
+    figures.peak_allocated_bytes = std::max(figures.peak_allocated_bytes, stage.peak_allocated_bytes);
+    figures.peak_reserved_bytes = std::max(figures.peak_reserved_bytes, stage.peak_reserved_bytes);
+    figures.required_bytes = std::max(figures.required_bytes, stage.required_bytes);
+    figures.oom_risk =
+        std::max(figures.oom_risk, oom_risk(memory, static_cast<double>(figures.capacity_bytes)));
+  }
+  figures.fits = figures.required_bytes <= figures.capacity_bytes && step.fits_host();
+  figures.tight = figures.fits && figures.oom_risk > kSafeRisk;
+  figures.tokens_per_s = tokens_per_s(problem, figures.step_s);
+  figures.mfu = mfu_of(problem, flops, figures.step_s);
+  return figures;
+}
+
+Figures figures_of(const Estimate& plan) {
+  return {plan.fits, plan.tight, plan.oom_risk, plan.step_s, plan.tokens_per_s, plan.mfu,
+          plan.peak_allocated_bytes, plan.peak_reserved_bytes, plan.required_bytes, plan.capacity_bytes};
+}
 
 void record_split(Layout& layout, const Split& split, const Model& model) {
   layout.pipeline_layout = format_split(split, model);

@@ -1,6 +1,8 @@
 #pragma once
 
 #include "autotune/estimate.h"
+#include "autotune/estimator.h"
+#include "model/step/step.h"
 #include "model/layers/problem.h"
 #include "model/pipeline/split.h"
 
@@ -11,5 +13,11 @@ Estimate estimate_layout(const Problem& problem, Layout layout, const Split& spl
 
 // Writes the split into the layout's fields.
 void record_split(Layout& layout, const Split& split, const Model& model);
+
+double step_flops(const Problem& problem);  // that count towards MFU
+
+// What that estimate has of them, from a step that is set up. No vision tower may run apart.
+Figures figures_of(const Problem& problem, Step& step, double flops);
+Figures figures_of(const Estimate& plan);
 
 }  // namespace autotune

@@ -8,6 +8,8 @@ its result's attributes are the fields of the command's JSON.
 
 from autotune._core import version as __version__
 from autotune._error import Error
+from autotune._estimates import estimate, estimate_many
+from autotune._explore import explore
 from autotune._import import ImportedJob, import_job, trace
 from autotune._profile import FitResult, fit, profile
 from autotune._records import Layout, Phase, Stage
@@ -24,7 +26,7 @@ from autotune._results import (
     WorkloadTime,
 )
 from autotune._runs import CalibrateResult, Run, TuneResult, calibrate, tune
-from autotune._verbs import compare, estimate, export, price, ranks, search, sweep
+from autotune._verbs import compare, export, price, ranks, search, sweep
 
 __all__ = [
     "CalibrateResult",
@@ -50,6 +52,8 @@ __all__ = [
     "calibrate",
     "compare",
     "estimate",
+    "estimate_many",
+    "explore",
     "export",
     "fit",
     "import_job",

@@ -79,8 +79,9 @@ class Saved:
     def serves(self) -> bool:
         return self.serving
 
-    def headline(self) -> dict[str, float]:
-        return {}
+    def fields(self) -> dict[str, Any]:
+        fields: dict[str, Any] = json.loads(self.json)
+        return fields
 
     def parts(self) -> list["Saved"]:
         return list(self.estimates)
@@ -94,7 +95,6 @@ class Result:
 
     def __init__(self, answer: Answer) -> None:
         self._answer = answer
-        self.__dict__.update(answer.headline())
 
     def to_json(self) -> str:
         """What the command prints with --json."""
@@ -102,8 +102,7 @@ class Result:
 
     def to_dict(self) -> dict[str, Any]:
         """The same, as dicts and lists."""
-        fields: dict[str, Any] = json.loads(self.to_json())
-        return fields
+        return self._answer.fields()
 
     @cached_property
     def _fields(self) -> dict[str, Any]:

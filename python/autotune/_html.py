@@ -8,6 +8,7 @@ from autotune._records import Link
 
 _GIB = 2**30
 _SIZES = ("tp", "cp", "pp", "vpp", "dp", "micro_batch")
+_BEST = "best layout"
 _SPLIT_KEYS = ("pipeline_layout", "first_stage_layers", "last_stage_layers")
 
 
@@ -104,6 +105,31 @@ def of_search(
             rows.append(("faster", faster))
         html += _plans("#", rows) + _paragraphs(*plans[0].notes)
     return html + _plans("nearby job", nearby) if nearby else html
+
+
+def of_sweep(
+    keys: Sequence[str], points: Sequence[tuple[list[str], Estimate | None, str | None]]
+) -> str:
+    def cells(plan: Estimate) -> dict[str, str]:
+        sizes = ((key, getattr(plan.layout, key, 1)) for key in (*_SIZES, "ep"))
+        days, cost = getattr(plan, "days", None), getattr(plan, "cost", None)
+        return {
+            "step s": f"{plan.step_s:.3g}",
+            "tokens/s": f"{plan.tokens_per_s:,.0f}",
+            "MFU": f"{plan.mfu:.1%}",
+            "peak GiB": _gib(plan.required_bytes) + ", tight" * plan.tight,
+            **({"days": f"{days:.3g}"} if days else {}),
+            **({"cost": f"{cost:,.0f}"} if cost else {}),
+            _BEST: ", ".join(f"{key} {size}" for key, size in sizes if size > 1) or "one GPU",
+        }
+
+    found = [cells(best) if best else {_BEST: reason or ""} for _, best, reason in points]
+    names = list(max(found, key=len))
+    rows = (
+        [*values, *(each.get(name, "") for name in names)]
+        for (values, _, _), each in zip(points, found, strict=True)
+    )
+    return _table([*keys, *names], rows)
 
 
 def of_ranks(groups: dict[str, list[list[int]]], links: dict[str, Link]) -> str:

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from autotune import _core, _html, _plots, _tables
-from autotune._answer import Result
+from autotune._answer import Answer, Result
 from autotune._job import export_source, overrides_of
 from autotune._records import (
     Change,
@@ -57,6 +57,13 @@ class Estimate(EstimateFields, Result):
 
     An estimate lacks the fields that only another kind of job has: training, serving or RL.
     """
+
+    @cached_property
+    def _answer(self) -> Answer:  # type: ignore[override]
+        """An estimate from a loop has only its figures, until more is asked of it."""
+        estimator, keys = self.__dict__["_source"]
+        answer: Answer = estimator.answer(keys)
+        return answer
 
     def _pinned(self) -> _core.Job:
         chosen = {"layout": self.layout} | ({"rl": self.rl} if _has_phases(self) else {})
@@ -251,6 +258,9 @@ class SweepResult(Result):
         return _plots.plot_sweep(
             self.keys, [(p.values, p.best) for p in self.points], self.days, ax
         )
+
+    def _repr_html_(self) -> str:
+        return _html.of_sweep(self.keys, [(p.values, p.best, p.reason) for p in self.points])
 
 
 class WorkloadTime(Result):

@@ -8,7 +8,6 @@ from autotune import _core
 from autotune._job import JobSource, axis_of, export_source, overrides_of, read_job, with_job
 from autotune._results import (
     Comparison,
-    Estimate,
     Launch,
     Ranks,
     SearchResult,
@@ -35,14 +34,6 @@ def search(
         Error: The job is bad, or no layout is legal.
     """
     return SearchResult(read_job(job, keys).search(top, threads))
-
-
-def estimate(job: JobSource = None, /, **keys: Any) -> Estimate:
-    """Price one layout, whether or not it fits. `job` and `keys` are as in `search`.
-
-    A layout key that is left out takes its default: 1 for a size, and the rest of the GPUs for dp.
-    """
-    return Estimate(read_job(job, keys).estimate())
 
 
 def compare(job: JobSource = None, /, *, against: Mapping[str, Any], **keys: Any) -> Comparison:

@@ -7,13 +7,12 @@
 #include <string_view>
 #include <vector>
 
+#include "autotune/autotune.h"
 #include "autotune/cluster.h"
 #include "autotune/model.h"
 
 namespace autotune {
 
-std::vector<std::string> preset_names();
-std::vector<std::string> device_names();
 
 // As the data file has it: what it leaves unsaid is not yet filled in.
 std::optional<Model> builtin_model(std::string_view name);

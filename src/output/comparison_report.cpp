@@ -30,7 +30,7 @@ std::string compared_times(const Estimate& a, const Estimate& b, Style style) {
   const auto others = time_parts(b);
   for (auto other = others.begin(); const auto& [name, a_s] : time_parts(a)) {
     const double b_s = other++->second;
-    if (a_s > 0 || b_s > 0) rows.push_back(compared(name, unit * a_s, unit * b_s, 3));
+    if (a_s != 0 || b_s != 0) rows.push_back(compared(name, unit * a_s, unit * b_s, 3));
   }
   rows.push_back(compared(a.serving ? "each token" : "step", unit * a.step_s, unit * b.step_s, 3,
                           Tone::strong));

@@ -197,6 +197,9 @@ std::vector<std::pair<std::string_view, double>> time_parts(const Estimate& plan
     const auto phase = std::ranges::find(plan.rl->phases, name, &RlPhase::name);
     parts.emplace_back(name, phase == plan.rl->phases.end() ? 0 : phase->seconds);
   }
+  double all_s = 0;
+  for (const auto& [name, seconds] : parts) all_s += seconds;
+  parts.emplace_back("overlap", plan.rl->settings.placement == RlPlacement::split ? plan.step_s - all_s : 0);
   return parts;
 }
 

@@ -26,7 +26,7 @@ std::string describe_layout(const Job& job, const Layout& layout);
 // That, and what an RL plan has chosen of `rl`.
 std::string describe_choices(const Job& job, const Estimate& plan);
 
-// The seconds of every cause, or in RL of every phase.
+// The seconds of every cause, or in RL of every phase. They sum to the step.
 std::vector<std::pair<std::string_view, double>> time_parts(const Estimate& plan);
 
 // "tp 4, pp 2, dp 8": the sizes above 1.

@@ -8,6 +8,7 @@
 #include "src/output/difference.h"
 #include "src/output/fields.h"
 #include "src/output/json_object.h"
+#include "src/output/json_tree.h"
 #include "src/output/reports.h"
 
 namespace autotune {
@@ -251,11 +252,9 @@ Json result_types() {
   return types;
 }
 
-std::string to_json(const Job& job, const Estimate& result) {
-  return dump(estimate_json(complete(job), result), kIndented);
-}
+Json json_tree(const Job& job, const Estimate& result) { return estimate_json(complete(job), result); }
 
-std::string to_json(const Job& job, const SearchResult& result) {
+Json json_tree(const Job& job, const SearchResult& result) {
   const Job whole = complete(job);
   Json plans = Json::array();
   for (const Estimate& plan : result.plans) plans.push_back(estimate_json(whole, plan));
@@ -283,41 +282,38 @@ std::string to_json(const Job& job, const SearchResult& result) {
                {"change", result.current && !result.plans.empty()
                               ? change_json(whole, *result.current, whole, result.plans.front())
                               : Json()}});
-  return dump(json, kIndented);
+  return json;
 }
 
-std::string to_json(const Comparison& result) {
+Json json_tree(const Comparison& result) {
   const auto& [job, plan, other_job, other] = result;
-  return dump({{"format", kResultFormat},
+  return {{"format", kResultFormat},
                {"plan", estimate_json(job, plan)},
                {"other", estimate_json(other_job, other)},
-               {"change", change_json(job, plan, other_job, other)}},
-              kIndented);
+               {"change", change_json(job, plan, other_job, other)}};
 }
 
-std::string to_json(const SweepResult& result) {
+Json json_tree(const SweepResult& result) {
   Json points = Json::array();
   for (const auto& [values, job, best, reason] : result.points) {
     points.push_back({{"values", values},
                       {"best", best ? estimate_json(job, *best) : Json()},
                       {"reason", best ? Json() : Json(reason)}});
   }
-  return dump({{"format", kResultFormat},
+  return {{"format", kResultFormat},
                {"keys", result.keys},
                {"points", points},
                {"days", result.days == 0 ? Json() : Json(result.days)},
-               {"answer", result.answer ? Json(*result.answer) : Json()}},
-              kIndented);
+               {"answer", result.answer ? Json(*result.answer) : Json()}};
 }
 
-std::string to_json(const WorkloadTime& result) {
+Json json_tree(const WorkloadTime& result) {
   Json totals = Json::array();
   for (const CollectiveTotal& total : result.totals) totals.push_back(Writer().total(total).take());
-  return dump({{"format", kResultFormat},
+  return {{"format", kResultFormat},
                {"iterations", result.iterations},
                {"time_s", result.time_s},
-               {"totals", totals}},
-              kIndented);
+               {"totals", totals}};
 }
 
 // The groups hold millions of ranks, too many for a tree of JSON values.
@@ -339,13 +335,13 @@ std::string to_json(const Ranks& result) {
   return text + ",\"groups\":{" + groups + "}}";
 }
 
-std::string to_json(const Launch& launch, const Estimate& plan) {
+Json json_tree(const Launch& launch, const Estimate& plan) {
   Json environment = Json::object();
   for (const auto& [name, value] : launch.environment) environment[name] = value;
   Json files = Json::array();
   for (const EditedFile& file : launch.files)
     files.push_back({{"path", file.path}, {"text", file.text}});
-  return dump({{"format", kResultFormat},
+  return {{"format", kResultFormat},
                {"to", export_target_name(launch.to)},
                {"layout", Writer().layout(plan.layout, kind_of(plan)).take()},
                {"fits", plan.fits},
@@ -354,8 +350,14 @@ std::string to_json(const Launch& launch, const Estimate& plan) {
                {"arguments", launch.arguments},
                {"notes", launch.notes},
                {"changes", launch.changes},
-               {"files", files}},
-              kIndented);
+               {"files", files}};
 }
+
+std::string to_json(const Job& job, const Estimate& result) { return dump(json_tree(job, result), kIndented); }
+std::string to_json(const Job& job, const SearchResult& result) { return dump(json_tree(job, result), kIndented); }
+std::string to_json(const Comparison& result) { return dump(json_tree(result), kIndented); }
+std::string to_json(const SweepResult& result) { return dump(json_tree(result), kIndented); }
+std::string to_json(const WorkloadTime& result) { return dump(json_tree(result), kIndented); }
+std::string to_json(const Launch& launch, const Estimate& plan) { return dump(json_tree(launch, plan), kIndented); }
 
 }  // namespace autotune

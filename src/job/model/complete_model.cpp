@@ -377,7 +377,9 @@ void check_layer_types(const Model& model) {
 
 }  // namespace
 
-Model complete_model(Model model) {
+namespace {
+
+Model completed(Model model) {
   check_fields(fields_of(model), "model");
   if (model.name.empty()) model.name = "custom";
   complete_vision(model.vision);
@@ -415,6 +417,15 @@ Model complete_model(Model model) {
                                      parameters, kMaxParameters));
   }
   return model;
+}
+
+}  // namespace
+
+// Every verb completes its job, and a loop's jobs mostly have one model.
+Model complete_model(const Model& model) {
+  thread_local std::optional<std::pair<Model, Model>> last;
+  if (!last || (model != last->first && model != last->second)) last = {model, completed(model)};
+  return last->second;
 }
 
 }  // namespace autotune

@@ -1,8 +1,8 @@
 // The page's parts, and the choice of a plan.
 
 const part = (id) => document.getElementById(id);
-const data = JSON.parse(part("data").textContent);
-let chosen = data.chosen;
+let data;
+let chosen;
 
 function showRanks(view, index) {
   part("ranks").hidden = view.groups.length === 0;
@@ -70,17 +70,24 @@ function tableRow(cells, row) {
   return fill(line, { "data-row": row, tabindex: 0 }, []);
 }
 
-document.title = part("title").textContent = data.title;
-part("summary").append(...data.summary.map((sentence) => html("p", {}, sentence)));
-part("overview").classList.toggle("beside", data.plots.length === 1);
-part("plots").append(...data.plots.filter((plot) => plot.marks.length).map((plot) => scatter(plot, choose)));
-part("plans").append(
-  html("thead", {}, html("tr", {}, ...data.columns.map(([name, left]) => html("th", { class: left ? "left" : "" }, name)))),
-  html("tbody", {}, ...data.rows.map(tableRow)));
-const views = Object.keys(data.views).length;
-part("cut").textContent = data.all_rows === 1 ? "" :
-  views === data.all_rows ? "Choose a row or a point to see its plan." :
-  `Of ${brief(data.all_rows)} rows, ${brief(data.rows.length)} are listed, and the ${views} that are not grey can be chosen.`;
-part("plan").hidden = !data.views[chosen];
-choose(chosen);
+// The notebook's widget calls this again for each new result.
+function show(result) {
+  data = result;
+  chosen = data.chosen;
+  document.title = part("title").textContent = data.title;
+  part("summary").replaceChildren(...data.summary.map((sentence) => html("p", {}, sentence)));
+  part("overview").classList.toggle("beside", data.plots.length === 1);
+  part("plots").replaceChildren(...data.plots.filter((plot) => plot.marks.length).map((plot) => scatter(plot, choose)));
+  part("plans").replaceChildren(
+    html("thead", {}, html("tr", {}, ...data.columns.map(([name, left]) => html("th", { class: left ? "left" : "" }, name)))),
+    html("tbody", {}, ...data.rows.map(tableRow)));
+  const views = Object.keys(data.views).length;
+  part("cut").textContent = data.all_rows === 1 ? "" :
+    views === data.all_rows ? "Choose a row or a point to see its plan." :
+    `Of ${brief(data.all_rows)} rows, ${brief(data.rows.length)} are listed, and the ${views} that are not grey can be chosen.`;
+  part("plan").hidden = !data.views[chosen];
+  choose(chosen);
+}
+
+show(JSON.parse(part("data").textContent));
 matchMedia("(prefers-color-scheme: dark)").onchange = () => choose(chosen);
