@@ -69,12 +69,12 @@ nb::object python_of(const nlohmann::ordered_json& json) {
   if (json.is_object()) {
     nb::dict fields;
     for (const auto& [name, value] : json.items()) fields[name.c_str()] = python_of(value);
-    return std::move(fields);
+    return fields;
   }
   if (json.is_array()) {
     nb::list items;
     for (const auto& item : json) items.append(python_of(item));
-    return std::move(items);
+    return items;
   }
   if (json.is_string()) {  // as the JSON's text has what is not UTF-8
     const auto& text = json.get_ref<const std::string&>();

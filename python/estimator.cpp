@@ -76,7 +76,7 @@ class LayoutLoop {
     auto name = names_.begin();
     for_each_figure(estimator_.figures(layout_),
                     [&](const char* /*name*/, auto value) { all[*name++] = value; });
-    return std::move(all);
+    return all;
   } catch (const Error&) {
     return nb::none();
   }
@@ -132,10 +132,12 @@ class LayoutLoop {
 
   bool take(const nb::dict& keys) {
     layout_ = job_->layout;
-    return std::all_of(keys.begin(), keys.end(), [this](const auto& entry) {
-      const nb::handle place = PyDict_GetItem(places_.ptr(), entry.first.ptr());
-      return !place.is_valid() || pin_key(nb::cast<int>(place), entry.second);
-    });
+    bool plain = true;
+    for (const auto [key, value] : keys) {
+      const nb::handle place = PyDict_GetItem(places_.ptr(), key.ptr());
+      plain = plain && (!place.is_valid() || pin_key(nb::cast<int>(place), value));
+    }
+    return plain;
   }
 
   std::shared_ptr<const Job> job_;

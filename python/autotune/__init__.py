@@ -1,4 +1,4 @@
-"""Plans the parallel layout of a transformer, for training, serving and RL.
+"""Plans the parallel layout of a transformer, for training, RL and serving.
 
     autotune.search("llama3-70b", gpu="h100", gpus=256, seq_len=8192, global_batch=256)
 

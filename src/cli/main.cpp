@@ -12,6 +12,7 @@
 #include "src/cli/measure_verbs.h"
 #include "src/cli/run_verbs.h"
 #include "src/cli/verbs.h"
+#include "src/job/sections.h"
 #include "src/text/text.h"
 
 namespace autotune {
@@ -325,19 +326,30 @@ std::string complaint(CLI::App& app, const CLI::ParseError& error) {
     for (const CLI::App* verb : app.get_subcommands({})) verbs.push_back(verb->get_name());
     const std::string wrong =
         before.empty() ? error.what() : shown(before.front()) + " is not a verb";
+    if (const auto near = before.empty() ? std::nullopt : close_match(before.front(), verbs))
+      return fmt::format("{}; did you mean {}?", wrong, verbs[*near]);
     return fmt::format("{}; use {}, or see autotune --help", wrong, one_of(verbs));
   }
   const std::string& verb = chosen.front()->get_name();
   const std::vector<std::string> extra = chosen.front()->remaining();
   if (extra.empty() || dynamic_cast<const CLI::ExtrasError*>(&error) == nullptr)
     return fmt::format("{}; see autotune {} --help", error.what(), verb);
+  std::vector<std::string> options;
+  for (const CLI::Option* option : chosen.front()->get_options()) {
+    if (!option->get_lnames().empty()) options.push_back("--" + option->get_lnames().front());
+  }
+  const std::string typed = extra.front().substr(0, extra.front().find('='));
+  // --tp is nearer to a key than to --top.
+  const bool is_key = typed.starts_with("--") && !section_of(plain_key(typed.substr(2))).empty();
+  if (const auto near = typed.starts_with('-') && !is_key ? close_match(typed, options) : std::nullopt)
+    return fmt::format("{} is not an option of {}; did you mean {}?", shown(typed), verb, options[*near]);
   return fmt::format(
       "{} is not expected; give each key of the job as --set KEY=VALUE, or see autotune {} --help",
       shown(extra.front()), verb);
 }
 
 Status run(int argc, char** argv) {
-  CLI::App app("Plans the parallel layout of a transformer, for training and serving.", "autotune");
+  CLI::App app("Plans the parallel layout of a transformer, for training, RL and serving.", "autotune");
   app.get_formatter()->label("SUBCOMMAND", "VERB");
   app.group("Verbs");  // which each verb inherits
   app.set_version_flag("--version", "autotune " AUTOTUNE_VERSION);

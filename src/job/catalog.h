@@ -8,8 +8,6 @@
 #include <vector>
 
 #include "autotune/autotune.h"
-#include "autotune/cluster.h"
-#include "autotune/model.h"
 
 namespace autotune {
 

@@ -55,16 +55,14 @@ Model named_model(const Value& value, const fs::path& folder) {
 
   if (is_folder) value.refuse("is a folder without a config.json; name the config file itself");
   const std::vector<std::string> presets = preset_names();
-  const std::string& likeliest = presets[nearest(path.filename().string(), presets)];
+  const std::optional<std::size_t> near = close_match(path.filename().string(), presets);
   if (is_hub_id(name)) {
     value.refuse(fmt::format(
         "is no folder, and is not in the Hugging Face cache; run `hf download {} config.json "
-        "hf_quant_config.json`, or name a preset such as {}",
-        name, likeliest));
+        "hf_quant_config.json`, or name a preset{}", name, near ? " such as " + presets[*near] : ""));
   }
   value.refuse(
-      fmt::format("is not a preset, and there is no file {}; did you mean {}? The presets are {}",
-                  shown(path.string()), likeliest, one_of(presets)));
+      fmt::format("is not a preset, and there is no file {}{} The presets are {}", shown(path.string()), near ? "; did you mean " + presets[*near] + '?' : ".", one_of(presets)));
 }
 
 Device named_device(const Value& value) {

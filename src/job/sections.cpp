@@ -47,7 +47,7 @@ constexpr auto kForeignKeys = std::to_array<std::pair<std::string_view, std::str
     {"num_experts_per_tok", "model.top_k"},
 });
 
-// The full name of the key most like `typed`. Of equals, the one in `section` wins.
+// The full name of the key most like `typed`; empty if none is near. Of equals, the one in `section` wins.
 std::string nearest_key(std::string_view typed, std::string_view section) {
   std::vector<std::string> spellings;
   std::vector<std::string> keys;
@@ -75,10 +75,19 @@ std::string nearest_key(std::string_view typed, std::string_view section) {
   add("base", "cluster.gpu.base");
   add_section("cluster.gpu", fields_of(job.cluster.gpu));
   for (const auto& [foreign, key] : kForeignKeys) add(foreign, key);
-  return keys[nearest(typed.substr(typed.rfind('.') + 1), spellings)];
+  const auto found = close_match(typed.substr(typed.rfind('.') + 1), spellings);
+  return found ? keys[*found] : "";
 }
 
-std::string advice(const Value& section, const DocNode& entry) {
+std::string known_keys(const Value& section, const Fields& fields) {
+  constexpr std::size_t kMostListed = 20;
+  if (fields.empty() || fields.size() > kMostListed) return "docs/job-file.md lists the keys";
+  std::vector<std::string> names;
+  for (const Field& field : fields) names.emplace_back(field.name);
+  return fmt::format("{} takes {}", section.key(), one_of(names));
+}
+
+std::string advice(const Value& section, const DocNode& entry, const Fields& fields) {
   if (entry.key.find_first_of(":=") != std::string::npos) {
     return "write key: value, with a space after the colon";
   }
@@ -89,6 +98,7 @@ std::string advice(const Value& section, const DocNode& entry) {
     return "inside braces a comma ends a value, so put a value that has one in quotes";
   }
   const std::string key = nearest_key(entry.key, section.key());
+  if (key.empty()) return known_keys(section, fields);
   if (key == section.entry(entry).key()) return "write it as a key inside its section";
   return fmt::format("did you mean {}?", key);
 }
@@ -124,7 +134,7 @@ void read_section(const Value& section, const Fields& fields,
       if (!entry.is_null()) field->read(value);
     } else if (std::count(own_keys.begin(), own_keys.end(), entry.key) == 0) {
       throw error_at(entry.place, value.key(),
-                     fmt::format("unknown key {}; {}", shown(value.key()), advice(section, entry)));
+                     fmt::format("unknown key {}; {}", shown(value.key()), advice(section, entry, fields)));
     }
   }
 }

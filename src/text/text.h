@@ -3,6 +3,7 @@
 // Cleaning and comparing what people type or paste, and quoting it back to them.
 
 #include <cstddef>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -32,6 +33,9 @@ std::string folded(std::string_view name);
 
 // The index of the name that `typed` most resembles; the first of equals.
 std::size_t nearest(std::string_view typed, const std::vector<std::string>& names);
+
+// The same, but only if a slip of the hand could have made `typed` of it.
+std::optional<std::size_t> close_match(std::string_view typed, const std::vector<std::string>& names);
 
 // For a message: cut short if it is long, and quoted with escapes unless it is printable.
 std::string shown(std::string_view text);

@@ -10,12 +10,14 @@ from pathlib import Path
 
 import pytest
 from command import ROOT, ask, call
+from docs.manual import commands_in, fenced, scripts
 
 JOB = ROOT / "examples/llama3-70b.yaml"
 FIRST_EXAMPLE = (
     "import autotune; print(autotune.search("
     '"llama3-70b", gpu="h100", gpus=256, seq_len=8192, global_batch=256).to_json())'
 )
+PLANNING = r"autotune (search|estimate|sweep|ranks|export) (?!.*profile\.yaml)"
 SYSTEM_LIBRARIES = re.compile(r"lib(c|m|stdc\+\+|gcc_s|dl|pthread|rt)\.so|.*ld-linux")
 
 
@@ -54,7 +56,10 @@ def venv(request, folder, url):
     from_git = install(folder / "git", "install", url)
     if request.param == "git":
         return from_git
-    (wheel,) = (folder / "cache").rglob("parallel_autotune-*.whl")
+    (built,) = (folder / "cache").rglob("parallel_autotune-*.whl")
+    tools = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    call("auditwheel", "repair", "--wheel-dir", folder / "dist", built, env=tools)
+    (wheel,) = (folder / "dist").glob("*manylinux*.whl")
     return install(folder / "wheel", "install", wheel)
 
 
@@ -67,10 +72,29 @@ def test_the_import_and_the_command_work(venv):
     assert subprocess.run(too_small, capture_output=True, **alone).returncode == 1
 
 
+def test_the_readmes_examples_run(venv, tmp_path):
+    """All but those that need a GPU, a launcher or the user's own files."""
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    (tmp_path / "job.yaml").write_text(fenced("yaml")[0].text)
+    alone = {"cwd": tmp_path, "env": {"PATH": f"{venv / 'bin'}:/usr/bin:/bin"}}
+
+    def in_readme(snippets):
+        return [text for place, text in snippets if place.startswith("README.md")]
+
+    for text in in_readme(fenced("python")):
+        call(venv / "bin/python", "-c", f"import autotune\n{text}", **alone)
+    commands = [command for text in in_readme(scripts()) for command in commands_in(text)]
+    planning = [each for each in commands if re.match(PLANNING, each)]
+    assert len(planning) >= 8
+    for command in planning:
+        call("bash", "-euo", "pipefail", "-c", command, **alone)
+
+
 def test_the_package_carries_its_types_and_all_but_the_systems_libraries(venv):
     (package,) = venv.glob("lib/python3.??/site-packages/autotune")
     assert (package / "py.typed").exists()
     assert (package / "_core.pyi").exists()
+    assert (package / "_widget.js").exists()
     for binary in [package / "bin/autotune", *package.glob("_core.*.so")]:
         loaded = dict(re.findall(r"(\S+) => (\S+)", call("ldd", binary)))
         assert "libc.so.6" in loaded

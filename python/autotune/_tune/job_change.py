@@ -40,7 +40,7 @@ def _cost(model: dict[str, Any], seq_len: int) -> tuple[float, float]:
         "cluster": {"gpu": "h100", "gpus": 1},
         "training": {"framework": "other", "seq_len": seq_len, "global_batch": 1},
     }
-    figures = _core.parse_job(json.dumps(job, ensure_ascii=False), []).estimate().headline()
+    figures = _core.parse_job(json.dumps(job, ensure_ascii=False), []).estimate().fields()
     return figures["step_s"], figures["peak_allocated_bytes"]
 
 
