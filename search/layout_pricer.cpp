@@ -62,16 +62,33 @@ const Chunks& LayoutPricer::chunks_for(const Resolved& resolved) {
       .first->second;
 }
 
-Figures LayoutPricer::figures(const LayoutChoices& choices) {
-  const Resolved resolved = first_of_variants(problem_, choices, variants_for(choices));
-  const Layout& layout = resolved.layout;
+void LayoutPricer::set_layout(const LayoutChoices& choices) {
+  current_ = nullptr;
+  choices_ = choices;
+  resolved_ = first_of_variants(problem_, choices, variants_for(choices));
+  const Layout& layout = resolved_.layout;
   const Placements placements = place_groups(problem_.cluster, layout);
   Prices& prices = prices_for(layout, placements);
+  step_.set_split(layout, placements, prices.blocks, chunks_for(resolved_));
+  current_ = &prices;
+}
+
+Figures LayoutPricer::figures(const LayoutChoices& choices) {
+  choices_.recompute = choices.recompute;
+  choices_.recompute_layers = choices.recompute_layers;
+  choices_.recompute_modules = choices.recompute_modules;
+  if (current_ == nullptr || resolved_.balanced || choices_ != choices) {
+    set_layout(choices);
+  } else {
+    take_recomputation(recompute_options(problem_, choices, false).front(), resolved_);
+  }
+  const Layout& layout = resolved_.layout;
+  Prices& prices = *current_;
   const auto [kept, is_new] = prices.kept.try_emplace(recomputed_in(layout));
   if (is_new) kept->second = layer_costs(problem_, layout, prices.blocks, kept->first);
   if (layout.recompute_layers > 0 && prices.recomputed.empty())
     prices.recomputed = recomputed_layer_costs(problem_, layout, prices.blocks);
-  step_.set_split(layout, placements, prices.blocks, chunks_for(resolved));
+  
   step_.set_recomputation({&kept->second, &prices.recomputed, layout.recompute_layers / layout.vpp});
   return figures_of(problem_, step_, step_flops_);
 }

@@ -30,12 +30,18 @@ class LayoutPricer {
   const std::vector<Variant>& variants_for(const LayoutChoices& choices);
   Prices& prices_for(const Layout& layout, const Placements& placements);
   const Chunks& chunks_for(const Resolved& resolved);
+  void set_layout(const LayoutChoices& choices);
 
   Problem problem_;
   double step_flops_;
   std::vector<std::pair<LayoutChoices, std::vector<Variant>>> variants_;
   std::map<std::array<int, 8>, Prices> prices_;
   std::map<std::array<int, 3>, Chunks> chunks_;
+  
+  // The last layout, and what its step is set up with; no prices if it was refused.
+  LayoutChoices choices_;
+  Resolved resolved_;
+  Prices* current_ = nullptr;
   Step step_{problem_};
 };
 

@@ -110,6 +110,19 @@ void check_orders(const LayoutChoices& choices) {
   for (const std::string& order : choices.order) static_cast<void>(Grid({}, order));
 }
 
+void take_recomputation(const RecomputeOption& option, Resolved& resolved) {
+  Layout& layout = resolved.layout;
+  resolved.notes.clear();
+  const int largest = std::ranges::max(resolved.split.layers);
+  apply_recomputation(option, resolved.split, layout);
+  if (option.stage_layers > 0 && option.stage_layers != layout.recompute_layers) {
+    resolved.notes.push_back(
+        fmt::format("recompute_layers is {}, not {}: each of a stage's {} chunks recomputes as "
+                    "many, and at most all {}.",
+                    layout.recompute_layers, option.stage_layers, layout.vpp, largest));
+  }
+}
+
 Resolved first_layout(const Problem& open, const LayoutChoices& choices) {
   const Problem problem = settled(open, choices);
   check_orders(choices);
@@ -133,18 +146,12 @@ Resolved first_of_variants(const Problem& problem, const LayoutChoices& choices,
   if (even) {
     resolved.split = {std::vector(chunks, problem.model.layers / chunks), chunks - 1};
   } else {
-    resolved.split = splits_are_listed(choices) ? splits.front() : best_split(problem, layout, option, splits);
+    resolved.balanced = !splits_are_listed(choices);
+    resolved.split = resolved.balanced ? best_split(problem, layout, option, splits) : splits.front();
   }
   record_speedups(layout, problem);
 
-  const int largest = std::ranges::max(resolved.split.layers);
-  apply_recomputation(option, resolved.split, layout);
-  if (option.stage_layers > 0 && option.stage_layers != layout.recompute_layers) {
-    resolved.notes.push_back(
-        fmt::format("recompute_layers is {}, not {}: each of a stage's {} chunks recomputes as "
-                    "many, and at most all {}.",
-                    layout.recompute_layers, option.stage_layers, layout.vpp, largest));
-  }
+  take_recomputation(option, resolved);
   return resolved;
 }
 

@@ -13,6 +13,7 @@ struct Resolved {
   Layout layout;
   Split split;
   std::vector<std::string> notes;
+  bool balanced = false;  // the split depends on the recomputation
 };
 
 // The one layout that the choices pin, with defaults for the keys that they leave open. Throws if a
@@ -25,6 +26,9 @@ Resolved first_layout(const Problem& open, const LayoutChoices& choices);
 // That, from a settled problem and the choices' variants. The layout does not state its split.
 Resolved first_of_variants(const Problem& problem, const LayoutChoices& choices,
                            std::span<const Variant> variants);
+
+// Changes it to another recomputation, unless it is `balanced`.
+void take_recomputation(const RecomputeOption& option, Resolved& resolved);
 
 // The estimate of `resolve_layout`'s, with its notes.
 Estimate estimate_choices(const Problem& problem, const LayoutChoices& choices);

@@ -50,7 +50,10 @@ std::optional<Entry> look_up(const std::string& folder, std::string_view typed) 
 }  // namespace
 
 std::vector<std::string> preset_names() { return embedded_names("models"); }
-std::vector<std::string> device_names() { return embedded_names("gpus"); }
+std::vector<std::string> device_names() {
+  static const std::vector<std::string> names = embedded_names("gpus");
+  return names;
+}
 
 std::optional<Model> builtin_model(std::string_view name) { return look_up<Model>("models", name); }
 

@@ -45,7 +45,10 @@ TEST_CASE("an estimator gives what estimate does, whatever it was asked before")
                                       model, framework));
       Estimator estimator(job);
       for (int trial = 0; trial < 300; ++trial) {
-        job.layout = random_choices(dice);
+        const LayoutChoices drawn = random_choices(dice);
+        if (dice.chance(0.7)) job.layout = drawn;
+        job.layout.recompute = drawn.recompute;  // the others may stay
+        job.layout.recompute_layers = drawn.recompute_layers;
         Estimate plan;
         Figures figures;
         const std::string refusal = error_of([&] { plan = estimate(job); });
