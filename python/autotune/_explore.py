@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 def explore(job: JobSource = None, /, *, top: int = 10, **keys: Any) -> "Explorer":
     """A widget that searches again as its controls move. The arguments are those of `search`.
 
-    Its `result` is the latest `SearchResult`, and its `settings` has the keys of the controls.
+    Its `result` is the latest `SearchResult`, and `update(gpus=64)` moves a control.
     """
     try:
         from autotune._widget import Explorer

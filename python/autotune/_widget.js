@@ -30,6 +30,7 @@ function control(model, description) {
     model.set("settings", { ...model.get("settings"), [key]: value });
     model.save_changes();
   });
+  for (const node of nodes) node.dataset.lmSuppressShortcuts = "";  // JupyterLab would take the arrow keys
   follow(model, "settings", (settings) => display(settings[key]));
   return element("div", {}, element("span", {}, label), ...nodes);
 }

@@ -53,7 +53,7 @@ class Explorer(anywidget.AnyWidget):  # type: ignore[misc]
     def __init__(self, job: JobSource, keys: dict[str, Any], top: int) -> None:
         controls, settings = _controls(json.loads(_core.job_json(read_job(job, keys))))
         super().__init__(settings=settings, _controls=controls)
-        self._first = settings
+        self._first = dict(settings)
         self._read = lambda changes: read_job(job, keys, changes)
         self._top = top
         self._result: SearchResult | None = None
@@ -67,6 +67,10 @@ class Explorer(anywidget.AnyWidget):  # type: ignore[misc]
         """The search for `settings`, once it has ended; None if that job is refused."""
         self._worker.join()
         return self._result
+
+    def update(self, **settings: Any) -> None:
+        """Move controls from Python, as in `update(gpus=64)`."""
+        self.settings = self.settings | settings
 
     def _restart(self, _change: object = None) -> None:
         # A control that has not moved leaves the job's own key, which may be a whole map.

@@ -14,15 +14,15 @@ from command import BUILD, ROOT
 from playwright.sync_api import expect, sync_playwright
 
 JOB = {"model": "llama3-70b", "gpu": "h100", "gpus": 256, "seq_len": 8192, "global_batch": 256}
-PATIENCE_MS = 120_000
+PATIENCE_MS = 60_000
 
 
 def test_the_result_is_the_search_of_the_last_settings():
     widget = autotune.explore(JOB)
     assert widget.result == autotune.search(JOB)
-    widget.settings |= {"model": "deepseek-v3", "gpus": 16384, "global_batch": 16384}
+    widget.update(model="deepseek-v3", gpus=16384, global_batch=16384)
     stale = widget._worker
-    widget.settings |= {"model": "llama3-8b", "gpus": 8, "global_batch": 64}
+    widget.update(model="llama3-8b", gpus=8, global_batch=64)
     expected = autotune.search(JOB, model="llama3-8b", gpus=8, global_batch=64)
     stale.join()
     assert widget.result == expected
@@ -42,12 +42,12 @@ def test_a_stop_ends_a_search():
 def test_other_kinds_of_job_have_their_own_lengths(example, key):
     job = ROOT / f"examples/{example}.yaml"
     widget = autotune.explore(job, top=2)
-    widget.settings |= {key: 4096}
+    widget.update(**{key: 4096})
     assert widget.result == autotune.search(job, top=2, **{key: 4096})
 
 
 def test_a_sweep_shows_as_a_table():
-    html = autotune.sweep(JOB, over={"gpus": [8, 256]})._repr_html_()
+    html = autotune.sweep(JOB, over={"gpus": [2, 256]})._repr_html_()
     assert html.count("<tr>") == 3
     assert "<td>nothing fits</td>" in html
 
@@ -100,7 +100,10 @@ def test_a_control_changes_the_plan_in_jupyter(lab):
         step = report.locator("#figures strong").first
         expect(step).to_have_text(step_of())
 
-        page.get_by_label("GPUs slider").press("ArrowLeft")
+        slider = page.get_by_label("GPUs slider")
+        slider.drag_to(slider, source_position={"x": 54, "y": 8}, target_position={"x": 42, "y": 8})
+        expect(report.locator("#title")).to_have_text("llama3-70b on 64 x h100-sxm-80gb")
+        slider.press("ArrowRight")
         expect(report.locator("#title")).to_have_text("llama3-70b on 128 x h100-sxm-80gb")
         expect(step).to_have_text(step_of(gpus=128))
         page.get_by_label("GPU", exact=True).select_option("h200-sxm-141gb")
@@ -108,7 +111,8 @@ def test_a_control_changes_the_plan_in_jupyter(lab):
         launch = autotune.search(JOB, gpus=128, gpu="h200").plans[0].export("megatron").text
         assert report.locator("#snippets pre").first.text_content() == launch
         if picture := os.environ.get("AUTOTUNE_SCREENSHOT"):
-            page.screenshot(path=picture)
+            box = page.locator(".jp-CodeCell").bounding_box()
+            page.screenshot(path=picture, clip=box | {"height": 1190})
 
         batch = page.get_by_label("batch", exact=True)
         batch.fill("0")
