@@ -86,7 +86,8 @@ nb::object python_of(const nlohmann::ordered_json& json) {
   return finite ? nb::object(nb::float_(json.get<double>())) : nb::none();
 }
 
-// The JSON as dicts and lists. Ranks have only its text, since their groups are too many for a tree.
+// The JSON as dicts and lists. Ranks have only its text, since their groups are too many for a
+// tree.
 nb::object fields_of(const Answer& answer) {
   const auto convert = [&job = *answer.job](const auto& result) {
     if constexpr (requires { json_tree(job, result); }) {

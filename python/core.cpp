@@ -13,7 +13,6 @@
 #include <memory>
 #include <thread>
 
-
 #include "model/core/names.h"
 #include "python/answer.h"
 
@@ -71,7 +70,7 @@ Answer run_export(const SharedJob& shared, std::string_view to, int threads, int
                              .diff = diff};
   const auto work = [&](const SearchOptions& options) {
     Estimate plan = choose_plan(for_target(*shared.job, target.to), options);
-    return Export{export_plan(*shared.job, plan, target), std::move(plan)};
+    return Export{export_estimate(*shared.job, plan, target), std::move(plan)};
   };
   return {shared.job, interruptibly({.threads = threads}, work)};
 }
@@ -163,9 +162,13 @@ void define(nb::module_& module) {
   nb::class_<SharedJob>(module, "Job")
       .def("kind", [](const SharedJob& s) { return name_of(s.job->kind()); })
       .def("search", run_search)
-      .def("search_until", [](const SharedJob& s, int top, int threads, const std::stop_source& stop) {
-            return Answer{s.job, search(*s.job, {.top = top, .threads = threads, .stop = stop.get_token()})};
-          }, unlocked)
+      .def(
+          "search_until",
+          [](const SharedJob& s, int top, int threads, const std::stop_source& stop) {
+            return Answer{
+                s.job, search(*s.job, {.top = top, .threads = threads, .stop = stop.get_token()})};
+          },
+          unlocked)
       .def("export", run_export)
       .def(
           "like",
@@ -192,7 +195,9 @@ void define(nb::module_& module) {
           },
           unlocked);
 
-  nb::class_<std::stop_source>(module, "Stop").def(nb::init<>()).def("request", [](std::stop_source& stop) { stop.request_stop(); });
+  nb::class_<std::stop_source>(module, "Stop")
+      .def(nb::init<>())
+      .def("request", [](std::stop_source& stop) { stop.request_stop(); });
   define_estimator(module);
   define_runs(module);
   module.def("preset_names", preset_names);

@@ -29,7 +29,8 @@ void for_each_figure(const Figures& figures, auto visit) {
 }
 
 template <class Item>
-constexpr bool kIsPlain = std::is_same_v<Item, int> || std::is_same_v<Item, bool> || std::is_enum_v<Item>;
+constexpr bool kIsPlain =
+    std::is_same_v<Item, int> || std::is_same_v<Item, bool> || std::is_enum_v<Item>;
 
 // False unless the value is None, or just what the key holds. The job's reader takes any other.
 template <class Item>
@@ -55,7 +56,8 @@ nb::dict plain_keys() {
   const LayoutChoices all;
   int place = 0;
   const auto add = [&]<class Item>(const LayoutKey& key, const std::vector<Item>& /*list*/) {
-    const bool speedup = key.name == "ep_overlap" || key.name == "cuda_graphs" || key.name == "dispatcher";
+    const bool speedup =
+        key.name == "ep_overlap" || key.name == "cuda_graphs" || key.name == "dispatcher";
     if (kIsPlain<Item> && !speedup) keys[nb::cast(key.name)] = place;
     ++place;
   };

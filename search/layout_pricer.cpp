@@ -35,10 +35,11 @@ const std::vector<Variant>& LayoutPricer::variants_for(const LayoutChoices& choi
 // finds any other change.
 LayoutPricer::Prices& LayoutPricer::prices_for(const Layout& layout, const Placements& placements) {
   const int flags = (layout.sequence_parallel ? 1 : 0) + (layout.tp_overlap ? 2 : 0) +
-                    4 * static_cast<int>(layout.cp_exchange) + 16 * static_cast<int>(layout.offload);
-  const std::array key{layout.tp,          layout.cp, layout.ep,
-                       layout.etp,         flags,     layout.micro_batch,
-                       layout.zero_stage, layout.zero_stage >= 2 ? layout.dp : 0};
+                    4 * static_cast<int>(layout.cp_exchange) +
+                    16 * static_cast<int>(layout.offload);
+  const std::array key{
+      layout.tp, layout.cp,          layout.ep,         layout.etp,
+      flags,     layout.micro_batch, layout.zero_stage, layout.zero_stage >= 2 ? layout.dp : 0};
   auto found = prices_.find(key);
   if (found == prices_.end()) {
     if (prices_.size() == kMostKept) prices_.clear();
@@ -88,8 +89,9 @@ Figures LayoutPricer::figures(const LayoutChoices& choices) {
   if (is_new) kept->second = layer_costs(problem_, layout, prices.blocks, kept->first);
   if (layout.recompute_layers > 0 && prices.recomputed.empty())
     prices.recomputed = recomputed_layer_costs(problem_, layout, prices.blocks);
-  
-  step_.set_recomputation({&kept->second, &prices.recomputed, layout.recompute_layers / layout.vpp});
+
+  step_.set_recomputation(
+      {&kept->second, &prices.recomputed, layout.recompute_layers / layout.vpp});
   return figures_of(problem_, step_, step_flops_);
 }
 

@@ -37,7 +37,7 @@ class LayoutPricer {
   std::vector<std::pair<LayoutChoices, std::vector<Variant>>> variants_;
   std::map<std::array<int, 8>, Prices> prices_;
   std::map<std::array<int, 3>, Chunks> chunks_;
-  
+
   // The last layout, and what its step is set up with; no prices if it was refused.
   LayoutChoices choices_;
   Resolved resolved_;

@@ -41,7 +41,9 @@ Layout first_sizes(const Problem& problem, const LayoutChoices& choices) {
                 .etp = first_or(choices.etp, 1),
                 .micro_batch = first_or(choices.micro_batch, 1)};
   // A pipeline_layout's chunks tell whichever of pp and vpp is not given.
-  const int chunks = choices.pipeline_layout.empty() ? 1 : parse_split(choices.pipeline_layout.front(), problem.model).chunks();
+  const int chunks = choices.pipeline_layout.empty()
+                         ? 1
+                         : parse_split(choices.pipeline_layout.front(), problem.model).chunks();
   if (!choices.schedule.empty()) layout.schedule = choices.schedule.front();
   const bool interleaved =
       layout.schedule == PipelineSchedule::zero_bubble && problem.spec().splits_by_autograd;
@@ -53,7 +55,8 @@ Layout first_sizes(const Problem& problem, const LayoutChoices& choices) {
   return layout;
 }
 
-void choose_variant(const Problem& problem, const LayoutChoices& choices, std::span<const Variant> variants, Layout& layout) {
+void choose_variant(const Problem& problem, const LayoutChoices& choices,
+                    std::span<const Variant> variants, Layout& layout) {
   const auto take_first = [&](bool exported) {
     return std::ranges::any_of(variants, [&](const Variant& variant) {
       variant.apply_to(layout, problem.cluster);
@@ -147,7 +150,8 @@ Resolved first_of_variants(const Problem& problem, const LayoutChoices& choices,
     resolved.split = {std::vector(chunks, problem.model.layers / chunks), chunks - 1};
   } else {
     resolved.balanced = !splits_are_listed(choices);
-    resolved.split = resolved.balanced ? best_split(problem, layout, option, splits) : splits.front();
+    resolved.split =
+        resolved.balanced ? best_split(problem, layout, option, splits) : splits.front();
   }
   record_speedups(layout, problem);
 

@@ -1,6 +1,7 @@
 #pragma once
 
-// Every free function is safe to call from several threads, and throws autotune::Error on bad input.
+// Every free function is safe to call from several threads, and throws autotune::Error on bad
+// input.
 
 #include <filesystem>
 #include <optional>

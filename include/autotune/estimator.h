@@ -2,7 +2,6 @@
 
 #include <memory>
 
-
 #include "autotune/job.h"
 #include "autotune/visibility.h"
 

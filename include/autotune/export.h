@@ -73,8 +73,8 @@ AUTOTUNE_API Launch export_plan(const Job& job, const Layout& layout,
                                 const ExportOptions& options = {});
 
 // The same, with the placement, the engine and the offloads that an RL plan has chosen.
-AUTOTUNE_API Launch export_plan(const Job& job, const Estimate& plan,
-                                const ExportOptions& options = {});
+AUTOTUNE_API Launch export_estimate(const Job& job, const Estimate& plan,
+                                    const ExportOptions& options = {});
 
 // By the word that --to takes.
 AUTOTUNE_API ExportTarget find_export_target(std::string_view name);

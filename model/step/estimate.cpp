@@ -152,7 +152,8 @@ Figures figures_of(const Problem& problem, Step& step, double flops) {
   for (int index = 0; index < step.pipeline().pp; ++index) {
     const StageMemory memory = step.memory(index);
     const Stage stage = stage_bytes(problem, step.state(index), memory);
-    figures.peak_allocated_bytes = std::max(figures.peak_allocated_bytes, stage.peak_allocated_bytes);
+    figures.peak_allocated_bytes =
+        std::max(figures.peak_allocated_bytes, stage.peak_allocated_bytes);
     figures.peak_reserved_bytes = std::max(figures.peak_reserved_bytes, stage.peak_reserved_bytes);
     figures.required_bytes = std::max(figures.required_bytes, stage.required_bytes);
     figures.oom_risk =
@@ -166,8 +167,16 @@ Figures figures_of(const Problem& problem, Step& step, double flops) {
 }
 
 Figures figures_of(const Estimate& plan) {
-  return {plan.fits, plan.tight, plan.oom_risk, plan.step_s, plan.tokens_per_s, plan.mfu,
-          plan.peak_allocated_bytes, plan.peak_reserved_bytes, plan.required_bytes, plan.capacity_bytes};
+  return {plan.fits,
+          plan.tight,
+          plan.oom_risk,
+          plan.step_s,
+          plan.tokens_per_s,
+          plan.mfu,
+          plan.peak_allocated_bytes,
+          plan.peak_reserved_bytes,
+          plan.required_bytes,
+          plan.capacity_bytes};
 }
 
 void record_split(Layout& layout, const Split& split, const Model& model) {

@@ -2,9 +2,9 @@
 
 #include "autotune/estimate.h"
 #include "autotune/estimator.h"
-#include "model/step/step.h"
 #include "model/layers/problem.h"
 #include "model/pipeline/split.h"
+#include "model/step/step.h"
 
 namespace autotune {
 

@@ -65,7 +65,9 @@ def _listed(key: str, values: Any) -> list[Any]:
     return list(values.tolist() if hasattr(values, "tolist") else values)
 
 
-def _columns(rows: Mapping[str, Any] | None, over: Mapping[str, Any] | None) -> dict[str, list[Any]]:
+def _columns(
+    rows: Mapping[str, Any] | None, over: Mapping[str, Any] | None
+) -> dict[str, list[Any]]:
     given = over if rows is None else rows
     if given is None or (rows is not None and over is not None):
         raise Error("estimate_many takes either rows or over; give one of them", "")

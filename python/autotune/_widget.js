@@ -17,7 +17,7 @@ function slider({ label, steps }, set) {
   const range = element("input", { type: "range", min: 0, max: steps.length - 1, ariaLabel: `${label} slider`,
     oninput: () => set(steps[range.value]) });
   const number = element("input", { type: "number", min: 1, ariaLabel: label,
-    onchange: () => { if (number.value) set(number.valueAsNumber); } });
+    oninput: () => { if (number.value) set(number.valueAsNumber); } });
   return [[range, number], (value) => {
     range.value = Math.max(0, steps.findLastIndex((step) => step <= value));
     number.value = value;

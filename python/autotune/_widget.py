@@ -79,7 +79,9 @@ class Explorer(anywidget.AnyWidget):  # type: ignore[misc]
             self._stop.request()
             self._stop = _core.Stop()
             self._busy = True
-        self._worker = threading.Thread(target=self._search, args=(changes, self._stop), daemon=True)
+        self._worker = threading.Thread(
+            target=self._search, args=(changes, self._stop), daemon=True
+        )
         self._worker.start()
 
     def _search(self, changes: dict[str, Any], stop: _core.Stop) -> None:

@@ -35,13 +35,15 @@ bool is_plain(const LayoutChoices& layout, const LayoutChoices& own) {
 
 struct Estimator::State {
   Job job;
-  
+
   std::optional<LayoutPricer> pricer;  // for training, with no `current` or vision_gpus
 };
 
 Estimator::Estimator(const Job& job) : state_(std::make_unique<State>()) {
   state_->job = complete(job);
-  if (job.kind() != JobKind::training || job.training.vision_gpus > 0 || job.current != LayoutChoices{}) return;
+  if (job.kind() != JobKind::training || job.training.vision_gpus > 0 ||
+      job.current != LayoutChoices{})
+    return;
   try {
     state_->pricer.emplace(settled(problem_of(job), job.layout));
   } catch (const Error& error) {

@@ -16,7 +16,7 @@ Status run_export(const JobRequest& request, const SearchOptions& search,
                     one_of(export_target_names()));
   }
   const Estimate plan = choose_plan(job, search);
-  const Launch launch = export_plan(job, plan, options);
+  const Launch launch = export_estimate(job, plan, options);
   print_result(request.json ? to_json(launch, plan) + '\n' : launch.text);
   if (!request.json && !holds_notes(options.to)) {
     for (const std::string& note : launch.notes) print_note(note);

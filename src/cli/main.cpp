@@ -341,15 +341,18 @@ std::string complaint(CLI::App& app, const CLI::ParseError& error) {
   const std::string typed = extra.front().substr(0, extra.front().find('='));
   // --tp is nearer to a key than to --top.
   const bool is_key = typed.starts_with("--") && !section_of(plain_key(typed.substr(2))).empty();
-  if (const auto near = typed.starts_with('-') && !is_key ? close_match(typed, options) : std::nullopt)
-    return fmt::format("{} is not an option of {}; did you mean {}?", shown(typed), verb, options[*near]);
+  if (const auto near =
+          typed.starts_with('-') && !is_key ? close_match(typed, options) : std::nullopt)
+    return fmt::format("{} is not an option of {}; did you mean {}?", shown(typed), verb,
+                       options[*near]);
   return fmt::format(
       "{} is not expected; give each key of the job as --set KEY=VALUE, or see autotune {} --help",
       shown(extra.front()), verb);
 }
 
 Status run(int argc, char** argv) {
-  CLI::App app("Plans the parallel layout of a transformer, for training, RL and serving.", "autotune");
+  CLI::App app("Plans the parallel layout of a transformer, for training, RL and serving.",
+               "autotune");
   app.get_formatter()->label("SUBCOMMAND", "VERB");
   app.group("Verbs");  // which each verb inherits
   app.set_version_flag("--version", "autotune " AUTOTUNE_VERSION);

@@ -11,7 +11,6 @@
 
 namespace autotune {
 
-
 // As the data file has it: what it leaves unsaid is not yet filled in.
 std::optional<Model> builtin_model(std::string_view name);
 std::optional<Device> builtin_device(std::string_view name);

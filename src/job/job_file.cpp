@@ -59,10 +59,12 @@ Model named_model(const Value& value, const fs::path& folder) {
   if (is_hub_id(name)) {
     value.refuse(fmt::format(
         "is no folder, and is not in the Hugging Face cache; run `hf download {} config.json "
-        "hf_quant_config.json`, or name a preset{}", name, near ? " such as " + presets[*near] : ""));
+        "hf_quant_config.json`, or name a preset{}",
+        name, near ? " such as " + presets[*near] : ""));
   }
-  value.refuse(
-      fmt::format("is not a preset, and there is no file {}{} The presets are {}", shown(path.string()), near ? "; did you mean " + presets[*near] + '?' : ".", one_of(presets)));
+  value.refuse(fmt::format("is not a preset, and there is no file {}{} The presets are {}",
+                           shown(path.string()),
+                           near ? "; did you mean " + presets[*near] + '?' : ".", one_of(presets)));
 }
 
 Device named_device(const Value& value) {

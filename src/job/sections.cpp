@@ -47,7 +47,8 @@ constexpr auto kForeignKeys = std::to_array<std::pair<std::string_view, std::str
     {"num_experts_per_tok", "model.top_k"},
 });
 
-// The full name of the key most like `typed`; empty if none is near. Of equals, the one in `section` wins.
+// The full name of the key most like `typed`; empty if none is near. Of equals, the one in
+// `section` wins.
 std::string nearest_key(std::string_view typed, std::string_view section) {
   std::vector<std::string> spellings;
   std::vector<std::string> keys;
@@ -133,8 +134,9 @@ void read_section(const Value& section, const Fields& fields,
     if (const Field* field = find_field(fields, entry.key)) {
       if (!entry.is_null()) field->read(value);
     } else if (std::count(own_keys.begin(), own_keys.end(), entry.key) == 0) {
-      throw error_at(entry.place, value.key(),
-                     fmt::format("unknown key {}; {}", shown(value.key()), advice(section, entry, fields)));
+      throw error_at(
+          entry.place, value.key(),
+          fmt::format("unknown key {}; {}", shown(value.key()), advice(section, entry, fields)));
     }
   }
 }

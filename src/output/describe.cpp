@@ -199,7 +199,8 @@ std::vector<std::pair<std::string_view, double>> time_parts(const Estimate& plan
   }
   double all_s = 0;
   for (const auto& [name, seconds] : parts) all_s += seconds;
-  parts.emplace_back("overlap", plan.rl->settings.placement == RlPlacement::split ? plan.step_s - all_s : 0);
+  parts.emplace_back("overlap",
+                     plan.rl->settings.placement == RlPlacement::split ? plan.step_s - all_s : 0);
   return parts;
 }
 

@@ -158,7 +158,7 @@ Launch export_plan(const Job& job, const Layout& layout, const ExportOptions& op
   }
 }
 
-Launch export_plan(const Job& job, const Estimate& plan, const ExportOptions& options) {
+Launch export_estimate(const Job& job, const Estimate& plan, const ExportOptions& options) {
   if (!plan.rl) return export_plan(job, plan.layout, options);
   Job chosen = job;
   chosen.rl = plan.rl->settings;

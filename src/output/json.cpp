@@ -252,7 +252,9 @@ Json result_types() {
   return types;
 }
 
-Json json_tree(const Job& job, const Estimate& result) { return estimate_json(complete(job), result); }
+Json json_tree(const Job& job, const Estimate& result) {
+  return estimate_json(complete(job), result);
+}
 
 Json json_tree(const Job& job, const SearchResult& result) {
   const Job whole = complete(job);
@@ -288,9 +290,9 @@ Json json_tree(const Job& job, const SearchResult& result) {
 Json json_tree(const Comparison& result) {
   const auto& [job, plan, other_job, other] = result;
   return {{"format", kResultFormat},
-               {"plan", estimate_json(job, plan)},
-               {"other", estimate_json(other_job, other)},
-               {"change", change_json(job, plan, other_job, other)}};
+          {"plan", estimate_json(job, plan)},
+          {"other", estimate_json(other_job, other)},
+          {"change", change_json(job, plan, other_job, other)}};
 }
 
 Json json_tree(const SweepResult& result) {
@@ -301,19 +303,19 @@ Json json_tree(const SweepResult& result) {
                       {"reason", best ? Json() : Json(reason)}});
   }
   return {{"format", kResultFormat},
-               {"keys", result.keys},
-               {"points", points},
-               {"days", result.days == 0 ? Json() : Json(result.days)},
-               {"answer", result.answer ? Json(*result.answer) : Json()}};
+          {"keys", result.keys},
+          {"points", points},
+          {"days", result.days == 0 ? Json() : Json(result.days)},
+          {"answer", result.answer ? Json(*result.answer) : Json()}};
 }
 
 Json json_tree(const WorkloadTime& result) {
   Json totals = Json::array();
   for (const CollectiveTotal& total : result.totals) totals.push_back(Writer().total(total).take());
   return {{"format", kResultFormat},
-               {"iterations", result.iterations},
-               {"time_s", result.time_s},
-               {"totals", totals}};
+          {"iterations", result.iterations},
+          {"time_s", result.time_s},
+          {"totals", totals}};
 }
 
 // The groups hold millions of ranks, too many for a tree of JSON values.
@@ -342,22 +344,28 @@ Json json_tree(const Launch& launch, const Estimate& plan) {
   for (const EditedFile& file : launch.files)
     files.push_back({{"path", file.path}, {"text", file.text}});
   return {{"format", kResultFormat},
-               {"to", export_target_name(launch.to)},
-               {"layout", Writer().layout(plan.layout, kind_of(plan)).take()},
-               {"fits", plan.fits},
-               {"text", launch.text},
-               {"environment", environment},
-               {"arguments", launch.arguments},
-               {"notes", launch.notes},
-               {"changes", launch.changes},
-               {"files", files}};
+          {"to", export_target_name(launch.to)},
+          {"layout", Writer().layout(plan.layout, kind_of(plan)).take()},
+          {"fits", plan.fits},
+          {"text", launch.text},
+          {"environment", environment},
+          {"arguments", launch.arguments},
+          {"notes", launch.notes},
+          {"changes", launch.changes},
+          {"files", files}};
 }
 
-std::string to_json(const Job& job, const Estimate& result) { return dump(json_tree(job, result), kIndented); }
-std::string to_json(const Job& job, const SearchResult& result) { return dump(json_tree(job, result), kIndented); }
+std::string to_json(const Job& job, const Estimate& result) {
+  return dump(json_tree(job, result), kIndented);
+}
+std::string to_json(const Job& job, const SearchResult& result) {
+  return dump(json_tree(job, result), kIndented);
+}
 std::string to_json(const Comparison& result) { return dump(json_tree(result), kIndented); }
 std::string to_json(const SweepResult& result) { return dump(json_tree(result), kIndented); }
 std::string to_json(const WorkloadTime& result) { return dump(json_tree(result), kIndented); }
-std::string to_json(const Launch& launch, const Estimate& plan) { return dump(json_tree(launch, plan), kIndented); }
+std::string to_json(const Launch& launch, const Estimate& plan) {
+  return dump(json_tree(launch, plan), kIndented);
+}
 
 }  // namespace autotune

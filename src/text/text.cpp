@@ -125,7 +125,8 @@ std::size_t nearest(std::string_view typed, const std::vector<std::string>& name
   return static_cast<std::size_t>(std::min_element(scores.begin(), scores.end()) - scores.begin());
 }
 
-std::optional<std::size_t> close_match(std::string_view typed, const std::vector<std::string>& names) {
+std::optional<std::size_t> close_match(std::string_view typed,
+                                       const std::vector<std::string>& names) {
   constexpr double kMostUnlike = 0.34;  // about one edit in three characters
   if (names.empty()) return std::nullopt;
   const std::size_t index = nearest(typed, names);

@@ -35,7 +35,8 @@ std::string folded(std::string_view name);
 std::size_t nearest(std::string_view typed, const std::vector<std::string>& names);
 
 // The same, but only if a slip of the hand could have made `typed` of it.
-std::optional<std::size_t> close_match(std::string_view typed, const std::vector<std::string>& names);
+std::optional<std::size_t> close_match(std::string_view typed,
+                                       const std::vector<std::string>& names);
 
 // For a message: cut short if it is long, and quoted with escapes unless it is printable.
 std::string shown(std::string_view text);

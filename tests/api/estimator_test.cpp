@@ -28,8 +28,8 @@ LayoutChoices random_choices(Dice& dice) {
   maybe(layout.first_stage_layers, 0.05, {3});
   maybe(layout.order, 0.05, {std::string("tp-cp-ep-pp-dp")});
   maybe(layout.dispatcher, 0.03, {Dispatcher::all_to_all});
-  for (std::vector<bool>* key :
-       {&layout.dp_overlap, &layout.sequence_parallel, &layout.tp_overlap, &layout.reshard_after_forward}) {
+  for (std::vector<bool>* key : {&layout.dp_overlap, &layout.sequence_parallel, &layout.tp_overlap,
+                                 &layout.reshard_after_forward}) {
     if (dice.chance(0.1)) *key = {dice.chance(0.5)};
   }
   return layout;
@@ -40,9 +40,10 @@ TEST_CASE("an estimator gives what estimate does, whatever it was asked before")
   int legal = 0;
   for (const char* framework : {"megatron", "deepspeed", "torchtitan", "transformers", "fsdp"}) {
     for (const char* model : {"llama3-8b", "qwen3-30b-a3b", "gemma2-9b"}) {
-      Job job = parse_job(fmt::format("{{model: {}, cluster: {{gpu: h100, gpus: 32}}, training: "
-                                      "{{framework: {}, seq_len: 4096, global_batch: 128}}}}",
-                                      model, framework));
+      Job job =
+          parse_job(fmt::format("{{model: {}, cluster: {{gpu: h100, gpus: 32}}, training: "
+                                "{{framework: {}, seq_len: 4096, global_batch: 128}}}}",
+                                model, framework));
       Estimator estimator(job);
       for (int trial = 0; trial < 300; ++trial) {
         const LayoutChoices drawn = random_choices(dice);
@@ -53,11 +54,13 @@ TEST_CASE("an estimator gives what estimate does, whatever it was asked before")
         Figures figures;
         const std::string refusal = error_of([&] { plan = estimate(job); });
         CAPTURE(framework, model, trial, refusal);
-        REQUIRE(error_of([&] { figures = estimator.figures(job.layout); }).empty() == refusal.empty());
+        REQUIRE(error_of([&] { figures = estimator.figures(job.layout); }).empty() ==
+                refusal.empty());
         if (!refusal.empty()) continue;
         REQUIRE(figures == Figures{plan.fits, plan.tight, plan.oom_risk, plan.step_s,
                                    plan.tokens_per_s, plan.mfu, plan.peak_allocated_bytes,
-                                   plan.peak_reserved_bytes, plan.required_bytes, plan.capacity_bytes});
+                                   plan.peak_reserved_bytes, plan.required_bytes,
+                                   plan.capacity_bytes});
         ++legal;
       }
     }

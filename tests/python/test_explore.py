@@ -116,7 +116,6 @@ def test_a_control_changes_the_plan_in_jupyter(lab):
 
         batch = page.get_by_label("batch", exact=True)
         batch.fill("0")
-        batch.press("Enter")
         expect(page.locator(".autotune-explorer p")).to_contain_text("training.global_batch")
         browser.close()
     assert faults == []

@@ -222,7 +222,7 @@ TEST_CASE("a serving job can be built from structs") {
   job.cluster = {.gpu = find_device("h100"), .gpus = 1};
   job.serving = Serving{.input_tokens = 1024, .output_tokens = 256};
   CHECK(estimate(job).tokens_per_s == served({}).output_tokens_per_s);
-  CHECK(contains(export_plan(job, Layout{}, {.to = ExportTarget::vllm}).text, "\nvllm serve"));
+  CHECK(contains(export_plan(job, {}, {.to = ExportTarget::vllm}).text, "\nvllm serve"));
   job.training.seq_len = 4096;
   CHECK_THROWS_AS(estimate(job), Error);
 }
