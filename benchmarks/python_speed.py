@@ -48,7 +48,7 @@ print(max(rate() for _ in range(5)))
 
 
 def rate(count: int, work: Callable[[int], object]) -> float:
-    """The best of some rounds. Each has another length, so that none finds an earlier one's prices."""
+    """The best of some rounds. Each has another length, and so finds no earlier prices."""
     best = 0.0
     for _ in range(ROUNDS):
         JOB["seq_len"] += 128

@@ -92,7 +92,7 @@ class Estimate(EstimateFields, Result):
         return _tables.frame(_tables.stage_rows(self), "stage")
 
     def plot(self) -> "Figure":
-        """Draw each stage's memory by kind, and the step's time by cause; or an RL step's phases."""
+        """Draw each stage's memory by kind and the time by cause, or an RL step's phases."""
         return _plots.plot_phases(self) if _has_phases(self) else _plots.plot_estimate(self)
 
     def _repr_html_(self) -> str:
