@@ -124,7 +124,7 @@ def of_sweep(
         }
 
     found = [cells(best) if best else {_BEST: reason or ""} for _, best, reason in points]
-    names = list(max(found, key=len))
+    names = [*dict.fromkeys(name for each in found for name in each if name != _BEST), _BEST]
     rows = (
         [*values, *(each.get(name, "") for name in names)]
         for (values, _, _), each in zip(points, found, strict=True)

@@ -1,5 +1,6 @@
 """Controls over a search. The page below them is the report's."""
 
+import functools
 import json
 import threading
 from pathlib import Path
@@ -38,14 +39,14 @@ def _controls(job: dict[str, Any]) -> tuple[list[dict[str, Any]], dict[str, Any]
     return controls, settings
 
 
-class Explorer(anywidget.AnyWidget):  # type: ignore[misc]
+class Explorer(anywidget.AnyWidget):
     """Each change of `settings` cancels the search under way, and starts another."""
 
     _esm = Path(__file__).with_name("_widget.js")
     _css = Path(__file__).with_name("_widget.css")
 
     settings = traitlets.Dict().tag(sync=True)
-    _controls = traitlets.List().tag(sync=True)
+    _controls = traitlets.List(traitlets.Dict()).tag(sync=True)
     _page = traitlets.Unicode().tag(sync=True)
     _error = traitlets.Unicode().tag(sync=True)
     _busy = traitlets.Bool().tag(sync=True)
@@ -54,7 +55,7 @@ class Explorer(anywidget.AnyWidget):  # type: ignore[misc]
         controls, settings = _controls(json.loads(_core.job_json(read_job(job, keys))))
         super().__init__(settings=settings, _controls=controls)
         self._first = dict(settings)
-        self._read = lambda changes: read_job(job, keys, changes)
+        self._read = functools.partial(read_job, job, keys)
         self._top = top
         self._result: SearchResult | None = None
         self._stop = _core.Stop()

@@ -1,9 +1,10 @@
 """The links, paths, options and names in the docs are the product's, and none is left out."""
 
 import re
+import sys
 
 import pytest
-from command import ROOT, ask
+from command import BUILD, ROOT, call
 from manual import PAGES, PROGRAM, SHELL, commands_in, fenced, help_texts, inline, name_of, prose
 
 OPTION = re.compile(r"(?<![\w-])--[a-z][\w-]*")
@@ -95,18 +96,5 @@ def test_an_option_that_stands_alone_exists():
     ] == []
 
 
-def section(heading):
-    return (ROOT / "docs/job-file.md").read_text().split(f"### {heading}\n")[1].split("\n#")[0]
-
-
-def test_the_presets_are_those_that_are_built_in():
-    rows = "".join(re.findall(r"^\|.*", section("Presets"), re.MULTILINE))
-    assert set(re.findall(r"`(.*?)`", rows)) == {p.stem for p in ROOT.glob("data/models/*/*.yaml")}
-
-
-def test_the_devices_are_those_that_are_built_in():
-    rows = re.findall(r"^\| `(\S+)` \| `(\S+)` \| ([\d.]+) \|", section("Devices"), re.MULTILINE)
-    assert {name for name, _, _ in rows} == {p.stem for p in ROOT.glob("data/gpus/*.yaml")}
-    for name, alias, gib in rows:
-        plan = ask("estimate", ROOT / "examples/llama3-70b.yaml", f"gpu={alias}", "precision=fp16")
-        assert f"{plan['capacity_bytes'] / 2**30:.2f}" == gib, name
+def test_the_generated_tables_are_current():
+    call(sys.executable, ROOT / "scripts/write_tables.py", "--check", "--build", BUILD)
