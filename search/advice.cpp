@@ -26,11 +26,7 @@ class Adviser {
         options_{.top = 1, .threads = options.threads, .stop = options.stop} {}
 
   [[nodiscard]] std::optional<Suggestion> with_gpus(int gpus) const {
-    Problem changed = problem_;
-    changed.cluster.gpus = gpus;
-    LayoutChoices choices = choices_;
-    choices.dp.clear();  // it follows from the GPUs
-    return best(changed, choices, "cluster.gpus", gpus + problem_.training.vision_gpus);
+    return best(on_gpus(gpus), without_dp(), "cluster.gpus", gpus + problem_.training.vision_gpus);
   }
 
   // The best share of the GPUs for a vision tower alone, of those that leave the decoder whole
@@ -41,8 +37,7 @@ class Adviser {
     std::set<int> counts;
     for (int ranks = node == gpus ? 1 : node; ranks <= gpus / 2; ranks *= 2) counts.insert(ranks);
     if (gpus > 1) counts.insert(gpus - static_cast<int>(std::bit_floor(gpus - 1U)));
-    LayoutChoices choices = choices_;
-    choices.dp.clear();
+    const LayoutChoices choices = without_dp();
     std::optional<Suggestion> fastest;
     for (const int ranks : counts) {
       Problem changed = problem_;
@@ -54,10 +49,6 @@ class Adviser {
     return fastest;
   }
 
-  [[nodiscard]] std::optional<Suggestion> with_seq_len(int seq_len) const {
-    if (seq_len < problem_.training.images * problem_.training.image_tokens) return std::nullopt;
-    return with(&Training::seq_len, "training.seq_len", seq_len);
-  }
   [[nodiscard]] std::optional<Suggestion> with_batch(int batch) const {
     return with(&Training::global_batch, "training.global_batch", batch);
   }
@@ -66,34 +57,52 @@ class Adviser {
   [[nodiscard]] std::optional<Suggestion> more_gpus() const {
     const int gpus = problem_.cluster.gpus;
     for (int high = 2 * power_of_two_below(gpus); high <= kMostGpus; high *= 2) {
-      std::optional<Suggestion> found = with_gpus(high);
-      if (!found) continue;
+      if (!fits_gpus(high)) continue;
       const int step = std::max(high / 2 / kSteps, problem_.cluster.gpus_per_node);
-      for (int count = (std::max(gpus, high / 2) / step + 1) * step; count < high; count += step) {
-        if (auto fewer = with_gpus(count)) return fewer;
-      }
-      return found;
+      int count = (std::max(gpus, high / 2) / step + 1) * step;
+      while (count < high && !fits_gpus(count)) count += step;
+      return with_gpus(std::min(count, high));
     }
     return std::nullopt;
   }
 
   [[nodiscard]] std::optional<Suggestion> shorter_sequence() const {
     const int seq_len = problem_.training.seq_len;
-    if (seq_len <= kShortestSequence || !with_seq_len(kShortestSequence)) return std::nullopt;
-    for (int low = power_of_two_below(seq_len - 1);; low /= 2) {
-      std::optional<Suggestion> found = with_seq_len(low);
-      if (!found) continue;
-      const int step = std::max(low / kSteps, kShortestSequence);
-      for (int length = low + step; length < std::min(seq_len, 2 * low); length += step) {
-        auto longer = with_seq_len(length);
-        if (!longer) break;
-        found = std::move(longer);
-      }
-      return found;
-    }
+    if (seq_len <= kShortestSequence || !fits_seq_len(kShortestSequence)) return std::nullopt;
+    int low = power_of_two_below(seq_len - 1);
+    while (low > kShortestSequence && !fits_seq_len(low)) low /= 2;
+    const int step = std::max(low / kSteps, kShortestSequence);
+    int length = low;
+    while (length + step < std::min(seq_len, 2 * low) && fits_seq_len(length + step))
+      length += step;
+    return with(&Training::seq_len, "training.seq_len", length);
   }
 
  private:
+  [[nodiscard]] Problem on_gpus(int gpus) const {
+    Problem changed = problem_;
+    changed.cluster.gpus = gpus;
+    return changed;
+  }
+
+  // It follows from the GPUs.
+  [[nodiscard]] LayoutChoices without_dp() const {
+    LayoutChoices choices = choices_;
+    choices.dp.clear();
+    return choices;
+  }
+
+  [[nodiscard]] bool fits_gpus(int gpus) const {
+    return has_safe_layout(on_gpus(gpus), without_dp(), options_);
+  }
+
+  [[nodiscard]] bool fits_seq_len(int seq_len) const {
+    Problem changed = problem_;
+    changed.training.seq_len = seq_len;
+    return seq_len >= problem_.training.images * problem_.training.image_tokens &&
+           has_safe_layout(changed, choices_, options_);
+  }
+
   [[nodiscard]] std::optional<Suggestion> with(int Training::*field, const char* key,
                                                int value) const {
     Problem changed = problem_;

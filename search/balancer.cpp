@@ -6,6 +6,7 @@
 #include <numeric>
 #include <queue>
 
+#include "model/core/layout_keys.h"
 #include "model/hardware/collective_time.h"
 
 namespace autotune {
@@ -175,17 +176,31 @@ void Balancer::pack() {
   pack_within(high_s);
 }
 
-// Endless if it surely does not beat `to_beat`.
+Balancer::Key Balancer::key() const {
+  constexpr unsigned kBits = 128 / kMostClimbedChunks;
+  static_assert(kMaxLayers < 1 << kBits);
+  Key key;
+  for (int chunk = 0; chunk < split_.chunks(); ++chunk) {
+    std::uint64_t& half = chunk % 2 == 0 ? key.first : key.second;
+    half = half << kBits | static_cast<unsigned>(split_.layers[chunk]);
+  }
+  return key;
+}
+
+// Endless if it surely does not beat `to_beat`, or if the climb has been there.
 Seconds Balancer::step_time(Seconds to_beat) {
   const Seconds optimizer_s = price_chunks();
   pipeline_.schedule->earliest_finish(pipeline_, times_, finish_);
   if (finish_[0] + optimizer_s >= to_beat) return kEndless;
+  const auto [walked, is_new] = walked_.try_emplace(key());
+  if (!is_new) return walked->second;
   pipeline_.schedule->finish_times(pipeline_, times_, finish_, storage_);
-  return finish_[0] + optimizer_s;
+  return walked->second = finish_[0] + optimizer_s;
 }
 
 // Moves one layer, to the fastest split that is not yet visited. Endless if there is none.
-Seconds Balancer::take_best_move(const std::vector<std::vector<int>>& visited) {
+Seconds Balancer::take_best_move() {
+  walked_[key()] = kEndless;
   std::vector<int>& layers = split_.layers;
   const auto move = [&layers](int from, int to) {
     --layers[from];
@@ -196,7 +211,7 @@ Seconds Balancer::take_best_move(const std::vector<std::vector<int>>& visited) {
   for (int from = 0; from < split_.chunks(); ++from) {
     for (int to = split_.chunks() - 1; to >= 0 && layers[from] > 0; --to) {
       move(from, to);
-      const Seconds time = std::ranges::count(visited, layers) > 0 ? kEndless : step_time(best_s);
+      const Seconds time = from == to ? kEndless : step_time(best_s);
       move(to, from);
       if (time >= best_s) continue;
       best_s = time;
@@ -213,10 +228,11 @@ void Balancer::climb() {
   const bool coarse = layers_.size() <= kFewLayers * times_.size();
   const int patience = kPatience / split_.chunks();
   std::vector<std::vector<int>> visited{split_.layers};
+  walked_.clear();
   Seconds best_s = step_time(kEndless);
   int best = 0;
   for (int moves = 1; moves <= std::min(kMostMoves, best + (coarse ? patience : 1)); ++moves) {
-    const Seconds time = take_best_move(visited);
+    const Seconds time = take_best_move();
     if (time == kEndless) break;
     visited.push_back(split_.layers);
     if (time >= best_s * (1 - kLeastGain)) continue;

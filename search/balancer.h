@@ -2,6 +2,8 @@
 
 // Splits a model's layers over a pipeline's chunks by what each costs.
 
+#include <cstdint>
+#include <map>
 #include <vector>
 
 #include "model/pipeline/split.h"
@@ -39,7 +41,8 @@ class Balancer {
     }
   };
 
-  using Boundary = std::vector<Cost>::const_iterator;  // in before_
+  using Key = std::pair<std::uint64_t, std::uint64_t>;  // of a split that is climbed
+  using Boundary = std::vector<Cost>::const_iterator;   // in before_
 
   void level();
   void fill_below_mean();
@@ -47,7 +50,8 @@ class Balancer {
   void pack();
   bool pack_within(Seconds step_s);
   void climb();
-  Seconds take_best_move(const std::vector<std::vector<int>>& visited);
+  Seconds take_best_move();
+  [[nodiscard]] Key key() const;
   Seconds price_chunks();
   Seconds step_time(Seconds to_beat);
   [[nodiscard]] Boundary layers_within(Boundary start, Seconds work_s) const;
@@ -67,7 +71,8 @@ class Balancer {
   std::vector<ChunkTime> times_;
   std::vector<Seconds> optimizers_;  // of each stage
   std::vector<Seconds> finish_;
-  std::any storage_;  // the schedule's
+  std::map<Key, Seconds> walked_;  // in this climb, which comes by many splits again and again
+  std::any storage_;               // the schedule's
 };
 
 }  // namespace autotune

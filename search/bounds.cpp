@@ -3,8 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "model/cost/slowdowns.h"
-#include "model/hardware/kernel_time.h"
+#include "model/core/layout_keys.h"
 #include "model/layers/counts.h"
 
 namespace autotune {
@@ -38,12 +37,6 @@ double room_of(const Problem& problem) {
   return static_cast<double>(problem.cluster.gpu.memory - problem.cluster.memory_margin) /
          std::min(1.0, scales.activations) / std::min(1.0, scales.needed);
 }
-
-struct BlockTimes {
-  Seconds gpu_s = 0;
-  Seconds host_s = 0;
-  Seconds dp_s = 0;
-};
 
 constexpr auto both = [](const PassCost& pass) { return pass.forward_s + pass.backward_s; };
 
@@ -85,12 +78,41 @@ Seconds Bounds::time(const Layout& layout, const LayerCosts& costs,
 // Without interleaving, a step T holds a stage's work m times and that of each earlier stage once.
 // So a stage takes at most 1/m of what the earlier ones leave of T, and all take T (1 - (1 -
 // 1/m)^pp).
+double Bounds::stretch(const Layout& layout) const {
+  if (layout.vpp > 1 || layout.pp == 1 || !schedule_of(layout.schedule).waits_at_both_ends())
+    return 1;
+  const double micro_batches = problem_.micro_batches(layout);
+  return layout.pp / micro_batches / (1 - std::pow(1 - 1 / micro_batches, layout.pp));
+}
+
 Seconds Bounds::time(const Layout& layout, const LayerCosts& costs) const {
-  const Seconds work = sum_over(layers_, costs, both);
-  if (layout.vpp > 1 || !pipeline_of(layout).schedule->waits_at_both_ends())
-    return spread(layout, work);
-  const double left = std::pow(1 - 1.0 / problem_.micro_batches(layout), layout.pp);
-  return work / (1 - left) * (1 + straggling_);
+  return spread(layout, sum_over(layers_, costs, both)) * stretch(layout);
+}
+
+Seconds Bounds::time_of_fullest(const Layout& layout, const LayerCosts& costs) const {
+  const int head = problem_.towers.kind_at(Place::head);
+  const Seconds head_s = layers_[head] * both(costs[head].pass);
+  const Seconds layer_s = both(costs[commonest_].pass);
+  const int layers = layers_[commonest_];
+  Seconds least = head_s + layers * layer_s;
+  for (int own = 0; layout.pp > 1 && head_s + own * layer_s < least; ++own) {
+    const int others = ceil_div(layers - own, layout.pp - 1);
+    least = std::min(least, std::max(head_s + own * layer_s, others * layer_s));
+  }
+  return problem_.micro_batches(layout) * least * (1 + straggling_);
+}
+
+// A stage sends each chunk's output and gradient on, but for the model's ends and a V's turn. The
+// slowest optimizer takes at least the mean.
+Seconds Bounds::overhead(PricedStages& stages) const {
+  const Layout& layout = stages.layout();
+  const Pipeline pipeline = pipeline_of(problem_, layout);
+  const auto [near_s, far_s] = send_times(problem_, layout, stages.placements());
+  const Seconds send_s = stages.placements().pp.local == 1 ? far_s : std::min(near_s, far_s);
+  const int sends = 2 * layout.vpp - (is_vee(layout.schedule) ? 2 : 1);
+  return pipeline.micro_batches * (layout.vpp * chunk_start(problem_) +
+                                   sends * held_by_sends(problem_, pipeline) * send_s) +
+         stages.with(layers_).end.optimizer_s / layout.pp + problem_.calibration.run.step_host_s;
 }
 
 Seconds Bounds::time(const Layout& layout, const LayerCosts& costs, const Chunks& chunks) const {
@@ -133,30 +155,8 @@ Seconds Bounds::time(const Layout& layout, const PricedBlocks& blocks) const {
   });
 }
 
-// An MoE block's FLOPs are the same at every ep and etp, and only the routed operators change
-// with these.
-Seconds Bounds::time_of_slice(const Layout& layout, const PricedBlocks& blocks) const {
-  const Calibration& calibration = problem_.calibration;
-  return time_of_blocks(layout, [&](int index) {
-    const PassSlowdowns measured = measured_slowdowns(problem_, layout, index);
-    const double slowdown = std::min(measured.forward.gemm, measured.backward.gemm);
-    const PricedBlock& block = blocks[index];
-    BlockTimes least;
-    for (std::size_t i = 0; i < block.operators.size(); ++i) {
-      const Operator& op = block.operators[i];
-      const Price& price = block.prices[i];
-      if (!op.routed) {
-        least.gpu_s += price.forward_s + price.backward_s;
-        least.host_s += price.forward_host_s + price.backward_host_s;
-      } else if (const auto* matmul = std::get_if<Matmul>(&op.work)) {
-        const Precision precision = matmul->forward.precision;
-        least.gpu_s += (matmul->differentiates_weights ? 3 : 2) * slowdown *
-                       matmul->forward.flops() / calibration.run.gemm_rate(precision) /
-                       best_gemm_flops(precision, problem_.cluster.gpu, calibration);
-      }
-    }
-    return least;
-  });
+Seconds Bounds::time(const Layout& layout, std::span<const BlockTimes> blocks) const {
+  return time_of_blocks(layout, [blocks](int index) { return blocks[index]; });
 }
 
 double Bounds::memory_of_slice(const PricedBlocks& blocks) const {
@@ -203,6 +203,11 @@ bool Bounds::state_can_fit(const Layout& layout, const PricedBlocks& blocks) con
          host * kRounding <= static_cast<double>(cluster.host_memory);
 }
 
+double Bounds::state(const Layout& layout, int block, const Parameters& experts) const {
+  const double each = Sharding(problem_, layout).state(experts).total();
+  return each * problem_.towers.occurrences(block, layers_) / layout.pp;
+}
+
 double Bounds::layer_state(const Layout& layout, const PricedBlocks& blocks) const {
   const StageState layer = stage_state(problem_, layout, blocks, one_commonest_);
   return layer.model.total() - layer.late_gradients;
@@ -210,14 +215,35 @@ double Bounds::layer_state(const Layout& layout, const PricedBlocks& blocks) con
 
 bool Bounds::layers_can_fit(const Layout& layout, double layer_state,
                             const LayerCosts& costs) const {
+  return has_room(layout, layer_state, costs[commonest_].pass.kept.total());
+}
+
+bool Bounds::layers_can_fit(const Layout& layout, double layer_state, const PricedBlocks& blocks,
+                            Modules recomputed) const {
+  // A profile may have measured less than the operators say.
+  if (problem_.layers || offloads_activations(layout.offload)) return true;
+  double kept = 0;
+  for (const int block : problem_.towers.kinds[commonest_].blocks) {
+    for (const Operator& op : blocks[block].operators)
+      kept += (op.freed_by & recomputed) == 0 ? op.kept : 0;
+  }
+  return has_room(layout, layer_state, kept);
+}
+
+bool Bounds::has_room(const Layout& layout, double layer_state, double kept) const {
   const Pipeline pipeline = pipeline_of(problem_, layout);
-  const double kept = costs[commonest_].pass.kept.total();
+  const auto fitting_on = [&](int stage) {
+    return std::floor(room_ /
+                      (layer_state + pipeline.schedule->least_in_flight(pipeline, stage) * kept));
+  };
+  const double at_least = fitting_on(0);
   double layers = 0;
   for (int stage = layout.pp - 1; stage >= 0 && layers < layers_[commonest_]; --stage) {
-    const double fitting = std::floor(
-        room_ / (layer_state + pipeline.schedule->least_in_flight(pipeline, stage) * kept));
+    const double fitting = fitting_on(stage);
     // No earlier stage holds fewer micro-batches.
     if (layers + fitting * (stage + 1) < layers_[commonest_]) return false;
+    // Nor more than the first.
+    if (layers + at_least * (stage + 1) >= layers_[commonest_]) return true;
     layers += fitting;
   }
   return layers >= layers_[commonest_];

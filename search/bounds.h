@@ -6,6 +6,13 @@
 
 namespace autotune {
 
+// Of both passes of one micro-batch through a block.
+struct BlockTimes {
+  Seconds gpu_s = 0;
+  Seconds host_s = 0;
+  Seconds dp_s = 0;
+};
+
 class Bounds {
  public:
   explicit Bounds(const Problem& problem, bool may_offload = false);
@@ -23,11 +30,20 @@ class Bounds {
 
   // The stages' mean work, from the blocks' sums alone: weaker, and much quicker.
   [[nodiscard]] Seconds time(const Layout& layout, const PricedBlocks& blocks) const;
+  [[nodiscard]] Seconds time(const Layout& layout, std::span<const BlockTimes> blocks) const;
 
-  // The same for every ep, etp, pp and zero_stage, in Megatron's order of ranks.
-  [[nodiscard]] Seconds time_of_slice(const Layout& layout, const PricedBlocks& blocks) const;
+  // For every split too: whole layers cannot be shared out evenly, and one stage has the heads.
+  [[nodiscard]] Seconds time_of_fullest(const Layout& layout, const LayerCosts& costs) const;
 
-  // The same for memory: the state spread over all GPUs, or the hungriest operator.
+  // What a step takes besides any of those: to start and send each chunk's micro-batches, and the
+  // host's and the optimizer's work at its end.
+  [[nodiscard]] Seconds overhead(PricedStages& stages) const;
+
+  // By how much filling and draining the pipeline must lengthen that mean, under any split.
+  [[nodiscard]] double stretch(const Layout& layout) const;
+
+  // For every ep, etp, pp and zero_stage: the state spread over all GPUs, or the hungriest
+  // operator.
   [[nodiscard]] double memory_of_slice(const PricedBlocks& blocks) const;
 
   // The mean of the stages' memory before any micro-batch.
@@ -36,10 +52,16 @@ class Bounds {
   // Whether that fits, and the mean of what the nodes offload of it too.
   [[nodiscard]] bool state_can_fit(const Layout& layout, const PricedBlocks& blocks) const;
 
+  // The state of the routed experts alone, of which one block has these.
+  [[nodiscard]] double state(const Layout& layout, int block, const Parameters& experts) const;
+
   // Whether the stages have room for the model's commonest layers, with their state and with the
   // activations of the micro-batches in flight.
   [[nodiscard]] bool layers_can_fit(const Layout& layout, double layer_state,
                                     const LayerCosts& costs) const;
+  // The same under recomputed modules, from the operators alone and so much sooner.
+  [[nodiscard]] bool layers_can_fit(const Layout& layout, double layer_state,
+                                    const PricedBlocks& blocks, Modules recomputed) const;
   [[nodiscard]] double layer_state(const Layout& layout, const PricedBlocks& blocks) const;
 
   // The same for a given split, whose stages' state `step` has.
@@ -63,6 +85,7 @@ class Bounds {
   // The bytes that each micro-batch in flight on a stage must give up.
   [[nodiscard]] double excess(const Chunks& chunks, const Step& step, const LayerCosts& costs,
                               int stage) const;
+  [[nodiscard]] bool has_room(const Layout& layout, double layer_state, double kept) const;
   // A step, from the work of one micro-batch through the whole model.
   [[nodiscard]] Seconds spread(const Layout& layout, Seconds work) const;
   template <class TimesOf>

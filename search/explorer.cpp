@@ -11,7 +11,6 @@
 namespace autotune {
 namespace {
 
-constexpr double kRounding = 1e-9;  // a bound and the time that it bounds are summed differently
 constexpr std::int64_t kScoutedChunks = 2000;
 constexpr std::int64_t kEveryChunk = std::numeric_limits<std::int64_t>::max();
 constexpr int kCostBits = 24;
@@ -25,13 +24,6 @@ double rounded_up(double cost) {
   return std::ldexp(std::ceil(std::ldexp(fraction, kCostBits)), exponent - kCostBits);
 }
 
-// In a pipeline ep_overlap needs interleaving, which many batches do not admit.
-bool can_overlap(const Problem& problem, const Sizes& sizes) {
-  Layout layout{.vpp = sizes.pp == 1 ? 1 : 2};
-  sizes.apply_to(layout, problem.cluster.gpus);
-  return legal_schedule(problem, layout, OnRefusal::answer);
-}
-
 }  // namespace
 
 Explorer::Explorer(const Space& space, const SearchOptions& options)
@@ -43,13 +35,17 @@ Explorer::Explorer(const Space& space, const SearchOptions& options)
                                             [](const Variant& each) {
                                               return offloads_optimizer(each.values.offload);
                                             })),
+      screen_(space, bounds_, prune_),
       step_(problem_),
       prices_(space.variants().size(), Prices{.blocks = PricedBlocks(problem_)}),
-      balancer_(problem_) {}
-
-bool Explorer::beaten(double bound, double cost) const {
-  return prune_ && bound * (1 - kRounding) > cost;
+      balancer_(problem_) {
+  for (const RecomputeOption& option : space.recompute()) {
+    all_modules_ |= option.modules & ~kPerOp;
+    recomputes_layers_ |= option.mode == Recompute::full || option.mode == Recompute::per_op;
+  }
 }
+
+bool Explorer::beaten(double bound, double cost) const { return prune_ && exceeds(bound, cost); }
 
 // A plan's cost is its time times this, which is never below 1.
 double Explorer::risk_weight(double oom_risk) const {
@@ -57,20 +53,32 @@ double Explorer::risk_weight(double oom_risk) const {
   return (oom_risk > kSafeRisk ? kAfterSafePlans : 1) / (1 - oom_risk);
 }
 
+const std::vector<std::size_t>& Explorer::variants_at(const Slice& slice) {
+  if (std::exchange(slice_, slice) != slice) variants_ = space_.variants_at(slice);
+  return variants_;
+}
+
 Explorer::Prices* Explorer::prices_for(std::size_t variant, const Sizes& sizes) {
   Prices& prices = prices_[variant];
   sizes.apply_to(prices.layout, problem_.cluster.gpus);
   if (!space_.apply_variant(variant, prices.layout)) return nullptr;
   prices.placements = place_groups(problem_.cluster, prices.layout);
-  if (prices.blocks.update(prices.layout, prices.placements)) prices.stale = true;
+  if (prices.blocks.update(prices.layout, prices.placements)) {
+    prices.plain.clear();
+    prices.whole.clear();
+    prices.selective.clear();
+  }
+  prices.stages.reset(problem_, prices.layout, prices.placements, prices.blocks);
   return &prices;
 }
 
 void Explorer::price_layers(Prices& prices) {
-  if (!std::exchange(prices.stale, false)) return;
-  prices.plain = layer_costs(problem_, prices.layout, prices.blocks, 0);
-  prices.whole = recomputed_layer_costs(problem_, prices.layout, prices.blocks);
-  prices.selective.clear();
+  if (prices.plain.empty()) prices.plain = layer_costs(problem_, prices.layout, prices.blocks, 0);
+}
+
+void Explorer::price_recomputed_layers(Prices& prices) {
+  if (prices.whole.empty())
+    prices.whole = recomputed_layer_costs(problem_, prices.layout, prices.blocks);
 }
 
 // The costs of the layers that the option does not recompute whole.
@@ -85,61 +93,15 @@ const LayerCosts& Explorer::costs_under(Prices& prices, std::size_t option) {
 
 void Explorer::check_stop() const { throw_if_stopped(stop_); }
 
-// Every variant counts, since one that is illegal without a pipeline may be legal with one.
-Seconds Explorer::least_time(const Slice& slice) {
-  check_stop();
-  const int gpus = problem_.cluster.gpus;
-  if (space_.order_is_listed() || gpus % (1LL * slice.tp * slice.cp) != 0) return 0;
-  Seconds least = kNever;
-  Prices& prices = prices_.front();
-  Sizes{slice}.apply_to(prices.layout, gpus);
-  for (const Variant& variant : space_.variants()) {
-    if (variant.values.zero_stage != space_.variants().front().values.zero_stage) continue;
-    variant.apply_to(prices.layout, problem_.cluster);
-    // Nothing travels in a layer's passes at this stage, and autocast makes no copies.
-    prices.layout.zero_stage = 1;
-    prices.layout.shard_size = 0;
-    prices.blocks.update(prices.layout, place_groups(problem_.cluster, prices.layout));
-    if (beaten(bounds_.memory_of_slice(prices.blocks), bounds_.room())) continue;
-    least = std::min(least, bounds_.time_of_slice(prices.layout, prices.blocks));
-  }
-  prices.stale = true;
-  return least;
-}
-
-// Endless if the state alone cannot fit.
-Seconds Explorer::least_time(const Sizes& sizes) {
-  Seconds least = kNever;
-  for (std::size_t variant = 0; variant < prices_.size(); ++variant) {
-    const Prices* prices = prices_for(variant, sizes);
-    if (prices == nullptr) continue;
-    const Seconds time = bounds_.time(prices->layout, prices->blocks);
-    if (time < least && (!prune_ || bounds_.state_can_fit(prices->layout, prices->blocks)))
-      least = time;
-  }
-  return least;
-}
-
-std::vector<Explorer::Prospect> Explorer::prospects_of(const std::vector<Sizes>& slice) {
-  std::vector<Prospect> prospects;
-  for (const Sizes& sizes : slice) {
-    if (problem_.training.ep_overlap && !can_overlap(problem_, sizes)) continue;
-    const Seconds least = least_time(sizes);
-    if (least < kNever) prospects.push_back({least, sizes});
-  }
-  std::ranges::stable_sort(prospects, {}, &Prospect::least_s);
-  return prospects;
-}
-
-std::vector<Explorer::Prospect> Explorer::scout(const std::vector<Prospect>& prospects,
-                                                Leaders& scouted, Leaders& leaders) {
+std::vector<Prospect> Explorer::scout(const std::vector<Prospect>& prospects, Leaders& scouted,
+                                      Leaders& leaders) {
   std::vector<Prospect> unfinished;
   for (const Prospect& prospect : prospects) {
     if (beaten(prospect.least_s, scouted.threshold())) break;
-    if (try_sizes(prospect.sizes, scouted, prune_ ? kScoutedChunks : kEveryChunk)) {
+    if (try_sizes(prospect, scouted, prune_ ? kScoutedChunks : kEveryChunk)) {
       offer_winners(leaders);
     } else {
-      unfinished.push_back(prospect);
+      unfinished.emplace_back(prospect).most = to_beat(scouted);
     }
     offer_winners(scouted);
   }
@@ -147,25 +109,31 @@ std::vector<Explorer::Prospect> Explorer::scout(const std::vector<Prospect>& pro
 }
 
 void Explorer::find_fastest(const std::vector<Prospect>& prospects, Leaders& leaders) {
-  for (const auto& [least, sizes] : prospects) {
-    if (beaten(least, leaders.threshold())) break;
-    try_sizes(sizes, leaders, kEveryChunk);
+  for (const Prospect& prospect : prospects) {
+    if (beaten(prospect.least_s, leaders.threshold())) break;
+    try_sizes(prospect, leaders, kEveryChunk);
     offer_winners(leaders);
   }
 }
 
-double Explorer::guess_least_memory(const Sizes& sizes) {
+double Explorer::guess_least_memory(const Sizes& sizes, double most) {
   check_stop();
   double least = kNever;
-  for (std::size_t variant = 0; variant < prices_.size(); ++variant) {
-    Prices* prices = prices_for(variant, sizes);
-    if (prices == nullptr) continue;
-    price_layers(*prices);
+  const std::vector<std::size_t>& variants = variants_at(sizes.slice);
+  if (!screen_.experts_fit_in(most, sizes, variants)) return least;
+  for (const std::size_t variant : variants) {
+    Layout& layout = prices_[variant].layout;
+    sizes.apply_to(layout, problem_.cluster.gpus);
+    if (!space_.apply_variant(variant, layout)) continue;
+    const double inputs = problem_.model.layers * hidden_state_bytes(problem_, layout);
+    if (inputs > most) continue;
+    Prices& prices = *prices_for(variant, sizes);
+    const double state = bounds_.state(layout, prices.blocks);
+    if (state + inputs > most) continue;
+    price_recomputed_layers(prices);
     Usage largest;
-    for (const LayerCost& kind : prices->whole) largest.raise_to(kind.pass.backward_peak);
-    const double inputs = problem_.model.layers * hidden_state_bytes(problem_, prices->layout);
-    least =
-        std::min(least, bounds_.state(prices->layout, prices->blocks) + largest.total() + inputs);
+    for (const LayerCost& kind : prices.whole) largest.raise_to(kind.pass.backward_peak);
+    least = std::min(least, state + largest.total() + inputs);
   }
   return least;
 }
@@ -186,13 +154,26 @@ bool Explorer::layers_can_fit(const Prices& prices, const LayerCosts& costs) con
   return !prune_ || bounds_.layers_can_fit(prices.layout, prices.layer_state, costs);
 }
 
-// Recomputing more never takes less time or keeps more, so the extremes are asked first.
+bool Explorer::modules_can_fit(const Prices& prices, Modules recomputed) const {
+  return !prune_ ||
+         bounds_.layers_can_fit(prices.layout, prices.layer_state, prices.blocks, recomputed);
+}
+
+// Asked before the option is priced.
+bool Explorer::may_fit(const Branch& branch, std::size_t index) const {
+  const RecomputeOption& option = space_.recompute()[index];
+  if (option.mode != Recompute::selective) return true;
+  const Prices& prices = prices_[branch.variant];
+  const bool priced = !prices.selective.empty() && prices.selective[index];
+  return branch.modules_suffice && (priced || modules_can_fit(prices, option.modules));
+}
+
+// Recomputing more never takes less time, so a set that is too slow rules out those that hold it.
 bool Explorer::has_hopeful_options(Branch& branch, double to_beat) {
   if (branch.hopeful) return !branch.hopeful->empty();
   auto& hopeful = branch.hopeful.emplace();
   Prices& prices = prices_of(branch);
   const Layout& layout = prices.layout;
-  if (!layers_can_fit(prices, prices.whole)) return false;
 
   too_slow_.clear();
   for (std::size_t index = 0; index < space_.recompute().size(); ++index) {
@@ -200,8 +181,9 @@ bool Explorer::has_hopeful_options(Branch& branch, double to_beat) {
     if (!offload_admits(problem_, layout.offload, option.mode)) continue;
     const auto within = [&option](Modules set) { return (set & ~option.modules) == 0; };
     if (std::any_of(too_slow_.begin(), too_slow_.end(), within)) continue;
+    if (!may_fit(branch, index)) continue;
     const LayerCosts& costs = costs_under(prices, index);
-    const Seconds least = bounds_.time(layout, costs, branch.waited_for);
+    const Seconds least = branch.overhead_s + bounds_.time(layout, costs, branch.waited_for);
     if (beaten(least, to_beat)) {
       too_slow_.push_back(option.modules);
     } else if (option.mode == Recompute::full || layers_can_fit(prices, costs)) {
@@ -215,12 +197,13 @@ bool Explorer::has_hopeful_options(Branch& branch, double to_beat) {
 // Under any split.
 bool Explorer::some_option_can_win(const Branch& branch, double to_beat) {
   Prices& prices = prices_of(branch);
-  if (!layers_can_fit(prices, prices.whole)) return false;
   const std::vector<RecomputeOption>& options = space_.recompute();
   if (std::ranges::count(options, Recompute::full, &RecomputeOption::mode) > 0) return true;
   for (std::size_t index = 0; index < options.size(); ++index) {
+    if (!may_fit(branch, index)) continue;
     const LayerCosts& costs = costs_under(prices, index);
-    if (!beaten(bounds_.time(prices.layout, costs), to_beat) && layers_can_fit(prices, costs))
+    if (!beaten(branch.overhead_s + bounds_.time(prices.layout, costs), to_beat) &&
+        layers_can_fit(prices, costs))
       return true;
   }
   return false;
@@ -233,7 +216,7 @@ void Explorer::try_split(Branch& branch, const Chunks& chunks, std::size_t split
   const Layout& layout = prices.layout;
   const std::size_t variant = branch.variant;
   effort_ -= chunks.split().chunks();
-  step_.set_split(layout, prices.placements, prices.blocks, chunks);
+  step_.set_split(prices.stages, chunks);
   step_.set_recomputation({&prices.plain, &prices.whole, 0});
   const Seconds least_plain = step_.least_time();
   if (beaten(least_plain, to_beat(leaders))) return;
@@ -275,8 +258,9 @@ void Explorer::try_recomputation(Prices& prices, const Chunks& chunks, Position 
   const auto capacity = static_cast<double>(problem_.cluster.gpu.memory);
   for (position.layers = fewest; position.layers <= most; ++position.layers) {
     const double to_beat = std::min(winner.cost, leaders.threshold());
-    const Seconds extra_s = Bounds::extra_work(chunks, step_.pipeline(), bottleneck.stage,
-                                               position.layers, costs, prices.whole);
+    const Seconds extra_s = full ? Bounds::extra_work(chunks, step_.pipeline(), bottleneck.stage,
+                                                      position.layers, costs, prices.whole)
+                                 : 0;
     if (beaten(bottleneck.least_s + bottleneck.slope * extra_s, to_beat)) break;
     step_.set_recomputation({&costs, &prices.whole, position.layers});
     const Seconds bound = step_.least_time();
@@ -287,27 +271,49 @@ void Explorer::try_recomputation(Prices& prices, const Chunks& chunks, Position 
     if (fit.required > capacity || beaten(bound * risk_weight(fit.oom_risk), to_beat)) continue;
     if (!step_.fits_host()) continue;
 
-    const double cost = rounded_up(step_.time() * risk_weight(fit.oom_risk));
+    const double cost = rounded_up(step_.time(fit) * risk_weight(fit.oom_risk));
     if (std::tie(cost, position) >= std::tie(winner.cost, winner.position)) continue;
     winner = {cost, layout, chunks.split(), position};
     option.apply_to(winner.layout, position.layers);
   }
 }
 
+// Each bound is asked before the work that the next one needs.
+void Explorer::add_branches(std::size_t variant, Prices& prices, double to_beat,
+                            std::vector<Branch>& branches) {
+  Layout& layout = prices.layout;
+  const Seconds work_s = bounds_.time(layout, prices.blocks);
+  bool measured = false;
+  for (const Interleaving& interleaving : space_.interleavings(layout.pp)) {
+    interleaving.apply_to(layout);
+    if (beaten(work_s * bounds_.stretch(layout), to_beat) ||
+        !legal_schedule(problem_, layout, OnRefusal::answer))
+      continue;
+    if (!std::exchange(measured, true)) {
+      if (prune_ && !bounds_.state_can_fit(layout, prices.blocks)) return;
+      prices.layer_state = bounds_.layer_state(layout, prices.blocks);
+    }
+    const bool modules_suffice = modules_can_fit(prices, all_modules_);
+    if (!modules_suffice && !recomputes_layers_) continue;
+    price_layers(prices);
+    const Seconds least_s =
+        std::max(bounds_.time(layout, prices.plain), bounds_.time_of_fullest(layout, prices.plain));
+    if (beaten(least_s, to_beat)) continue;
+    const Seconds overhead_s = bounds_.overhead(prices.stages);
+    if (beaten(least_s + overhead_s, to_beat)) continue;
+    if (recomputes_layers_) price_recomputed_layers(prices);
+    if (!recomputes_layers_ || layers_can_fit(prices, prices.whole))
+      branches.push_back({variant, &interleaving, interleaving.waited_for, modules_suffice,
+                          overhead_s, least_s + overhead_s});
+  }
+}
+
 std::vector<Explorer::Branch> Explorer::branches_of(const Sizes& sizes, const Leaders& leaders) {
   std::vector<Branch> branches;
-  for (std::size_t variant = prices_.size(); variant-- > 0;) {
-    Prices* prices = prices_for(variant, sizes);
-    if (prices == nullptr ||
-        beaten(bounds_.time(prices->layout, prices->blocks), leaders.threshold()))
-      continue;
-    price_layers(*prices);
-    prices->layer_state = bounds_.layer_state(prices->layout, prices->blocks);
-    for (const Interleaving& interleaving : space_.interleavings(sizes.pp)) {
-      interleaving.apply_to(prices->layout);
-      if (legal_schedule(problem_, prices->layout, OnRefusal::answer))
-        branches.push_back({variant, &interleaving, interleaving.waited_for});
-    }
+  const std::vector<std::size_t>& variants = variants_at(sizes.slice);
+  for (auto variant = variants.rbegin(); variant != variants.rend(); ++variant) {
+    if (Prices* prices = prices_for(*variant, sizes))
+      add_branches(*variant, *prices, leaders.threshold(), branches);
   }
   return branches;
 }
@@ -318,11 +324,13 @@ void Explorer::try_splits_by_count(std::vector<Branch>& branches, const Leaders&
   for (std::size_t index = 0; index < branches.size(); ++index) {
     const Interleaving& interleaving = *branches[index].interleaving;
     const Prices& prices = prices_of(branches[index]);
-    if (beaten(bounds_.time(prices.layout, prices.plain, interleaving.waited_for),
+    const Seconds overhead_s = branches[index].overhead_s;
+    if (beaten(overhead_s + bounds_.time(prices.layout, prices.plain, interleaving.waited_for),
                leaders.threshold()))
       continue;
     for (std::size_t split = 0; split < interleaving.splits.size(); ++split) {
-      const Seconds least = bounds_.time(prices.layout, prices.plain, interleaving.splits[split]);
+      const Seconds least =
+          overhead_s + bounds_.time(prices.layout, prices.plain, interleaving.splits[split]);
       if (!beaten(least, leaders.threshold())) order.emplace_back(least, index, split);
     }
   }
@@ -350,7 +358,7 @@ void Explorer::try_splits_by_cost(std::vector<Branch>& branches, const Leaders& 
   for (Branch& branch : branches) {
     const Prices& prices = prices_of(branch);
     const Layout& layout = prices.layout;
-    if (effort_ <= 0 || beaten(bounds_.time(layout, prices.plain), to_beat(leaders))) continue;
+    if (effort_ <= 0 || beaten(branch.least_s, to_beat(leaders))) continue;
     if (!some_option_can_win(branch, to_beat(leaders))) continue;
     effort_ -= 1LL * layout.pp * layout.vpp;
     const LayerCosts& costs = likely_costs(prices);
@@ -363,7 +371,8 @@ void Explorer::try_splits_by_cost(std::vector<Branch>& branches, const Leaders& 
       ++index;
       if (std::ranges::count(tried, split, &Chunks::split) > 0 || !space_.admits(split)) continue;
       const Chunks chunks(problem_, std::move(split), pipeline);
-      if (beaten(bounds_.time(layout, prices.plain, chunks), to_beat(leaders))) continue;
+      if (beaten(branch.overhead_s + bounds_.time(layout, prices.plain, chunks), to_beat(leaders)))
+        continue;
       const std::vector<double> waits = layers_waited_for(chunks, pipeline);
       branch.waited_for = waits;
       branch.hopeful.reset();
@@ -373,15 +382,18 @@ void Explorer::try_splits_by_cost(std::vector<Branch>& branches, const Leaders& 
 }
 
 // Returns whether the effort was enough.
-bool Explorer::try_sizes(const Sizes& sizes, const Leaders& shared, std::int64_t effort) {
+bool Explorer::try_sizes(const Prospect& prospect, const Leaders& shared, std::int64_t effort) {
+  check_stop();
   winners_.clear();
-  const double ceiling = ceiling_ ? ceiling_(sizes) : kNever;
-  if (ceiling == 0) return true;
+  const Sizes& sizes = prospect.sizes;
   Leaders leaders(1);
-  leaders.lower_threshold(std::min(shared.threshold(), ceiling));
+  leaders.lower_threshold(
+      std::min({shared.threshold(), prospect.most, ceiling_ ? ceiling_(sizes) : kNever}));
+  if (beaten(prospect.least_s, leaders.threshold())) return true;
   least_tight_s_ = kNever;
   effort_ = effort;
   std::vector<Branch> branches = branches_of(sizes, leaders);
+  if (branches.empty() || (unwanted_ && unwanted_(sizes))) return true;
   try_splits_by_count(branches, leaders);
   if (sizes.pp > 1 && !space_.splits_are_listed()) try_splits_by_cost(branches, leaders);
   if (least_tight_s_ < kNever) tight_.push_back({least_tight_s_, sizes});
@@ -396,10 +408,11 @@ void Explorer::offer_winners(Leaders& leaders) const {
 
 // Interleaving only adds activations, so the first legal vpp is enough.
 void Explorer::find_smallest(const Sizes& sizes, Leaders& leaders) {
-  for (std::size_t variant = 0; variant < prices_.size(); ++variant) {
+  for (const std::size_t variant : variants_at(sizes.slice)) {
     Prices* prices = prices_for(variant, sizes);
     if (prices == nullptr) continue;
     price_layers(*prices);
+    price_recomputed_layers(*prices);
     Layout& layout = prices->layout;
     const std::vector<Interleaving>& all = space_.interleavings(sizes.pp);
     const auto plainest =
@@ -409,7 +422,7 @@ void Explorer::find_smallest(const Sizes& sizes, Leaders& leaders) {
         });
     for (std::size_t split = 0; plainest != all.end() && split < plainest->splits.size(); ++split) {
       const Chunks& chunks = plainest->splits[split];
-      step_.set_split(layout, prices->placements, prices->blocks, chunks);
+      step_.set_split(prices->stages, chunks);
       for (std::size_t index = space_.recompute().size(); index-- > 0;) {
         const RecomputeOption& option = space_.recompute()[index];
         if (!offload_admits(problem_, layout.offload, option.mode)) continue;

@@ -7,9 +7,7 @@
 
 #include "autotune/search.h"
 #include "search/balancer.h"
-#include "search/bounds.h"
-#include "search/leaders.h"
-#include "search/space.h"
+#include "search/screen.h"
 
 namespace autotune {
 
@@ -25,8 +23,11 @@ class Explorer {
 
   void rank_by(Ranking ranking) { ranking_ = ranking; }
 
-  // What a set of sizes must cost at most to be of use. One whose ceiling is 0 is left out.
+  // What a set of sizes must cost at most to be of use.
   void cap_by(std::function<double(const Sizes&)> ceiling) { ceiling_ = std::move(ceiling); }
+
+  // It is asked only about sizes that might otherwise lead.
+  void leave_out(std::function<bool(const Sizes&)> unwanted) { unwanted_ = std::move(unwanted); }
 
   // Throws if the caller has asked the search to stop.
   void check_stop() const;
@@ -34,16 +35,7 @@ class Explorer {
   // Whether a lower bound rules out a better cost.
   [[nodiscard]] bool beaten(double bound, double cost) const;
 
-  // No layout of the slice that fits is faster. Endless if none can fit.
-  Seconds least_time(const Slice& slice);
-
-  struct Prospect {
-    Seconds least_s = 0;
-    Sizes sizes;
-  };
-
-  // Those of the sizes whose state can fit, the most promising first.
-  std::vector<Prospect> prospects_of(const std::vector<Sizes>& slice);
+  Screen& screen() { return screen_; }
 
   // The sizes at which a tight layout was seen so far, each with a bound on such layouts' time.
   [[nodiscard]] const std::vector<Prospect>& tight_prospects() const { return tight_; }
@@ -57,8 +49,8 @@ class Explorer {
   // listed.
   void find_fastest(const std::vector<Prospect>& prospects, Leaders& leaders);
 
-  // Roughly what the sizes need with every layer recomputed.
-  double guess_least_memory(const Sizes& sizes);
+  // Roughly what the sizes need with every layer recomputed, or infinity if that is above `most`.
+  double guess_least_memory(const Sizes& sizes, double most);
 
   // Offers the layout that needs the least memory, with that as its cost.
   void find_smallest(const Sizes& sizes, Leaders& leaders);
@@ -69,8 +61,9 @@ class Explorer {
     Layout layout;
     Placements placements;
     PricedBlocks blocks;
+    PricedStages stages;
     double layer_state = 0;
-    bool stale = true;  // what follows is that of an earlier shard
+    // What follows is empty until it is needed.
     LayerCosts plain;
     LayerCosts whole;                                  // every layer recomputed
     std::vector<std::optional<LayerCosts>> selective;  // by recompute option, on demand
@@ -82,6 +75,9 @@ class Explorer {
     std::size_t variant = 0;
     const Interleaving* interleaving = nullptr;
     std::span<const double> waited_for;  // under each split that is tried next
+    bool modules_suffice = true;         // it may fit if all that are searched are recomputed
+    Seconds overhead_s = 0;              // which the bounds on its layers' time leave out
+    Seconds least_s = 0;                 // under any split
     // The recompute options that may win, by their least time; on demand.
     std::optional<std::vector<std::pair<Seconds, std::size_t>>> hopeful;
   };
@@ -89,15 +85,20 @@ class Explorer {
   [[nodiscard]] double risk_weight(double oom_risk) const;
   Prices* prices_for(std::size_t variant, const Sizes& sizes);
   void price_layers(Prices& prices);
-  Seconds least_time(const Sizes& sizes);
+  void price_recomputed_layers(Prices& prices);
+  void add_branches(std::size_t variant, Prices& prices, double to_beat,
+                    std::vector<Branch>& branches);
+  const std::vector<std::size_t>& variants_at(const Slice& slice);
   const LayerCosts& costs_under(Prices& prices, std::size_t option);
   Prices& prices_of(const Branch& branch);
   [[nodiscard]] double to_beat(const Leaders& leaders) const;
   std::vector<Branch> branches_of(const Sizes& sizes, const Leaders& leaders);
   [[nodiscard]] bool layers_can_fit(const Prices& prices, const LayerCosts& costs) const;
+  [[nodiscard]] bool modules_can_fit(const Prices& prices, Modules recomputed) const;
+  [[nodiscard]] bool may_fit(const Branch& branch, std::size_t index) const;
   bool has_hopeful_options(Branch& branch, double to_beat);
   bool some_option_can_win(const Branch& branch, double to_beat);
-  bool try_sizes(const Sizes& sizes, const Leaders& shared, std::int64_t effort);
+  bool try_sizes(const Prospect& prospect, const Leaders& shared, std::int64_t effort);
   void offer_winners(Leaders& leaders) const;
   void try_splits_by_count(std::vector<Branch>& branches, const Leaders& leaders);
   [[nodiscard]] const LayerCosts& likely_costs(const Prices& prices) const;
@@ -113,11 +114,17 @@ class Explorer {
   bool prune_;
   std::stop_token stop_;
   Bounds bounds_;
+  Screen screen_;
   Step step_;
+  std::optional<Slice> slice_;  // in hand
+  std::vector<std::size_t> variants_;
   std::vector<Prices> prices_;
+  Modules all_modules_ = 0;         // that some option recomputes
+  bool recomputes_layers_ = false;  // some option does, whole or per-op
   std::vector<Modules> too_slow_;
   Balancer balancer_;
   std::function<double(const Sizes&)> ceiling_;
+  std::function<bool(const Sizes&)> unwanted_;
   std::vector<Prospect> tight_;
   Seconds least_tight_s_ = kNever;  // of the sizes in hand
   Winners winners_;                 // of the sizes in hand

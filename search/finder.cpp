@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <future>
+#include <numeric>
 #include <thread>
 
 #include "model/rules/speedups.h"
@@ -11,6 +12,7 @@ namespace autotune {
 namespace {
 
 constexpr std::size_t kClosestGuesses = 100;
+constexpr double kMostSafeCost = 0x1p32;  // far above a step's seconds, and below any tight plan's
 
 // Hands out the indices below `count` in order, to work(thread, index).
 template <class Work>
@@ -42,17 +44,14 @@ auto tied(const Sizes& sizes) {
                     sizes.pp);
 }
 
-// What the same space with graphs has left to try. Without a pipeline, graphs may have ruled out a
-// sharding.
-std::vector<Sizes> sizes_left(const Space& space, const Slice& slice,
-                              const std::vector<Explorer::Prospect>& hopeful) {
-  std::vector<Sizes> left = space.sizes_of(slice);
-  std::erase_if(left, [&hopeful](const Sizes& sizes) {
-    return sizes.pp > 1 && std::ranges::none_of(hopeful, [&sizes](const Explorer::Prospect& each) {
-             return tied(each.sizes) == tied(sizes);
-           });
+std::vector<std::size_t> order_of(const std::vector<Slice>& slices,
+                                  const std::vector<SliceFloor>& floors, const Layout* hint) {
+  std::vector<std::size_t> order(slices.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, {}, [&](std::size_t index) {
+    return hint != nullptr && sizes_in(*hint).slice == slices[index] ? 0 : floors[index].least_s;
   });
-  return left;
+  return order;
 }
 
 }  // namespace
@@ -61,67 +60,68 @@ Estimate FoundPlan::estimate() const {
   return estimate_layout(combination->problem, layout, split);
 }
 
+// A floor counts no routed operator but the GEMMs, so it holds for both dispatchers.
+const std::vector<SliceFloor>& Finder::floors_of(const Combination& each,
+                                                 std::vector<Explorer>& explorers) {
+  std::vector<SliceFloor>& floors = trails_[&each].floors;
+  if (trails_.contains(each.usual_dispatch)) return trails_.at(each.usual_dispatch).floors;
+  const std::vector<Slice>& slices = each.space.value().slices();
+  floors.resize(slices.size());
+  share_out(explorers.size(), slices.size(), [&](std::size_t thread, std::size_t index) {
+    explorers[thread].check_stop();
+    floors[index] = explorers[thread].screen().floor_of(slices[index]);
+  });
+  return floors;
+}
+
 // A quick look at all slices comes first, so that the thorough one has good plans to beat.
-std::vector<Candidate> Finder::search_space(const Combination& each, const Found& earlier, int top,
-                                            std::int64_t* layouts) {
+std::vector<Candidate> Finder::search_space(const Combination& each, const Found& earlier,
+                                            const Aim& aim, std::int64_t* layouts) {
   const Space& space = each.space.value();
   const std::vector<Slice>& slices = space.slices();
   std::vector<Explorer> explorers = explorers_of(space, options_);
   const auto ceiling = [&](const Sizes& sizes) {
-    if (each.loses_dispatch(sizes)) return 0.0;
     const auto rival = std::ranges::find(earlier.plans, tied(sizes), [](const FoundPlan& plan) {
       return tied(sizes_in(plan.layout));
     });
     const bool caps = options_.prune && spaces_.lists_sizes_once() && rival != earlier.plans.end();
     return caps ? rival->cost : kNever;
   };
-  for (Explorer& explorer : explorers) explorer.cap_by(ceiling);
+  for (Explorer& explorer : explorers) {
+    explorer.cap_by(ceiling);
+    explorer.leave_out([&each](const Sizes& sizes) { return each.loses_dispatch(sizes); });
+  }
 
-  const Trail* graphs = options_.prune && trails_.contains(each.with_graphs)
-                            ? &trails_.at(each.with_graphs)
-                            : nullptr;
-  // A slice's bound counts no routed operator but the GEMMs, so it holds for both dispatchers.
-  const Trail* bounded = each.usual_dispatch != nullptr ? &trails_.at(each.usual_dispatch) : graphs;
-  Trail& trail =
-      trails_[&each] = {std::vector<Seconds>(slices.size()), std::vector<Prospects>(slices.size())};
-  std::vector<std::pair<Seconds, std::size_t>> order(slices.size());
-  share_out(explorers.size(), order.size(), [&](std::size_t thread, std::size_t index) {
-    trail.slices_s[index] =
-        bounded != nullptr ? bounded->slices_s[index] : explorers[thread].least_time(slices[index]);
-    order[index] = {trail.slices_s[index], index};
-  });
-  std::sort(order.begin(), order.end());
-
+  const std::vector<SliceFloor>& floors = floors_of(each, explorers);
+  const std::vector<std::size_t> order = order_of(slices, floors, aim.hint);
+  const int top = aim.top;
+  const double enough = aim.any_safe ? kMostSafeCost : 0;
   std::atomic<std::int64_t> counted = 0;
-  Leaders scouted(top);
+  Leaders scouted(top, enough);
   if (options_.prune && std::ssize(earlier.plans) == top)
     scouted.lower_threshold(earlier.plans.back().cost);
-  Leaders leaders(top);
+  Leaders leaders(top, enough);
   std::vector<Prospects> unfinished(order.size());
   share_out(explorers.size(), order.size(), [&](std::size_t thread, std::size_t place) {
-    const auto [least, index] = order[place];
+    const std::size_t index = order[place];
+    const Seconds least = floors[index].least_s;
     Explorer& explorer = explorers[thread];
     explorer.check_stop();
-    if (layouts != nullptr) {
-      for (const Sizes& sizes : space.sizes_of(slices[index])) counted += space.count(sizes);
-    }
+    if (layouts != nullptr && (aim.count == Aim::Count::all || counted == 0))
+      counted += space.count(slices[index]);
     if (least == kNever || explorer.beaten(least, scouted.threshold())) return;
-    Prospects prospects = explorer.prospects_of(
-        graphs != nullptr ? sizes_left(space, slices[index], graphs->hopeful[index])
-                          : space.sizes_of(slices[index]));
-    unfinished[place] = explorer.scout(prospects, scouted, leaders);
-    std::erase_if(prospects, [&](const Explorer::Prospect& prospect) {
-      return explorer.beaten(prospect.least_s, scouted.threshold());
-    });
-    trail.hopeful[index].assign(prospects.begin(), prospects.end());
+    unfinished[place] = explorer.scout(
+        explorer.screen().prospects_of(slices[index], floors[index], scouted.threshold()), scouted,
+        leaders);
   });
 
+  if (scouted.threshold() == 0) return scouted.best();
   leaders.lower_threshold(scouted.threshold());
   share_out(explorers.size(), unfinished.size(), [&](std::size_t thread, std::size_t place) {
     explorers[thread].find_fastest(unfinished[place], leaders);
   });
   for (const Explorer& explorer : explorers)
-    std::ranges::copy(explorer.tight_prospects(), std::back_inserter(trail.tight));
+    std::ranges::copy(explorer.tight_prospects(), std::back_inserter(trails_[&each].tight));
   if (layouts != nullptr) *layouts += counted;
   return leaders.best();
 }
@@ -149,12 +149,15 @@ void Finder::merge(std::vector<Candidate> plans, const Combination& each, int to
 }
 
 // No speed-up saves memory. So while nothing fits, the plainest space may spare all the others.
-Found Finder::find_plans(int top, bool count) {
+Found Finder::find_plans(const Aim& aim) {
   Found found;
   const auto search = [&](const Combination& each) {
-    if (trails_.contains(&each)) return;
-    std::int64_t* layouts = count && each.counted ? &found.layouts : nullptr;
-    merge(search_space(each, found, top, layouts), each, top, found);
+    const bool content =
+        aim.any_safe && !found.plans.empty() && found.plans.front().cost < kMostSafeCost;
+    if (content || trails_.contains(&each)) return;
+    std::int64_t* layouts =
+        aim.count != Aim::Count::nothing && each.counted ? &found.layouts : nullptr;
+    merge(search_space(each, found, aim, layouts), each, aim.top, found);
   };
   trails_.clear();
   const std::vector<const Combination*>& all = spaces_.all();
@@ -175,7 +178,7 @@ std::optional<Estimate> Finder::find_tight(Seconds most_s) const {
   for (const Combination* each : spaces_.all()) {
     if (!trails_.contains(each)) continue;
     Prospects prospects = trails_.at(each).tight;
-    std::ranges::sort(prospects, {}, &Explorer::Prospect::least_s);
+    std::ranges::sort(prospects, {}, &Prospect::least_s);
     Explorer explorer(each->space.value(), options_);
     explorer.rank_by(Ranking::fastest);
     Leaders fastest(1);
@@ -195,7 +198,7 @@ std::optional<Estimate> Finder::find_closest() const {
   Leaders guesses(kClosestGuesses);
   share_out(explorers.size(), space.slices().size(), [&](std::size_t thread, std::size_t index) {
     for (const Sizes& sizes : space.sizes_of(space.slices()[index])) {
-      Candidate guess{explorers[thread].guess_least_memory(sizes)};
+      Candidate guess{explorers[thread].guess_least_memory(sizes, guesses.threshold())};
       if (guess.cost > guesses.threshold() || space.count(sizes) == 0) continue;
       sizes.apply_to(guess.layout, space.problem().cluster.gpus);
       guesses.offer(std::move(guess));

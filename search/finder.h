@@ -15,6 +15,16 @@ struct FoundPlan : Candidate {
   [[nodiscard]] Estimate estimate() const;
 };
 
+// What a search is for.
+struct Aim {
+  enum class Count { nothing, to_one, all };
+
+  int top = 1;
+  Count count = Count::nothing;
+  bool any_safe = false;         // the first safe plan will do
+  const Layout* hint = nullptr;  // a good plan of a like job, whose slice is tried first
+};
+
 struct Found {
   std::vector<FoundPlan> plans;
   std::int64_t layouts = 0;  // if counted
@@ -28,7 +38,7 @@ class Finder {
 
   [[nodiscard]] const Space& plainest() const { return spaces_.plainest(); }
 
-  Found find_plans(int top, bool count);
+  Found find_plans(const Aim& aim);
 
   // After that: the fastest plan, if it is tight and takes at most `most_s`. No safe one may.
   [[nodiscard]] std::optional<Estimate> find_tight(Seconds most_s) const;
@@ -38,16 +48,17 @@ class Finder {
 
  private:
   using Combination = Spaces::Combination;
-  using Prospects = std::vector<Explorer::Prospect>;
+  using Prospects = std::vector<Prospect>;
 
   // What the search of one space leaves for later ones.
   struct Trail {
-    std::vector<Seconds> slices_s;   // a bound for each slice
-    std::vector<Prospects> hopeful;  // of each slice, the sizes that were not beaten at once
+    std::vector<SliceFloor> floors;  // of each slice; empty if another space has the same
     Prospects tight;
   };
 
-  std::vector<Candidate> search_space(const Combination& each, const Found& earlier, int top,
+  const std::vector<SliceFloor>& floors_of(const Combination& each,
+                                           std::vector<Explorer>& explorers);
+  std::vector<Candidate> search_space(const Combination& each, const Found& earlier, const Aim& aim,
                                       std::int64_t* layouts);
   void merge(std::vector<Candidate> plans, const Combination& each, int top, Found& found) const;
 

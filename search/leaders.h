@@ -43,7 +43,8 @@ struct Candidate {
 // The best candidates so far, shared by the threads.
 class Leaders {
  public:
-  explicit Leaders(std::size_t places) : places_(places) {}
+  // A candidate that costs less than `enough` ends the search: no other can enter.
+  explicit Leaders(std::size_t places, double enough = 0) : places_(places), enough_(enough) {}
 
   // A candidate that costs more cannot enter.
   [[nodiscard]] double threshold() const { return threshold_.load(std::memory_order_relaxed); }
@@ -53,6 +54,7 @@ class Leaders {
     best_.insert(std::upper_bound(best_.begin(), best_.end(), candidate), std::move(candidate));
     if (best_.size() > places_) best_.pop_back();
     if (best_.size() == places_) lower_threshold(best_.back().cost);
+    if (best_.front().cost < enough_) lower_threshold(0);
   }
 
   // If enough candidates are known to cost no more. Not while another thread offers.
@@ -63,6 +65,7 @@ class Leaders {
 
  private:
   std::size_t places_;
+  double enough_;
   std::mutex mutex_;
   std::vector<Candidate> best_;
   std::atomic<double> threshold_ = kNever;

@@ -31,16 +31,24 @@ void rank_with_tower(std::vector<Estimate>& plans, int top) {
   if (std::ssize(plans) > top) plans.resize(top);
 }
 
-SearchResult rank_found(Finder& finder, int top, bool whole_answer) {
+SearchResult rank_found(Finder& finder, Aim aim) {
   constexpr int kBesideTower = 32;
+  const int top = aim.top;
   const bool apart = finder.plainest().problem().training.vision_gpus > 0;
-  const Found found = finder.find_plans(apart ? std::max(top, kBesideTower) : top, whole_answer);
+  if (apart) aim = {std::max(top, kBesideTower), aim.count};
+  const Found found = finder.find_plans(aim);
   SearchResult result{.candidates = found.layouts};
   for (const FoundPlan& plan : found.plans) result.plans.push_back(plan.estimate());
   if (apart) rank_with_tower(result.plans, top);
-  if (!whole_answer || !result.plans.empty() || result.candidates == 0) return result;
-  result.closest = finder.find_closest();
   return result;
+}
+
+void add_closest(SearchResult& result, const Finder& finder) {
+  if (result.plans.empty() && result.candidates > 0) result.closest = finder.find_closest();
+}
+
+bool leads_safely(const SearchResult& result) {
+  return !result.plans.empty() && !result.plans.front().tight;
 }
 
 // Those that the framework has, and that go with the job's recomputation.
@@ -101,13 +109,13 @@ std::vector<Resort> resorts_of(const Problem& problem, const LayoutChoices& give
 // One search for each way. Each set of sizes is listed with its best way only.
 std::vector<Estimate> plans_of(const Resort& resort, const Problem& problem, const Space& plain,
                                const LayoutChoices& given, const SearchOptions& options,
-                               std::int64_t& layouts) {
+                               const Aim& aim, std::int64_t& layouts) {
   std::deque<Finder> searched;
   std::vector<std::pair<FoundPlan, const LayoutChoices*>> all;
   for (const LayoutChoices& way : resort.ways) {
     Finder& finder = searched.emplace_back(problem, way, given, options);
     if (!finder.plainest().keeps_to_export() && plain.keeps_to_export()) continue;
-    const Found found = finder.find_plans(options.top, true);
+    const Found found = finder.find_plans(aim);
     for (const FoundPlan& plan : found.plans) all.emplace_back(plan, &way);
     layouts += found.layouts;
   }
@@ -127,9 +135,10 @@ std::vector<Estimate> plans_of(const Resort& resort, const Problem& problem, con
 
 // For a result that has no safe plan. Its tight ones go between the safe and the tight of these.
 void add_plans_of(const Resort& resort, SearchResult& result, const Problem& problem,
-                  const Space& plain, const LayoutChoices& choices, const SearchOptions& options) {
+                  const Space& plain, const LayoutChoices& choices, const SearchOptions& options,
+                  const Aim& aim) {
   std::int64_t layouts = 0;
-  std::vector<Estimate> plans = plans_of(resort, problem, plain, choices, options, layouts);
+  std::vector<Estimate> plans = plans_of(resort, problem, plain, choices, options, aim, layouts);
   if (plans.empty() || (plans.front().tight && !result.plans.empty())) return;
   for (Estimate& plan : plans) {
     plan.notes.emplace(plan.notes.begin(),
@@ -140,6 +149,15 @@ void add_plans_of(const Resort& resort, SearchResult& result, const Problem& pro
   plans.resize(std::min<std::size_t>(plans.size(), options.top));
   result.plans = std::move(plans);
   result.candidates += layouts;
+}
+
+void add_resorts(SearchResult& result, const Finder& finder, const Problem& problem,
+                 const LayoutChoices& choices, const SearchOptions& options, const Aim& aim) {
+  if (result.candidates == 0 || leads_safely(result)) return;
+  for (const Resort& resort : resorts_of(problem, choices)) {
+    if (!leads_safely(result))
+      add_plans_of(resort, result, problem, finder.plainest(), choices, options, aim);
+  }
 }
 
 [[noreturn]] void refuse_all(const Problem& problem, const LayoutChoices& choices,
@@ -174,24 +192,41 @@ SearchResult rank_layouts(const Problem& problem, const LayoutChoices& choices,
                           const SearchOptions& options, bool whole_answer) {
   check_options(options);
   Finder finder(problem, choices, choices, options);
-  return rank_found(finder, options.top, whole_answer);
+  SearchResult result =
+      rank_found(finder, {options.top, whole_answer ? Aim::Count::all : Aim::Count::nothing});
+  add_closest(result, finder);
+  return result;
+}
+
+bool has_safe_layout(const Problem& problem, const LayoutChoices& choices,
+                     const SearchOptions& options) {
+  Finder finder(problem, choices, choices, options);
+  return leads_safely(rank_found(finder, {.any_safe = true}));
+}
+
+SearchResult plans_alone(const Problem& problem, const LayoutChoices& choices,
+                         const SearchOptions& options, const Layout* hint) {
+  check_options(options);
+  Finder finder(problem, choices, choices, options);
+  const Aim aim{.top = options.top, .count = Aim::Count::to_one, .hint = hint};
+  SearchResult result = rank_found(finder, aim);
+  if (result.candidates == 0) refuse_all(problem, choices, {});
+  add_resorts(result, finder, problem, choices, options, aim);
+  return {.plans = std::move(result.plans)};
 }
 
 SearchResult search_layouts(const Problem& problem, const LayoutChoices& choices,
                             const SearchOptions& options) {
   check_options(options);
   Finder finder(problem, choices, choices, options);
-  SearchResult result = rank_found(finder, options.top, true);
-  const auto has_safe_plan = [&result] {
-    return !result.plans.empty() && !result.plans.front().tight;
-  };
-  if (result.candidates > 0 && !has_safe_plan()) {
-    for (const Resort& resort : resorts_of(problem, choices)) {
-      if (!has_safe_plan())
-        add_plans_of(resort, result, problem, finder.plainest(), choices, options);
-    }
-  }
-  if (options.advise && has_safe_plan())
+  const Aim aim{options.top, Aim::Count::all};
+  SearchResult result = rank_found(finder, aim);
+  const bool none_fits = result.plans.empty();
+  add_resorts(result, finder, problem, choices, options, aim);
+  // The advice asks whether there is a closest layout, also where a resort has found plans.
+  if (none_fits && result.candidates > 0 && (options.advise || result.plans.empty()))
+    result.closest = finder.find_closest();
+  if (options.advise && leads_safely(result))
     result.faster = finder.find_tight((1 - kTightGain) * result.plans.front().step_s);
   if (options.advise) result.suggestions = suggest(problem, choices, options, result);
   if (!result.plans.empty()) result.closest.reset();

@@ -11,6 +11,14 @@ void check_options(const SearchOptions& options);
 SearchResult rank_layouts(const Problem& problem, const LayoutChoices& choices,
                           const SearchOptions& options, bool whole_answer);
 
+// Whether `rank_layouts` has a plan that is not tight. It stops at the first.
+bool has_safe_layout(const Problem& problem, const LayoutChoices& choices,
+                     const SearchOptions& options);
+
+// The plans of `search_layouts`, and nothing else. The best of a like job may speed it up.
+SearchResult plans_alone(const Problem& problem, const LayoutChoices& choices,
+                         const SearchOptions& options, const Layout* hint);
+
 // With the suggestions too. Throws if no layout is legal.
 SearchResult search_layouts(const Problem& problem, const LayoutChoices& choices,
                             const SearchOptions& options);

@@ -70,7 +70,7 @@ std::vector<PipelineSchedule> schedules_for(const Problem& problem, const Layout
   std::vector<PipelineSchedule> schedules = choices.schedule;
   const bool open = schedules.empty();
   if (open) schedules = {one_f_one_b};
-  if (open && pp > 1 && problem.spec().searches_schedules) {
+  if (open && pp > 1 && problem.spec().schedules == kEverySchedule) {
     if (vpp == 1) schedules.push_back(gpipe);
     if (vpp <= kLargestZeroBubbleVpp || !choices.vpp.empty()) schedules.push_back(zero_bubble);
     if (choices.first_stage_layers.empty() && choices.last_stage_layers.empty())
@@ -148,17 +148,14 @@ Space::Space(const Problem& problem, const LayoutChoices& choices, const LayoutC
 }
 
 bool Space::has_layout() const {
-  return std::ranges::any_of(slices_, [this](const Slice& slice) {
-    return std::ranges::any_of(sizes_of(slice),
-                               [this](const Sizes& sizes) { return count(sizes) > 0; });
-  });
+  return std::ranges::any_of(slices_, [this](const Slice& slice) { return count(slice) > 0; });
 }
 
 bool Space::admits(const Split& split) const {
   return splits_are_listed_ || !launch_limit(problem_.training, split.layers);
 }
 
-std::vector<Sizes> Space::sizes_of(const Slice& slice) const {
+std::vector<int> Space::stages_of(const Slice& slice) const {
   const std::vector<int>& dp = choices_.dp;
   const int gpus = problem_.cluster.gpus;
   Layout layout;
@@ -168,42 +165,103 @@ std::vector<Sizes> Space::sizes_of(const Slice& slice) const {
     if (!dp.empty() && std::find(dp.begin(), dp.end(), layout.dp) == dp.end()) continue;
     if (legal_sizes(problem_, layout, OnRefusal::answer)) stages.push_back(pp);
   }
+  return stages;
+}
+
+std::vector<Sizes> Space::sizes_of(const Slice& slice,
+                                   const std::function<bool(int pp)>& wanted) const {
+  const int gpus = problem_.cluster.gpus;
+  std::vector<int> stages = stages_of(slice);
+  if (wanted) std::erase_if(stages, std::not_fn(wanted));
+  Layout layout;
   std::vector<Sizes> all;
   for (const int ep : ep_) {
     for (const int etp : etp_) {
+      bool legal = false;
       for (const int pp : stages) {
         const Sizes sizes{slice, ep, etp, pp};
-        sizes.apply_to(layout, gpus);
-        if (legal_sizes(problem_, layout, OnRefusal::answer)) all.push_back(sizes);
+        layout.ep = ep;
+        layout.etp = etp;
+        layout.pp = pp;
+        if (!experts_fill_stage(problem_, layout)) continue;
+        if (!legal) sizes.apply_to(layout, gpus);
+        legal = legal || legal_sizes(problem_, layout, OnRefusal::answer);
+        if (!legal) break;
+        all.push_back(sizes);
       }
     }
   }
   return all;
 }
 
-std::int64_t Space::count(const Sizes& sizes) const {
+std::vector<std::size_t> Space::variants_at(const Slice& slice) const {
+  const Layout& first = variants_.front().values;
   Layout layout;
-  sizes.apply_to(layout, problem_.cluster.gpus);
-  std::int64_t variants = 0;
-  for (std::size_t variant = 0; variant < variants_.size(); ++variant)
-    variants += apply_variant(variant, layout) ? 1 : 0;
+  Sizes{slice}.apply_to(layout, problem_.cluster.gpus);
+  std::vector<std::size_t> possible;
+  for (std::size_t index = 0; index < variants_.size(); ++index) {
+    const Layout& values = variants_[index].values;
+    if (slice.tp == 1 && (values.sequence_parallel != first.sequence_parallel ||
+                          values.tp_overlap != first.tp_overlap))
+      continue;
+    if (slice.cp == 1 && values.cp_exchange != first.cp_exchange) continue;
+    variants_[index].apply_to(layout, problem_.cluster);
+    if (order_is_listed() ||
+        legal_options(problem_, layout, OnRefusal::answer, OptionRules::of_slice))
+      possible.push_back(index);
+  }
+  return possible;
+}
+
+// Of sizes that differ only in ep and etp, on which neither a variant nor a schedule depends.
+std::int64_t Space::count(std::span<const Sizes> all, std::span<const std::size_t> variants) const {
+  Layout layout;
+  all.front().apply_to(layout, problem_.cluster.gpus);
   std::int64_t layouts = 0;
-  for (const Interleaving& interleaving : interleavings(sizes.pp)) {
+  for (const Interleaving& interleaving : interleavings(layout.pp)) {
     interleaving.apply_to(layout);
     if (legal_schedule(problem_, layout, OnRefusal::answer)) layouts += interleaving.layouts;
   }
-  return variants * layouts;
+  Interleaving{}.apply_to(layout);
+  std::int64_t legal = 0;
+  for (const std::size_t variant : variants) {
+    if (layouts == 0 || !apply_if_new(variant, layout)) continue;
+    for (const Sizes& sizes : all) {
+      layout.ep = sizes.ep;
+      layout.etp = sizes.etp;
+      if (allows(layout)) ++legal;
+    }
+  }
+  return legal * layouts;
+}
+
+std::int64_t Space::count(const Sizes& sizes) const {
+  return count({&sizes, 1}, variants_at(sizes.slice));
+}
+
+std::int64_t Space::count(const Slice& slice) const {
+  const std::vector<Sizes> all = sizes_of(slice);
+  if (all.empty()) return 0;
+  const std::vector<std::size_t> variants = variants_at(slice);
+  std::int64_t layouts = 0;
+  std::vector<Sizes> alike;
+  for (const auto& pipeline : pipelines_) {
+    alike.clear();
+    std::ranges::copy_if(all, std::back_inserter(alike),
+                         [&pipeline](const Sizes& sizes) { return sizes.pp == pipeline.first; });
+    if (!alike.empty()) layouts += count(alike, variants);
+  }
+  return layouts;
 }
 
 bool Space::apply_variant(std::size_t index, Layout& layout) const {
+  return apply_if_new(index, layout) && allows(layout);
+}
+
+bool Space::apply_if_new(std::size_t index, Layout& layout) const {
   const Variant& variant = variants_[index];
   const Layout& values = variant.values;
   const Layout& first = variants_.front().values;
-  if (layout.tp == 1 && (values.sequence_parallel != first.sequence_parallel ||
-                         values.tp_overlap != first.tp_overlap)) {
-    return false;
-  }
-  if (layout.cp == 1 && values.cp_exchange != first.cp_exchange) return false;
   if (values.zero_stage < 3 && values.reshard_after_forward != first.reshard_after_forward)
     return false;
   // Unasked, the search shards weights only where that is well trodden: over several ranks, and
@@ -217,12 +275,15 @@ bool Space::apply_variant(std::size_t index, Layout& layout) const {
     return values.*size.value != first.*size.value && !size.applies_to(layout);
   };
   if (variant.sizes_buckets && std::ranges::any_of(kDeepSpeedSizes, repeats)) return false;
+  return values.shard_size == first.shard_size ||
+         (values.zero_stage > 0 &&
+          (values.shard_size != Variant::kOneDomain || layout.shard_size > 1));
+}
+
+bool Space::allows(const Layout& layout) const {
   if (order_is_listed() && !order_covers(layout)) return false;
-  if (values.shard_size != first.shard_size &&
-      (values.zero_stage == 0 ||
-       (values.shard_size == Variant::kOneDomain && layout.shard_size <= 1)))
-    return false;
-  return legal_options(problem_, layout, OnRefusal::answer) &&
+  return legal_options(problem_, layout, OnRefusal::answer,
+                       order_is_listed() ? OptionRules::all : OptionRules::others) &&
          !(keeps_to_export_ && launch_limit(problem_.model, problem_.training, layout, given_));
 }
 

@@ -2,6 +2,7 @@
 
 // Every legal layout that the choices admit, as a product that is never written out.
 
+#include <functional>
 #include <map>
 #include <vector>
 
@@ -14,6 +15,8 @@ struct Slice {
   int tp = 1;
   int cp = 1;
   int micro_batch = 1;
+
+  bool operator==(const Slice&) const = default;
 };
 
 struct Sizes {
@@ -63,14 +66,20 @@ class Space {
   // Whether each set of sizes has only one plan.
   [[nodiscard]] bool one_group() const { return one_group_; }
 
-  // The legal completions of a slice, pp varying fastest.
-  [[nodiscard]] std::vector<Sizes> sizes_of(const Slice& slice) const;
+  // The legal completions of a slice, pp varying fastest. `wanted` may leave some pp out.
+  [[nodiscard]] std::vector<Sizes> sizes_of(const Slice& slice,
+                                            const std::function<bool(int pp)>& wanted = {}) const;
+  [[nodiscard]] bool has_sizes(const Slice& slice) const { return !stages_of(slice).empty(); }
+
+  // The variants that may be legal at some of those.
+  [[nodiscard]] std::vector<std::size_t> variants_at(const Slice& slice) const;
 
   // The legal layouts that have these sizes.
+  [[nodiscard]] std::int64_t count(const Slice& slice) const;
   [[nodiscard]] std::int64_t count(const Sizes& sizes) const;
 
-  // Applies a variant to a layout that has its sizes, and tells whether the result is legal and no
-  // earlier variant's too.
+  // Applies one of its slice's variants to a layout that has its sizes, and tells whether the
+  // result is legal and no earlier variant's too.
   bool apply_variant(std::size_t index, Layout& layout) const;
 
   [[nodiscard]] bool admits(const Split& split) const;
@@ -82,6 +91,11 @@ class Space {
 
  private:
   [[nodiscard]] bool has_layout() const;
+  [[nodiscard]] std::vector<int> stages_of(const Slice& slice) const;
+  bool apply_if_new(std::size_t index, Layout& layout) const;
+  [[nodiscard]] bool allows(const Layout& layout) const;
+  [[nodiscard]] std::int64_t count(std::span<const Sizes> all,
+                                   std::span<const std::size_t> variants) const;
 
   const Problem& problem_;
   const LayoutChoices& choices_;

@@ -102,7 +102,7 @@ bool Spaces::Combination::loses_dispatch(const Sizes& sizes) const {
   if (usual_dispatch == nullptr || !space) return false;
   Layout layout;
   sizes.apply_to(layout, problem.cluster.gpus);
-  for (std::size_t variant = 0; variant < space->variants().size(); ++variant) {
+  for (const std::size_t variant : space->variants_at(sizes.slice)) {
     if (!space->apply_variant(variant, layout)) continue;
     return is_no_worse(plain_costs(usual_dispatch->problem, layout), plain_costs(problem, layout));
   }
@@ -143,10 +143,10 @@ Spaces::Spaces(const Problem& problem, const LayoutChoices& choices, const Layou
   std::stable_partition(all_.begin(), all_.end(), [this](const Combination* each) {
     return each->choices.dispatcher == combinations_.front().choices.dispatcher;
   });
-  for (Combination& each : combinations_) relate(each, problem);
+  for (Combination& each : combinations_) relate(each);
 }
 
-void Spaces::relate(Combination& each, const Problem& open) {
+void Spaces::relate(Combination& each) {
   const auto find = [this](bool overlap, bool graphs, Dispatcher dispatcher) -> const Combination* {
     const auto found = std::ranges::find_if(all_, [&](const Combination* other) {
       const Training& its = other->problem.training;
@@ -159,10 +159,6 @@ void Spaces::relate(Combination& each, const Problem& open) {
   each.counted = (own.ep_overlap == first.ep_overlap || !choices_.ep_overlap.empty()) &&
                  (own.cuda_graphs == first.cuda_graphs || !choices_.cuda_graphs.empty()) &&
                  (own.dispatcher == first.dispatcher || !choices_.dispatcher.empty());
-  // Graphs rule some offloads out, and add a launch to a frozen layer's backward pass.
-  if (!own.cuda_graphs && choices_.cuda_graphs.empty() && choices_.offload.empty() &&
-      open.training.frozen == 0)
-    each.with_graphs = find(own.ep_overlap, true, own.dispatcher);
   if (choices_.dispatcher.empty() && own.dispatcher != first.dispatcher) {
     each.usual_dispatch = find(own.ep_overlap, own.cuda_graphs, first.dispatcher);
   }

@@ -24,8 +24,6 @@ class Spaces {
     std::optional<Space> space;  // of those two
     std::size_t extras = 0;      // the plainest has none, and wins ties
     bool counted = false;        // no plainer one has its layouts, or the job lists both
-    // The same but for graphs, which make no layer slower. Null if no such bound holds.
-    const Combination* with_graphs = nullptr;
     const Combination* usual_dispatch = nullptr;  // if this one has the other dispatcher, unasked
 
     // Whether the usual dispatcher is at least as good for every pass of every layer.
@@ -41,7 +39,7 @@ class Spaces {
   [[nodiscard]] bool lists_sizes_once() const;
 
  private:
-  void relate(Combination& each, const Problem& open);
+  void relate(Combination& each);
 
   const LayoutChoices& choices_;
   std::deque<Combination> combinations_;

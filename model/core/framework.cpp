@@ -9,7 +9,6 @@
 namespace autotune {
 namespace {
 
-constexpr unsigned kEverySchedule = ~0U;
 constexpr unsigned kAdamBf16 = optimizer_bit(Optimizer::adam_bf16);
 constexpr unsigned kAdam8Bit = optimizer_bit(Optimizer::adam_8bit);
 constexpr unsigned kMuon = optimizer_bit(Optimizer::muon);
@@ -123,7 +122,6 @@ constexpr FrameworkSpec kFsdp{.name = "fsdp",
 
 constexpr FrameworkSpec kTorchtitan{.name = "torchtitan",
                                     .schedules = kEverySchedule,
-                                    .searches_schedules = true,
                                     .splits_by_autograd = true,
                                     .shares_across_stages = false,
                                     .has_ring = false,
@@ -189,7 +187,6 @@ constexpr FrameworkSpec kNanotron{.name = "nanotron",
 constexpr FrameworkSpec kOther{.name = "other",
                                .replicates_kv_heads = true,
                                .schedules = kEverySchedule,
-                               .searches_schedules = true,
                                .splits_hybrids = true,
                                .has_deepep = true,
                                .has_fp8_recipes = true,
@@ -200,15 +197,10 @@ constexpr FrameworkSpec kOther{.name = "other",
                                .activation_offload = ActivationOffload::checkpoints,
                                .copies_heads = true};
 
-// In the order of the enumerators.
-constexpr std::array kSpecs{kMegatron,     kDeepSpeed,         kFsdp,     kTorchtitan,
-                            kTransformers, kMegatronDeepSpeed, kNanotron, kOther};
-
 }  // namespace
 
-const FrameworkSpec& spec_of(Framework framework) {
-  return kSpecs.at(static_cast<std::size_t>(framework));
-}
+constexpr decltype(kSpecs) kSpecs{kMegatron,     kDeepSpeed,         kFsdp,     kTorchtitan,
+                                  kTransformers, kMegatronDeepSpeed, kNanotron, kOther};
 
 std::span<const std::string_view> names(Framework /*tag*/) {
   static constexpr auto kNames =

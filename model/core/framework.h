@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <string_view>
 
 #include "autotune/job.h"
@@ -30,6 +31,9 @@ constexpr unsigned optimizer_bit(Optimizer optimizer) {
   return 1U << static_cast<unsigned>(optimizer);
 }
 
+// A search tries other schedules than 1F1B, unasked, only in a framework that has them all.
+inline constexpr unsigned kEverySchedule = ~0U;
+
 constexpr unsigned schedule_bit(PipelineSchedule schedule) {
   return 1U << static_cast<unsigned>(schedule);
 }
@@ -46,7 +50,6 @@ struct FrameworkSpec {
   bool pipelines = true;
   bool interleaves = true;
   unsigned schedules = 0;            // schedule_bit of each but 1F1B, which all have
-  bool searches_schedules = false;   // its launch settings can name them
   bool defers_weights = true;        // DualPipeV puts weight gradients off
   bool splits_by_autograd = false;   // PyTorch's own split of a backward pass; no ZB-H1
   bool shares_across_stages = true;  // a tied embedding, or the one that MTP layers read
@@ -131,8 +134,19 @@ struct FrameworkSpec {
   int zero_stage = 1;
   GradPrecision grad_precision = GradPrecision::fp32;  // of a bf16 or fp8 job
   Loss loss = Loss::parallel;
+
+  // Whether any of its schedules runs a backward pass in two.
+  [[nodiscard]] bool splits_backward() const {
+    return (schedules & ~schedule_bit(PipelineSchedule::gpipe) &
+            ~(defers_weights ? 0 : schedule_bit(PipelineSchedule::dualpipev))) != 0;
+  }
 };
 
-const FrameworkSpec& spec_of(Framework framework);
+// In the order of the enumerators.
+extern const std::array<FrameworkSpec, static_cast<std::size_t>(Framework::other) + 1> kSpecs;
+
+inline const FrameworkSpec& spec_of(Framework framework) {
+  return kSpecs.at(static_cast<std::size_t>(framework));
+}
 
 }  // namespace autotune

@@ -1,5 +1,7 @@
 #include "model/cost/ddp.h"
 
+#include <utility>
+
 #include "model/layers/autocast.h"
 #include "model/state/sharder.h"
 
@@ -16,9 +18,20 @@ class Buckets {
   void add(const Operators& block) {
     for (std::size_t at = block.size(); at-- > 0;) {
       const auto& op = block[at];
+      if (op.parameters + op.padding + op.adapter_parameters == 0) continue;
       const auto* matmul = std::get_if<Matmul>(&op.work);
       const int tensors = matmul == nullptr ? 1 : matmul->parts;
       for (int i = 0; i < tensors; ++i) add(parameters_of(problem_, op).all() / tensors);
+    }
+  }
+
+  // Once a layer leaves the open bucket as it found it, each further one fills as many.
+  void add(const PricedBlocks& blocks, const LayerKind& layer, int copies) {
+    while (copies-- > 0) {
+      const int full = full_;
+      const double open = open_;
+      for (std::size_t at = layer.blocks.size(); at-- > 0;) add(blocks[layer.blocks[at]].operators);
+      if (open_ == open) full_ += std::exchange(copies, 0) * (full_ - full);
     }
   }
 
@@ -48,12 +61,8 @@ bool runs_ddp(const Problem& problem, const Layout& layout) {
 int ddp_buckets(const Problem& problem, const Layout& layout, const PricedBlocks& blocks,
                 LayerCounts layers) {
   Buckets buckets(problem, layout);
-  for (std::size_t kind = layers.size(); kind-- > 0;) {
-    const std::vector<int>& parts = problem.towers.kinds[kind].blocks;
-    for (int copy = 0; copy < layers[kind]; ++copy) {
-      for (std::size_t at = parts.size(); at-- > 0;) buckets.add(blocks[parts[at]].operators);
-    }
-  }
+  for (std::size_t kind = layers.size(); kind-- > 0;)
+    buckets.add(blocks, problem.towers.kinds[kind], layers[kind]);
   return buckets.count();
 }
 

@@ -253,7 +253,7 @@ LayerCosts costs_of(const Problem& problem, const Layout& layout, const PricedBl
             fused, whole);
     }
     if (offloads && layer.in_body()) last_layer = std::max(last_layer, offload_kept(cost, problem));
-    if (problem.spec().schedules != 0)
+    if (problem.spec().splits_backward())
       cost.split = split_cost(problem, layout, blocks, layer, cost, rebuilt);
     if (layout.zero_stage >= 2) add_sharding(cost, blocks, layer, overlap_cost, reruns);
   }

@@ -26,6 +26,11 @@ Seconds ring_stalls(Collective collective, const Placement& group, const RunCons
   return ring && group.domains() > 1 ? group.ranks * run.ring_stall_s : 0;
 }
 
+// A reduce-scatter takes as long as an all-gather.
+Collective ring_twin(Collective collective) {
+  return collective == Collective::reduce_scatter ? Collective::all_gather : collective;
+}
+
 class Pricer {
  public:
   Pricer(const Problem& problem, const Placements& placements, Seconds call_s)
@@ -109,7 +114,9 @@ class Pricer {
     const auto queue = [&](Collective collective) {
       return collective == Collective::none ? 0 : host(exchange.calls);
     };
-    return {cause_of(exchange.group), time(exchange.forward), time(exchange.backward),
+    const Seconds forward_s = time(exchange.forward);
+    const bool mirrored = ring_twin(exchange.backward) == ring_twin(exchange.forward);
+    return {cause_of(exchange.group), forward_s, mirrored ? forward_s : time(exchange.backward),
             queue(exchange.forward), queue(exchange.backward)};
   }
 
@@ -236,15 +243,14 @@ double paired_share(const Problem& problem, const Layout& layout) {
   return std::max(0.0, 1 - 1.0 * layout.pp / problem.micro_batches(layout));
 }
 
-void hide_dispatch(PricedBlock& block, Seconds attention_s, double paired,
-                   const RunConstants& run) {
+void hide_dispatch(PricedBlock& block, Seconds attention_s, const Problem& problem,
+                   const Layout& layout) {
   Seconds exchange_s = 0;
   Seconds beside_s = attention_s;
   for (const Price& price : block.prices)
     (price.cause == &TimeByCause::ep_communication ? exchange_s : beside_s) +=
         price.forward_s + price.backward_s;
-  const double left =
-      1 - paired + paired * exposed(exchange_s, beside_s, run.overlap_cost) / exchange_s;
+  const double left = shown_of_dispatch(problem, layout, exchange_s, beside_s);
   for (Price& price : block.prices) {
     if (price.cause != &TimeByCause::ep_communication) continue;
     price.forward_s *= left;
@@ -252,26 +258,42 @@ void hide_dispatch(PricedBlock& block, Seconds attention_s, double paired,
   }
 }
 
-void count_parameters(PricedBlock& block, const Operator& op, const Problem& problem,
-                      const Layout& layout, const Pricer& pricer, Part part) {
-  block.parameters.add(parameters_of(problem, op), 1);
+Parameters priced_parameters(const Operator& op, const Problem& problem, const Layout& layout,
+                             const Pricer& pricer, Part part) {
+  Parameters held = parameters_of(problem, op);
   const auto* matmul = std::get_if<Matmul>(&op.work);
-  block.parameters.linears.persistent +=
+  held.linears.persistent =
       persistent_parameters(op.parameters, matmul == nullptr ? 1 : matmul->parts, layout);
-  if (matmul == nullptr || !matmul->has_weights) return;
-  if (matmul->differentiates_weights) block.weight_shapes += matmul->forward.n * matmul->forward.k;
+  if (matmul == nullptr || !matmul->has_weights) return held;
+  const GemmShape& shape = matmul->forward;
   if (op.parameters > 0) {
-    const GemmShape& shape = matmul->forward;
-    block.parameters.linears.add(
-        Linears::of(matmul->parts, shape.n * shape.k / matmul->parts, layout), shape.batch);
+    held.linears.add(Linears::of(matmul->parts, shape.n * shape.k / matmul->parts, layout),
+                     shape.batch);
   }
-  if (op.frozen_bytes > 0) return;
-  if (is_quantized(matmul->forward.precision)) block.parameters.fp8 += op.parameters;
+  if (op.frozen_bytes > 0) return held;
+  if (is_quantized(shape.precision)) held.fp8 = op.parameters;
   if (problem.training.optimizer == Optimizer::muon && part != Part::head)
-    block.parameters.add({.matrices = pricer.orthogonalize(matmul->forward, op.expert)}, 1);
+    held.matrices = pricer.orthogonalize(shape, op.expert);
+  return held;
+}
+
+void count_parameters(PricedBlock& block, const Operator& op, const Parameters& held) {
+  block.parameters.add(held, 1);
+  if (op.expert) block.experts.add(held, 1);
+  const auto* matmul = std::get_if<Matmul>(&op.work);
+  if (matmul != nullptr && matmul->has_weights && matmul->differentiates_weights)
+    block.weight_shapes += matmul->forward.n * matmul->forward.k;
 }
 
 }  // namespace
+
+double shown_of_dispatch(const Problem& problem, const Layout& layout, Seconds exchange_s,
+                         Seconds beside_s) {
+  const double paired = paired_share(problem, layout);
+  if (paired == 0 || exchange_s == 0) return 1;
+  const double cost = problem.calibration.run.overlap_cost;
+  return 1 - paired + paired * exposed(exchange_s, beside_s, cost) / exchange_s;
+}
 
 Parameters parameters_of(const Problem& problem, const Operator& op) {
   Parameters held;
@@ -312,11 +334,17 @@ bool PricedBlocks::update(const Layout& layout, const Placements& placements) {
                      stale != Reprices::nothing;
   if (!all && !experts && !(sharded && state)) return false;
   for (int block = 0; block < size(); ++block) {
-    if (all || (experts && problem_->towers.blocks[block].is(Part::experts)))
-      price(block, layout, placements);
+    if (!all && !(experts && problem_->towers.blocks[block].is(Part::experts))) continue;
+    describe(*problem_, layout, block, blocks_[block].operators);
+    price(block, layout, placements);
   }
   price_sharding(layout, placements);
   return true;
+}
+
+void PricedBlocks::reprice(const Layout& layout, const Placements& placements) {
+  for (int block = 0; block < size(); ++block) price(block, layout, placements);
+  price_sharding(layout, placements);
 }
 
 // A layer is gathered and reduced whole, and that is counted with its MLP. Where layers differ
@@ -363,10 +391,10 @@ void PricedBlocks::price(int index, const Layout& layout, const Placements& plac
   const Towers& towers = problem_->towers;
   const Part part = towers.blocks[index].kind->part;
   PricedBlock& block = blocks_[index];
-  describe(*problem_, layout, index, block.operators);
   block.differentiated = std::ranges::any_of(block.operators, &Operator::differentiated);
   block.prices.clear();
-  block.parameters = {};
+  block.prices.reserve(block.operators.size());
+  block.parameters = block.experts = {};
   block.weight_shapes = block.graph_pool = 0;
   const Pricer pricer(*problem_, placements, problem_->calibration.run.operator_host_s);
   const Pricer native(*problem_, placements, problem_->calibration.run.native_host_s);
@@ -375,17 +403,14 @@ void PricedBlocks::price(int index, const Layout& layout, const Placements& plac
         block.prices.emplace_back(std::visit(is_native(*problem_, op) ? native : pricer, op.work));
     if (!op.differentiated) price.backward_s = price.backward_host_s = 0;
     if (op.parameters + op.adapter_parameters > 0)
-      count_parameters(block, op, *problem_, layout, pricer, part);
+      count_parameters(block, op, priced_parameters(op, *problem_, layout, pricer, part));
   }
   if (problem_->layers || problem_->table)
     apply_slowdowns(block, measured_slowdowns(*problem_, layout, index), placements);
   add_hooks(block, hook_calls(*problem_, layout) * problem_->calibration.run.native_host_s);
   hide_exchanges(block, problem_->calibration.run);
-  if (const double paired = part == Part::experts ? paired_share(*problem_, layout) : 0;
-      paired > 0) {
-    const int mixer = towers.layer(problem_->model.layers - 1).blocks.front();
-    hide_dispatch(block, blocks_[mixer].gpu_s, paired, problem_->calibration.run);
-  }
+  if (part == Part::experts && paired_share(*problem_, layout) > 0)
+    hide_dispatch(block, blocks_[paired_mixer(*problem_)].gpu_s, *problem_, layout);
   if (captures(problem_->training, graphs::step)) {
     for (Price& price : block.prices) price.forward_host_s = price.backward_host_s = 0;
   } else if (has_graph(problem_->training, *towers.blocks[index].kind)) {

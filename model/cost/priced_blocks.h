@@ -41,6 +41,7 @@ struct PricedBlock {
   Seconds host_s = 0;
   bool differentiated = false;  // the backward pass reaches it
   Parameters parameters;
+  Parameters experts;        // those of them that routed experts have
   ShardTraffic forward;      // gathering sharded weights
   ShardTraffic backward;     // and reducing their gradients
   ShardTraffic recomputed;   // what the backward pass adds, if it recomputes the whole layer
@@ -50,6 +51,14 @@ struct PricedBlock {
 
 Parameters parameters_of(const Problem& problem, const Operator& op);
 
+// Under ep_overlap: the share of an MoE block's exchanges that shows, if `beside_s` is its other
+// work and that of the block `paired_mixer`.
+double shown_of_dispatch(const Problem& problem, const Layout& layout, Seconds exchange_s,
+                         Seconds beside_s);
+inline int paired_mixer(const Problem& problem) {
+  return problem.towers.layer(problem.model.layers - 1).blocks.front();
+}
+
 // Prices a layout's blocks. A later layout reprices only the blocks that it changes.
 class PricedBlocks {
  public:
@@ -58,6 +67,9 @@ class PricedBlocks {
 
   // Returns whether any price changed.
   bool update(const Layout& layout, const Placements& placements);
+
+  // For the same layout, after the problem's calibration has changed. No operator depends on that.
+  void reprice(const Layout& layout, const Placements& placements);
 
   [[nodiscard]] int size() const { return static_cast<int>(blocks_.size()); }
   [[nodiscard]] const PricedBlock& operator[](int block) const { return blocks_[block]; }

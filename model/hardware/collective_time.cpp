@@ -71,8 +71,9 @@ CollectiveTime collective_parts(Collective collective, double bytes, const Place
   const Seconds latency = outer.latency_s + algorithm.scale_up.hops * near.hop_s +
                           algorithm.network.hops * far.hop_s +
                           algorithm.ring_steps * far.ring_step_s;
-  const double crowd =
-      collective == Collective::send ? 1 : std::pow(group.local / kUsualDomain, 1 - near.crowding);
+  const bool crowds =
+      collective != Collective::send && group.local > 1 && group.local != kUsualDomain;
+  const double crowd = crowds ? std::pow(group.local / kUsualDomain, 1 - near.crowding) : 1;
   const Seconds near_s =
       algorithm.scale_up.share / (rates.scale_up * crowd * near.*algorithm.efficiency);
   const Seconds far_s =

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
 namespace autotune {
 namespace {
@@ -172,14 +173,32 @@ double factor_of(const Factors& factors, std::string_view name) {
   return found == factors.end() ? 1 : found->second;
 }
 
-void set_factors(Problem& problem, const Factors& factors) {
+namespace {
+
+void scale_constants(Problem& problem, const Factors& factors) {
   for (const FactorKind& kind : kFactorKinds) {
-    const double change =
-        factor_of(factors, kind.name) / factor_of(problem.calibration.factors, kind.name);
+    const auto given = factors.find(kind.name);
+    const double change = (given == factors.end() ? 1 : given->second) /
+                          factor_of(problem.calibration.factors, kind.name);
     if (change != 1 && kind.scale != nullptr) kind.scale(problem, change);
-    if (kind.on == time && factors.contains(kind.name)) problem.calibration.untried = false;
+    if (kind.on == time && given != factors.end()) problem.calibration.untried = false;
   }
+}
+
+}  // namespace
+
+void set_factors(Problem& problem, const Factors& factors) {
+  scale_constants(problem, factors);
   problem.calibration.factors = factors;
+}
+
+// A fit does this very often, so the map's nodes are used again.
+void set_factors(Problem& problem, const Calibration& given, const Factors& factors) {
+  Factors nodes = std::exchange(problem.calibration.factors, {});
+  problem.calibration = given;
+  scale_constants(problem, factors);
+  nodes = factors;
+  problem.calibration.factors = std::move(nodes);
 }
 
 }  // namespace autotune

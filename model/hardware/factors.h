@@ -36,4 +36,7 @@ double factor_of(const Factors& factors, std::string_view name);
 // They take the place of those that the problem had, on top of its constants and profile.
 void set_factors(Problem& problem, const Factors& factors);
 
+// The same, after the problem's calibration is put back to `given`.
+void set_factors(Problem& problem, const Calibration& given, const Factors& factors);
+
 }  // namespace autotune

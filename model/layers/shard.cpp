@@ -96,12 +96,14 @@ double Shard::hidden_bytes() const { return local_tokens * model.hidden * elemen
 
 Operator& Shard::add(Tag tag, const decltype(Operator::work)& work) {
   norm_reads_for_cast_ = false;
-  return operators_.emplace_back(Operator{.label = tag.label,
-                                          .role = tag.role,
-                                          .work = work,
-                                          .rerun_by = within_,
-                                          .freed_by = within_,
-                                          .routed = routed_});
+  static const Operator blank;  // which is copied faster than it is made
+  Operator& op = operators_.emplace_back(blank);
+  op.label = tag.label;
+  op.role = tag.role;
+  op.work = work;
+  op.rerun_by = op.freed_by = within_;
+  op.routed = routed_;
+  return op;
 }
 
 // A block's input, which its first norm keeps and no recomputation frees. A CUDA graph has a buffer

@@ -15,6 +15,8 @@ class Chunks {
   [[nodiscard]] const Split& split() const { return split_; }
   [[nodiscard]] int largest() const { return largest_; }  // the layers of the fullest chunk
   [[nodiscard]] int stage_of(int chunk) const { return chunks_[chunk].stage; }
+  // The first chunk that has the same layers, which may be this one.
+  [[nodiscard]] int first_like(int chunk) const { return chunks_[chunk].first_like; }
   [[nodiscard]] LayerCounts on_stage(int stage) const { return {&counts_[stage * kinds_], kinds_}; }
 
   // Calls visit(kind, times, recomputed) in running order. The first `recomputed_layers` of each
@@ -23,7 +25,7 @@ class Chunks {
   template <class Visit>
   void for_each_run(int chunk, int recomputed_layers, Visit visit) const {
     const bool all = recomputed_layers > 0 && recomputed_layers >= largest_;
-    for (int i = chunks_[chunk].first_run; i < chunks_[chunk + 1].first_run; ++i) {
+    for (int i = chunks_[chunk].first_run; i < chunks_[chunk].end_run; ++i) {
       const auto [kind, place, times] = runs_[i];
       int recomputed = all && (place == Place::mtp || place == Place::encoder) ? times : 0;
       if (place == Place::body) {
@@ -40,18 +42,23 @@ class Chunks {
     int kind;
     Place place;
     int times;
+    bool operator==(const Run&) const = default;
   };
   struct Chunk {
     int first_run;
+    int end_run;
     int stage;
+    int first_like;
   };
+
+  void find_likes();
 
   Split split_;
   std::size_t kinds_;
   int largest_ = 0;
   std::vector<Run> runs_;
-  std::vector<Chunk> chunks_;  // and an end
-  std::vector<int> counts_;    // by stage and kind
+  std::vector<Chunk> chunks_;
+  std::vector<int> counts_;  // by stage and kind
 };
 
 }  // namespace autotune

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <utility>
 
 namespace autotune {
 namespace {
@@ -29,30 +30,30 @@ class Walker {
  private:
   struct Hop {
     Seconds work_s = 0;
-    Seconds send_s = 0;
-    int stage = 0;
+    Seconds send_s = kNoWait;
   };
 
-  // pp micro-batches that follow each other through the chunks, in one direction.
-  struct Train {
-    std::vector<Hop> hops;          // one lap, and its first pp again
-    std::vector<Seconds> arrivals;  // of each micro-batch at its next chunk
-
-    void advance(int tick, int length, std::span<Seconds> finish);
+  // What a stage runs at each tick. Without work, it sends nothing that is waited for.
+  struct Stage {
+    Hop forward;
+    Hop backward;
+    Seconds input = kNoWait;  // when it arrives
+    Seconds gradient = kNoWait;
   };
 
   void walk_plain(const Pipeline& pipeline, ChunkTimes chunks, std::span<Seconds> finish);
   void walk_interleaved(const Pipeline& pipeline, ChunkTimes chunks, std::span<Seconds> finish);
+  void tick(std::span<Seconds> finish);
 
-  Train forward_;
-  Train backward_;
+  std::vector<Seconds> gradients_;
+  std::vector<Stage> stages_;
 };
 
 // In round n every stage runs forward pass n, and then the backward pass whose gradient the next
 // stage made in the round before.
 void Walker::walk_plain(const Pipeline& pipeline, ChunkTimes chunks, std::span<Seconds> finish) {
   const int pp = pipeline.pp;
-  std::vector<Seconds>& gradient = backward_.arrivals;  // at each stage
+  std::vector<Seconds>& gradient = gradients_;  // at each stage
   gradient.assign(pp, 0);
   for (int round = 0; round < pipeline.micro_batches + pp - 1; ++round) {
     Seconds input = 0;
@@ -69,44 +70,47 @@ void Walker::walk_plain(const Pipeline& pipeline, ChunkTimes chunks, std::span<S
   }
 }
 
-// The head of the train is at place `tick` of its `length`, which is a whole number of laps.
-void Walker::Train::advance(int tick, int length, std::span<Seconds> finish) {
-  const int pp = static_cast<int>(finish.size());
-  const int first = std::max(0, tick - pp + 1);
-  const int last = std::min(tick, length - 1);
-  std::size_t index = first % (hops.size() - pp);
-  for (int place = first; place <= last; ++place) {
-    const Hop& hop = hops[index++];
-    Seconds& arrival = arrivals[tick - place];
-    const Seconds end = std::max(finish[hop.stage], arrival) + hop.work_s;
-    finish[hop.stage] = end;
-    arrival = end + hop.send_s;
+// Every stage runs a forward pass and then a backward one. What they send is for the next tick.
+void Walker::tick(std::span<Seconds> finish) {
+  Seconds output = kNoWait;
+  Seconds returned = kNoWait;
+  Seconds* receiver = &returned;
+  for (std::size_t index = 0; index < finish.size(); ++index) {
+    Stage& stage = stages_[index];
+    const Seconds turn = std::max(finish[index], stage.input) + stage.forward.work_s;
+    const Seconds end = std::max(turn, stage.gradient) + stage.backward.work_s;
+    finish[index] = end;
+    stage.input = std::exchange(output, turn + stage.forward.send_s);
+    *std::exchange(receiver, &stage.gradient) = end + stage.backward.send_s;
   }
+  stages_.front().input = output;
+  stages_.back().gradient = returned;
 }
 
 // The order of Megatron's interleaved passes is that of two trains of pp micro-batches, one on each
 // stage. At every tick the forward train moves on one chunk, and then the backward one, which sets
 // out when the first has reached the loss. After the last chunk a micro-batch gives its place to a
-// new one, which waits for no input.
+// new one, which waits for no input. Only the stage that a train's head reaches changes its chunk.
 void Walker::walk_interleaved(const Pipeline& pipeline, ChunkTimes chunks,
                               std::span<Seconds> finish) {
   const int pp = pipeline.pp;
   const int count = pp * pipeline.vpp;
-  forward_.hops.resize(count + pp);
-  backward_.hops.resize(count + pp);
-  for (int i = 0; i < count; ++i) {
-    forward_.hops[i] = {chunks[i].forward_s, i + 1 < count ? chunks[i].send_s : kNoWait, i % pp};
-    backward_.hops[count - 1 - i] = {chunks[i].backward_s, i > 0 ? chunks[i - 1].send_s : kNoWait,
-                                     i % pp};
-  }
-  for (Train* train : {&forward_, &backward_}) {
-    std::copy_n(train->hops.begin(), pp, train->hops.begin() + count);
-    train->arrivals.assign(pp, 0);
-  }
   const int length = pipeline.micro_batches * pipeline.vpp;
-  for (int tick = 0; tick < length + count + pp - 2; ++tick) {
-    forward_.advance(tick, length, finish);
-    backward_.advance(tick - (count - 1), length, finish);
+  stages_.assign(pp, {});
+  int stage = 0;  // of the forward train's head, like `chunk`
+  int chunk = 0;
+  for (int place = 0; place < length + count + pp - 2; ++place) {
+    const Hop forward{chunks[chunk].forward_s, chunk + 1 < count ? chunks[chunk].send_s : kNoWait};
+    stages_[stage].forward = place < length ? forward : Hop{};
+    stage = stage + 1 < pp ? stage + 1 : 0;
+    chunk = chunk + 1 < count ? chunk + 1 : 0;
+    // The backward train is count - 1 places behind, and meets the chunks in reverse.
+    if (const int behind = place - (count - 1); behind >= 0) {
+      const int back = count - 1 - chunk;
+      const Hop backward{chunks[back].backward_s, back > 0 ? chunks[back - 1].send_s : kNoWait};
+      stages_[pp - 1 - stage].backward = behind < length ? backward : Hop{};
+    }
+    tick(finish);
   }
 }
 

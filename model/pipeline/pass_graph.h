@@ -28,13 +28,14 @@ class PassGraph {
   struct Node {
     Pass pass;
     int stage = 0;
-    int chunk = 0;     // in the model's order
+    int duration = 0;  // like `send`, where the walk's table has it
+    int send = 0;
     int place = 0;     // among all passes, by how far its micro-batch has come
     int partner = -1;  // the place of the forward pass that it is paired with
   };
 
   template <class Visit>
-  void run(ChunkTimes chunks, std::span<Seconds> finish, std::vector<Seconds>& arrivals,
+  void run(ChunkTimes chunks, std::span<Seconds> finish, std::vector<Seconds>& storage,
            Visit visit) const;
 
   Pipeline pipeline_;

@@ -7,7 +7,7 @@
 
 namespace autotune {
 
-void check_context(Judge& judge, const Problem& problem, const Layout& layout) {
+void check_graphs(Judge& judge, const Problem& problem, const Layout& layout) {
   const bool packed = problem.training.document_len > 0;
   judge.require(
       !packed || !captures(problem.training, graphs::attention | graphs::step),
@@ -27,7 +27,11 @@ void check_context(Judge& judge, const Problem& problem, const Layout& layout) {
             "= {} cannot run ep_overlap with graphs of layers; use 1, or turn one of them off",
             layout.zero_stage);
       });
+}
+
+void check_context(Judge& judge, const Problem& problem, const Layout& layout) {
   if (layout.cp == 1) return;
+  const bool packed = problem.training.document_len > 0;
   judge.require(problem.training.images == 0 || problem.spec().splits_vision, "layout.cp", [] {
     return "would cut a sequence before its images are put in, which only megatron avoids; use 1";
   });

@@ -79,7 +79,7 @@ void check_experts(Judge& judge, const Problem& problem, const Layout& layout) {
   judge.divides("layout.ep", layout.ep, model.experts, "the model's {} experts");
   judge.divides("layout.etp", layout.etp, model.expert_ffn_hidden, "the experts' width of {}");
   const int stage_ranks = problem.cluster.gpus / layout.pp;
-  judge.require(stage_ranks % (1LL * layout.ep * layout.etp) == 0, "layout.ep", [&] {
+  judge.require(experts_fill_stage(problem, layout), "layout.ep", [&] {
     return fmt::format(
         "* etp = {} * {} does not divide the {} GPUs of a stage; make the product {}", layout.ep,
         layout.etp, stage_ranks, divisors_near(stage_ranks, layout.ep));
@@ -107,18 +107,19 @@ void check_batch(Judge& judge, const Problem& problem, const Layout& layout) {
   });
 }
 
-void check_fp8(Judge& judge, const Problem& problem, const Layout& layout) {
+void check_nvfp4(Judge& judge, const Layout& layout) {
+  judge.require(!layout.tp_overlap, "layout.tp_overlap",
+                [] { return "has no buffers for nvfp4 in Transformer Engine; turn it off"; });
+  judge.require(layout.zero_stage < 2, "layout.zero_stage", [&] {
+    return fmt::format("= {} is not modelled with nvfp4; use 1", layout.zero_stage);
+  });
+}
+
+void check_fp8_widths(Judge& judge, const Problem& problem, const Layout& layout) {
   const Model& model = problem.model;
   const auto multiple = [&](long long whole, int parts, const char* what) {
     check_fp8_side(judge, problem, whole, parts, what);
   };
-  if (problem.training.precision == Precision::nvfp4) {
-    judge.require(!layout.tp_overlap, "layout.tp_overlap",
-                  [] { return "has no buffers for nvfp4 in Transformer Engine; turn it off"; });
-    judge.require(layout.zero_stage < 2, "layout.zero_stage", [&] {
-      return fmt::format("= {} is not modelled with nvfp4; use 1", layout.zero_stage);
-    });
-  }
   multiple(model.hidden, 1, "hidden");
   multiple(1LL * problem.training.seq_len * layout.micro_batch,
            layout.cp * (layout.sequence_parallel ? layout.tp : 1), "the number of tokens");
@@ -127,8 +128,14 @@ void check_fp8(Judge& judge, const Problem& problem, const Layout& layout) {
     multiple(1LL * sizes.heads * sizes.head_dim, layout.tp, "the attention's width");
     multiple((sizes.heads + 2LL * sizes.kv_heads) * sizes.head_dim, layout.tp, "the QKV width");
   });
+}
+
+void check_fp8(Judge& judge, const Problem& problem, const Layout& layout, bool slice,
+               bool others) {
+  if (others && problem.training.precision == Precision::nvfp4) check_nvfp4(judge, layout);
+  if (slice) check_fp8_widths(judge, problem, layout);
   for (const Block& block : problem.towers.blocks) {
-    if (block.kind->check_fp8 != nullptr)
+    if (block.kind->check_fp8 != nullptr && (block.is(Part::experts) ? others : slice))
       block.kind->check_fp8(judge, problem, block.sizes, layout);
   }
 }
@@ -322,19 +329,24 @@ bool legal_sizes(const Problem& problem, const Layout& layout, OnRefusal on) {
   return judge.ok();
 }
 
-bool legal_options(const Problem& problem, const Layout& layout, OnRefusal on) {
-  Judge judge(on);
-  check_features(judge, problem, layout);
-  check_zero_stage(judge, problem, layout);
-  check_shard_size(judge, problem, layout);
-  check_sequence_split(judge, problem, layout);
-  check_context(judge, problem, layout);
-  check_state(judge, problem, layout);
+bool legal_options(const Problem& problem, const Layout& layout, OnRefusal on, OptionRules rules) {
+  const bool slice = rules != OptionRules::others;
+  const bool others = rules != OptionRules::of_slice;
   const FrameworkSpec& spec = problem.spec();
-  if (spec.transformer_engine) check_transformer_engine(judge, problem, layout);
-  if (spec.folds_experts) check_folding(judge, problem, layout);
+  Judge judge(on);
+  if (others) {
+    check_features(judge, problem, layout);
+    check_zero_stage(judge, problem, layout);
+    check_shard_size(judge, problem, layout);
+  }
+  if (slice) check_sequence_split(judge, problem, layout);
+  if (others) check_graphs(judge, problem, layout);
+  if (slice) check_context(judge, problem, layout);
+  if (others) check_state(judge, problem, layout);
+  if (slice && spec.transformer_engine) check_transformer_engine(judge, problem, layout);
+  if (others && spec.folds_experts) check_folding(judge, problem, layout);
   if (spec.transformer_engine && is_quantized(problem.training.precision))
-    check_fp8(judge, problem, layout);
+    check_fp8(judge, problem, layout, slice, others);
   return judge.ok();
 }
 

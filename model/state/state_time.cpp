@@ -20,6 +20,7 @@ Seconds state_time(std::span<const Transfer> transfers, const Problem& problem, 
     busy_s += each.calls * call.busy_s;
     (each.party == Party::edp ? expert_idle_s : dense_idle_s) += each.calls * call.idle_s * shown;
   }
+  if (busy_s + dense_idle_s + expert_idle_s == 0) return 0;
   const bool at_once = queued && problem.spec().overlaps_groups;
   const Seconds idle_s =
       at_once ? std::max(dense_idle_s, expert_idle_s) : dense_idle_s + expert_idle_s;

@@ -14,19 +14,16 @@ class PricedLayout {
         chunks_(problem, split, pipeline_of(layout_)),
         blocks_(problem),
         step_(problem) {
-    reprice();
+    blocks_.update(layout_, placements_);
+    price_step();
   }
   PricedLayout(const PricedLayout&) = delete;
   PricedLayout& operator=(const PricedLayout&) = delete;
 
   // After the problem's calibration has changed.
   void reprice() {
-    blocks_ = PricedBlocks(problem_);
-    blocks_.update(layout_, placements_);
-    kept_ = layer_costs(problem_, layout_, blocks_, recomputed_in(layout_));
-    recomputed_ = recomputed_layer_costs(problem_, layout_, blocks_);
-    step_.set_split(layout_, placements_, blocks_, chunks_);
-    step_.set_recomputation({&kept_, &recomputed_, layout_.recompute_layers / layout_.vpp});
+    blocks_.reprice(layout_, placements_);
+    price_step();
   }
 
   [[nodiscard]] const Placements& placements() const { return placements_; }
@@ -37,6 +34,14 @@ class PricedLayout {
   Step& step() { return step_; }
 
  private:
+  void price_step() {
+    kept_ = layer_costs(problem_, layout_, blocks_, recomputed_in(layout_));
+    if (layout_.recompute_layers > 0)
+      recomputed_ = recomputed_layer_costs(problem_, layout_, blocks_);
+    step_.set_split(layout_, placements_, blocks_, chunks_);
+    step_.set_recomputation({&kept_, &recomputed_, layout_.recompute_layers / layout_.vpp});
+  }
+
   const Problem& problem_;
   Layout layout_;
   Placements placements_;

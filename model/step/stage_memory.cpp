@@ -157,12 +157,9 @@ double padding_share(const Problem& problem, const Layout& layout, const PricedB
   return kept > 0 ? more * tokens * problem.activation_bytes() / kept : 0;
 }
 
-// The embedding and the head each receive nothing in one direction.
-double received_tensors(const Problem& problem, const Layout& layout, bool embedding, bool head) {
-  if (layout.pp == 1) return 0;
-  const int ends = (embedding ? 1 : 0) + (head ? 1 : 0);
-  if (!problem.spec().keeps_receive_buffers) return layout.vpp > 1 ? 4 : 1;
-  return (2.0 * layout.vpp - ends) * problem.micro_batches(layout);
+bool has_place(const Problem& problem, LayerCounts layers, Place place) {
+  const std::size_t kind = problem.towers.kind_at(place);
+  return kind < layers.size() && layers[kind] > 0;
 }
 
 double with_companions(const Companions& others, const StageState& state, double alone) {
@@ -178,10 +175,7 @@ double with_companions(const Companions& others, const StageState& state, double
 StageState stage_state(const Problem& problem, const Layout& layout, const PricedBlocks& blocks,
                        LayerCounts layers) {
   const Model& model = problem.model;
-  const auto has = [&](Place place) {
-    const std::size_t kind = problem.towers.kind_at(place);
-    return kind < layers.size() && layers[kind] > 0;
-  };
+  const auto has = [&](Place place) { return has_place(problem, layers, place); };
   const bool has_embedding = has(Place::embedding);
   const bool has_head = has(Place::head);
   Holdings holdings = holdings_of(problem, blocks, layers);
@@ -232,9 +226,8 @@ StageState stage_state(const Problem& problem, const Layout& layout, const Price
   const double hidden = hidden_state_bytes(problem, layout);
   if (problem.spec().keeps_dummy_gradients)
     state.buffers += holdings.weight_shapes * problem.activation_bytes();
-  // The head's gathered input stays allocated, as do tensors received ahead of their turn.
+  // The head's gathered input stays allocated.
   if (layout.sequence_parallel && has_head) state.buffers += hidden * layout.tp;
-  state.buffers += hidden * received_tensors(problem, layout, has_embedding, has_head);
   state.frozen = sharding.state({.frozen = held.frozen}).weights;
   const bool alone = layout.pp == 1 && problem.micro_batches(layout) == 1;
   if (alone && problem.spec().frees_gradients && held.all() > 0) {
@@ -245,6 +238,16 @@ StageState stage_state(const Problem& problem, const Layout& layout, const Price
   if (layout.sequence_parallel && problem.spec().releases_gathers_late)
     state.gathered = 2 * holdings.layers * hidden * (layout.tp - 1);
   return state;
+}
+
+// The embedding and the head each receive nothing in one direction.
+double receive_buffers(const Problem& problem, const Layout& layout, LayerCounts layers) {
+  if (layout.pp == 1) return 0;
+  const double hidden = hidden_state_bytes(problem, layout);
+  if (!problem.spec().keeps_receive_buffers) return hidden * (layout.vpp > 1 ? 4 : 1);
+  const auto has = [&](Place place) { return has_place(problem, layers, place) ? 1 : 0; };
+  const int ends = has(Place::embedding) + has(Place::head);
+  return hidden * ((2.0 * layout.vpp - ends) * problem.micro_batches(layout));
 }
 
 StageMemory stage_memory(const Problem& problem, const StageState& state, const Usage& modelled,

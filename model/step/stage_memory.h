@@ -25,8 +25,12 @@ struct StageState {
   [[nodiscard]] double allocated() const { return model.total() - late_gradients + buffers; }
 };
 
+// It is the same for every vpp and schedule, so its buffers lack the `receive_buffers`.
 StageState stage_state(const Problem& problem, const Layout& layout, const PricedBlocks& blocks,
                        LayerCounts layers);
+
+// Bytes of the tensors that a stage receives ahead of their turn.
+double receive_buffers(const Problem& problem, const Layout& layout, LayerCounts layers);
 
 struct StageMemory {
   Usage usage;           // at the peak, above the state

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 #include <utility>
 
 #include "model/hardware/collective_time.h"
@@ -10,13 +11,12 @@
 #include "model/state/offload.h"
 
 namespace autotune {
-namespace {
+
+constexpr double kNoLimit = std::numeric_limits<double>::infinity();
 
 Seconds chunk_start(const Problem& problem) {
   return captures(problem.training, graphs::step) ? 0 : problem.calibration.run.chunk_host_s;
 }
-
-}  // namespace
 
 // Every collective waits for its slowest rank, and more GPUs have a slower one.
 double straggling_share(const Problem& problem) {
@@ -37,12 +37,27 @@ double held_by_sends(const Problem& problem, const Pipeline& pipeline) {
   return overlaps ? problem.calibration.run.overlap_cost : 1;
 }
 
+SendTimes send_times(const Problem& problem, const Layout& layout, const Placements& placements) {
+  if (layout.pp == 1) return {};
+  const auto [sent, regather] = handover(problem, layout, placements);
+  const Seconds regather_s = transfer_time(regather, problem);
+  const Seconds near_s = regather_s + collective_time(Collective::send, sent, {2, 2}, problem);
+  if (placements.pp.domains() == 1) return {near_s, near_s};
+  return {near_s, regather_s + collective_time(Collective::send, sent, {2, 1}, problem)};
+}
+
 void Step::set_split(const Layout& layout, const Placements& placements, const PricedBlocks& blocks,
                      const Chunks& chunks) {
-  const Problem& problem = *problem_;
-  layout_ = &layout;
+  own_stages_.reset(*problem_, layout, placements, blocks);
+  set_split(own_stages_, chunks);
+}
 
-  blocks_ = &blocks;
+void Step::set_split(PricedStages& stages, const Chunks& chunks) {
+  const Problem& problem = *problem_;
+  const Layout& layout = stages.layout();
+  const Placements& placements = stages.placements();
+  layout_ = &layout;
+  blocks_ = &stages.blocks();
   chunks_ = &chunks;
   pipeline_ = pipeline_of(problem, layout);
   straggling_ = straggling_share(problem);
@@ -50,29 +65,31 @@ void Step::set_split(const Layout& layout, const Placements& placements, const P
   ends_.resize(layout.pp);
   finish_.resize(layout.pp);
   for (int stage = 0; stage < layout.pp; ++stage) {
-    if (stage > 0 && std::ranges::equal(chunks.on_stage(stage), chunks.on_stage(stage - 1))) {
-      states_[stage] = states_[stage - 1];
-      ends_[stage] = ends_[stage - 1];
-    } else {
-      states_[stage] = stage_state(problem, layout, blocks, chunks.on_stage(stage));
-      ends_[stage] = step_end(problem, layout, placements, states_[stage]);
-    }
+    const PricedStage& priced = stages.with(chunks.on_stage(stage));
+    states_[stage] = priced.state;
+    states_[stage].buffers += receive_buffers(problem, layout, chunks.on_stage(stage));
+    ends_[stage] = priced.end;
   }
 
-  const auto [sent, regather] = handover(problem, layout, placements);
-  const Seconds regather_s = transfer_time(regather, problem);
-  const Seconds near_s = collective_time(Collective::send, sent, {2, 2}, problem);
-  const Seconds far_s = placements.pp.domains() == 1
-                            ? near_s
-                            : collective_time(Collective::send, sent, {2, 1}, problem);
+  const auto [near_s, far_s] = send_times(problem, layout, placements);
   sends_.assign(pipeline_.chunks(), 0);
   int domain = 0;
   for (int chunk = 0; chunk + 1 < pipeline_.chunks(); ++chunk) {
     const int next = chunks.stage_of(chunk + 1) / placements.pp.local;
-    sends_[chunk] = regather_s + (std::exchange(domain, next) == next ? near_s : far_s);
+    sends_[chunk] = std::exchange(domain, next) == next ? near_s : far_s;
     if (chunks.stage_of(chunk + 1) == chunks.stage_of(chunk)) sends_[chunk] = 0;  // a V's turn
   }
   held_by_sends_ = held_by_sends(problem, pipeline_);
+}
+
+PassCost Step::pass_through(int chunk) const {
+  PassCost pass;
+  chunks_->for_each_run(
+      chunk, recomputation_.layers_per_chunk, [&](int kind, int times, bool whole) {
+        pass.append((*(whole ? recomputation_.recomputed : recomputation_.kept))[kind].pass, times);
+      });
+  pass.forward_s += chunk_start(*problem_);
+  return pass;
 }
 
 void Step::set_recomputation(const Recomputation& recomputation) {
@@ -85,13 +102,8 @@ void Step::set_recomputation(const Recomputation& recomputation) {
   const double held = held_by_sends_;
   Seconds back_s = 0;
   for (int chunk = 0; chunk < count; ++chunk) {
-    PassCost pass;
-    chunks_->for_each_run(
-        chunk, recomputation.layers_per_chunk, [&](int kind, int times, bool whole) {
-          pass.append((*(whole ? recomputation.recomputed : recomputation.kept))[kind].pass, times);
-        });
-    pass.forward_s += chunk_start(*problem_);
-    passes_[chunk] = pass;
+    const int like = chunks_->first_like(chunk);
+    const PassCost& pass = passes_[chunk] = like < chunk ? passes_[like] : pass_through(chunk);
     Window& window = windows_[chunks_->stage_of(chunk)];
     window.forward_s += rounds * pass.forward_s;
     window.backward_s += rounds * pass.backward_s;
@@ -187,6 +199,8 @@ Fit Step::fit(double limit) const {
     const StageMemory peak = memory(stage);
     fit.required = std::max(fit.required,
                             std::round(peak.required) + static_cast<double>(cluster.memory_margin));
+    fit.evicted = std::max(fit.evicted, peak.evicted);
+    fit.refilled = std::max(fit.refilled, peak.refilled);
     fit.oom_risk = std::max(fit.oom_risk, oom_risk(peak, static_cast<double>(cluster.gpu.memory)));
   }
   return fit;
@@ -252,18 +266,12 @@ TimeByCause Step::after_reduction() const {
 }
 
 // Freeing the cache waits for the GPU, and the slowest stage sets the pace.
-Seconds Step::allocator_stalls() const {
+Seconds Step::allocator_stalls(const Fit& fit) const {
   const RunConstants& run = problem_->calibration.run;
-  double evicted = 0;
-  double refilled = 0;
-  for (int stage = 0; stage < pipeline_.pp; ++stage) {
-    const StageMemory peak = memory(stage);
-    evicted = std::max(evicted, peak.evicted);
-    refilled = std::max(refilled, peak.refilled);
-  }
-  const double share = std::min(1.0, evicted / static_cast<double>(problem_->cluster.gpu.memory));
+  const double share =
+      std::min(1.0, fit.evicted / static_cast<double>(problem_->cluster.gpu.memory));
   return finish_[0] * run.retry_slowdown * share +
-         pipeline_.micro_batches * refilled / 1e9 * run.refill_s;
+         pipeline_.micro_batches * fit.refilled / 1e9 * run.refill_s;
 }
 
 // The walk is the schedule at its best. Runs may show that a framework's own fills more slowly.
@@ -287,9 +295,11 @@ Seconds Step::least_time() {
   return without_reduction() + reduction_tail(true);
 }
 
-Seconds Step::time() {
+Seconds Step::time() { return time(fit(kNoLimit)); }
+
+Seconds Step::time(const Fit& fit) {
   walk();
-  return without_reduction() + reduction_tail(false) + allocator_stalls() + slow_filling();
+  return without_reduction() + reduction_tail(false) + allocator_stalls(fit) + slow_filling();
 }
 
 Step::Ending Step::ending() {
@@ -303,7 +313,7 @@ TimeByCause Step::time_by_cause() {
   TimeByCause end = after_reduction();
   end.dp_communication += reduction_tail(false);
   end.bubble = finish_[0] * straggling_ + slow_filling();
-  end.host += allocator_stalls();
+  end.host += allocator_stalls(fit(kNoLimit));
   TimeByCause busiest;
   Seconds most_s = -1;
   for (int stage = 0; stage < pipeline_.pp; ++stage) {

@@ -4,7 +4,7 @@
 
 #include "autotune/estimate.h"
 #include "model/pipeline/chunks.h"
-#include "model/step/step_end.h"
+#include "model/step/priced_stages.h"
 
 namespace autotune {
 
@@ -17,6 +17,8 @@ struct Recomputation {
 struct Fit {
   double required = 0;  // on the worst stage, with memory_margin
   double oom_risk = 0;
+  double evicted = 0;  // the most of any stage, like `refilled`
+  double refilled = 0;
 };
 
 // The share by which a pipeline takes longer than its ranks would each on their own.
@@ -34,6 +36,16 @@ Handover handover(const Problem& problem, const Layout& layout, const Placements
 // computation beside it by this share.
 double held_by_sends(const Problem& problem, const Pipeline& pipeline);
 
+// From one chunk to the next, within a domain and between two.
+struct SendTimes {
+  Seconds near_s = 0;
+  Seconds far_s = 0;
+};
+SendTimes send_times(const Problem& problem, const Layout& layout, const Placements& placements);
+
+// The host's time to start a micro-batch on a chunk.
+Seconds chunk_start(const Problem& problem);
+
 // One training step, assembled in the order in which a search varies its parts: set_split, then
 // set_recomputation. It keeps its storage from one layout to the next. Not for several threads.
 class Step {
@@ -43,12 +55,14 @@ class Step {
   // The arguments must outlive their use.
   void set_split(const Layout& layout, const Placements& placements, const PricedBlocks& blocks,
                  const Chunks& chunks);
+  void set_split(PricedStages& stages, const Chunks& chunks);
   void set_recomputation(const Recomputation& recomputation);
 
   // Stops at the first stage that needs more than `limit`.
   [[nodiscard]] Fit fit(double limit) const;
   Seconds least_time();  // a lower bound of time(), with this recomputation or with more
   Seconds time();
+  Seconds time(const Fit& fit);  // the same, from a fit of every stage
 
   // What least_time found: the stage that decides it, and a bound that grows by `slope` for each
   // second more that this stage needs for a micro-batch.
@@ -86,6 +100,7 @@ class Step {
   };
 
   void walk() { pipeline_.schedule->finish_times(pipeline_, times_, finish_, storage_); }
+  [[nodiscard]] PassCost pass_through(int chunk) const;
   void split_backward_passes();
   [[nodiscard]] Seconds reruns_on(int stage) const;
   [[nodiscard]] Usage paired_layer(int stage) const;
@@ -93,7 +108,7 @@ class Step {
   [[nodiscard]] double offloaded_activations() const;
   [[nodiscard]] Seconds reduction_tail(bool optimistic) const;
   [[nodiscard]] TimeByCause after_reduction() const;
-  [[nodiscard]] Seconds allocator_stalls() const;
+  [[nodiscard]] Seconds allocator_stalls(const Fit& fit) const;
   [[nodiscard]] Seconds slow_filling() const;
   [[nodiscard]] Seconds without_reduction() const;
 
@@ -109,6 +124,7 @@ class Step {
   std::vector<Seconds> sends_;  // from each chunk to the next
   int bottleneck_ = 0;
   std::vector<Window> windows_;
+  PricedStages own_stages_;
   std::vector<StageState> states_;
   std::vector<StepEnd> ends_;
   std::vector<PassCost> passes_;

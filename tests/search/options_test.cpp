@@ -30,7 +30,7 @@ std::set<Value> searched(const Case& job, Value Layout::*key) {
     for (const Sizes& sizes : space.sizes_of(slice)) {
       Layout layout;
       sizes.apply_to(layout, job.problem.cluster.gpus);
-      for (std::size_t variant = 0; variant < space.variants().size(); ++variant) {
+      for (const std::size_t variant : space.variants_at(slice)) {
         if (space.apply_variant(variant, layout)) values.insert(layout.*key);
       }
     }

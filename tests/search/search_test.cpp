@@ -239,6 +239,49 @@ TEST_CASE("pruning and threads change none of the top plans") {
   CHECK(risky >= 2);
 }
 
+TEST_CASE("a sweep's search and the advice's find what the whole search does") {
+  int safe = 0;
+  Layout last;
+  for_each_job([&](const Case& job) {
+    const SearchOptions best{.top = 1, .threads = 2, .advise = false};
+    const SearchResult ranked = rank_layouts(job.problem, job.choices, best, true);
+    const bool has_safe = !ranked.plans.empty() && !ranked.plans[0].tight;
+    REQUIRE(has_safe_layout(job.problem, job.choices, best) == has_safe);
+    if (ranked.candidates == 0) return;
+    const SearchResult whole = search_layouts(job.problem, job.choices, best);
+    const SearchResult alone = plans_alone(job.problem, job.choices, best, &last);
+    REQUIRE(alone.plans.size() == whole.plans.size());
+    if (whole.plans.empty()) return;
+    REQUIRE(alone.plans[0].layout == whole.plans[0].layout);
+    last = whole.plans[0].layout;
+    safe += has_safe ? 1 : 0;
+  });
+  CHECK(safe >= 5);
+}
+
+TEST_CASE("a rule that the search asks once for a slice has one answer at all its sizes") {
+  int refused = 0;
+  for_each_job([&refused](const Case& job) {
+    const Space space(job.problem, job.choices);
+    const auto allows = [&job](const Sizes& sizes, const Variant& variant) {
+      Layout layout;
+      sizes.apply_to(layout, job.problem.cluster.gpus);
+      REQUIRE((sizes.pp == 1 || legal_sizes(job.problem, layout, OnRefusal::answer)));
+      variant.apply_to(layout, job.problem.cluster);
+      return legal_options(job.problem, layout, OnRefusal::answer, OptionRules::of_slice);
+    };
+    for (const Slice& slice : space.order_is_listed() ? std::vector<Slice>{} : space.slices()) {
+      for (const Sizes& sizes : space.sizes_of(slice)) {
+        for (const Variant& variant : space.variants()) {
+          REQUIRE(allows(sizes, variant) == allows({slice}, variant));
+          refused += allows(sizes, variant) ? 0 : 1;
+        }
+      }
+    }
+  });
+  CHECK(refused > 0);
+}
+
 TEST_CASE("pruning changes none of the top plans under a table of layer times") {
   Dice dice(5);
   for_each_job([&dice](Case& job) {
@@ -434,7 +477,7 @@ TEST_CASE("NVIDIA's layout for DeepSeek-V3 is inside the open search's space") {
   CHECK(sizes_found == 1);
 
   int variants_found = 0;
-  for (std::size_t variant = 0; variant < space.variants().size(); ++variant) {
+  for (const std::size_t variant : space.variants_at({.tp = 2})) {
     Layout layout = nvidia.layout;
     variants_found += space.apply_variant(variant, layout) && layout == nvidia.layout ? 1 : 0;
   }
