@@ -49,6 +49,7 @@ struct CalibrateOptions {
   std::filesystem::path job;           // for what the files do not say
   std::vector<std::string> overrides;  // as after --set
   std::filesystem::path out;           // where to write the profile, if anywhere
+  Progress progress;                   // may be empty
 };
 
 struct CalibrateResult {

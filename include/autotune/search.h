@@ -1,14 +1,20 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <stop_token>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "autotune/estimate.h"
 
 namespace autotune {
+
+// Told of a long task's work, often, on the caller's thread: `done` of `total` things, which `what`
+// names, such as "points". A task may go through several kinds. To stop it, throw.
+using Progress = std::function<void(std::string_view what, std::size_t done, std::size_t total)>;
 
 struct SearchOptions {
   int top = 10;          // plans to return

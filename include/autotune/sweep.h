@@ -19,6 +19,7 @@ struct SweepOptions {
   std::vector<std::string> over;
   double days = 0;  // find the fewest GPUs that get through training.tokens in so many
   SearchOptions search;
+  Progress progress;  // may be empty
 };
 
 struct SweepPoint {

@@ -36,7 +36,7 @@ Seconds warm_up(Backend& backend, const Problem& problem) {
 
 std::vector<Measurement> sweep_kernels(Backend& backend, const Problem& problem,
                                        std::span<const Task> tasks, Seconds limit_s,
-                                       const Progress& progress, const Interrupted& interrupted) {
+                                       const OnMeasured& progress, const Interrupted& interrupted) {
   const auto start = std::chrono::steady_clock::now();
   const Pace pace = backend.pace();
   auto turns = static_cast<double>(tasks.size()) * pace.rounds;

@@ -10,7 +10,7 @@
 namespace autotune {
 
 // Told of each measurement, with the reason if it could not be timed, and of the share now done.
-using Progress = std::function<void(const Measurement&, const std::string& why, double done)>;
+using OnMeasured = std::function<void(const Measurement&, const std::string& why, double done)>;
 
 // Whether to stop, and keep what has been measured.
 using Interrupted = std::function<bool()>;
@@ -23,7 +23,7 @@ Seconds warm_up(Backend& backend, const Problem& problem);
 // rounds end at that limit too.
 std::vector<Measurement> sweep_kernels(Backend& backend, const Problem& problem,
                                        std::span<const Task> tasks, Seconds limit_s,
-                                       const Progress& progress,
+                                       const OnMeasured& progress,
                                        const Interrupted& interrupted = never_interrupted);
 
 }  // namespace autotune

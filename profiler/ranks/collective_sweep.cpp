@@ -133,7 +133,7 @@ bool Team::verify(Communicator& communicator, Collective collective,
 }
 
 bool sweep_collectives(const Team& team, const Peers& peers, const std::vector<Groups>& partitions,
-                       const Progress& progress, HardwareRun& run) {
+                       const OnMeasured& progress, HardwareRun& run) {
   const auto count = static_cast<double>(partitions.size() * kCollectives.size());
   double done = 0;
   Bytes communicator_bytes = 0;

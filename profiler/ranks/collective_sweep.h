@@ -31,6 +31,6 @@ struct Team {
 // Adds the times of the slowest rank, NCCL's memory and any slow link to the run. If any rank is
 // interrupted, all stop at the next collective and return false.
 bool sweep_collectives(const Team& team, const Peers& peers, const std::vector<Groups>& partitions,
-                       const Progress& progress, HardwareRun& run);
+                       const OnMeasured& progress, HardwareRun& run);
 
 }  // namespace autotune

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 #include <deque>
+#include <set>
+#include <utility>
 
 #include "autotune/error.h"
 #include "search/tuning/faults.h"
@@ -33,9 +35,7 @@ Forecasters those(Forecasters runs, Wanted wanted) {
   return runs;
 }
 
-bool has(const Forecasters& runs, const Forecaster& run) {
-  return std::ranges::find(runs, &run) != runs.end();
-}
+std::set<const Forecaster*> set_of(const Forecasters& runs) { return {runs.begin(), runs.end()}; }
 
 struct TimeFit {
   Factors healthy;  // from the runs that are near their predictions
@@ -66,17 +66,40 @@ TimeFit fit_times(const Forecasters& timed, const Factors& start) {
   return fit;
 }
 
+// A fit goes through the runs again and again, and cannot know how often.
+class PassCounter {
+ public:
+  PassCounter(const Progress& progress, std::size_t runs) : progress_(progress), runs_(runs) {}
+
+  void reach(std::size_t run) {
+    constexpr std::size_t kToldEvery = 64;
+    const std::size_t before = std::exchange(run_, run);
+    if (run < before) ++pass_;
+    if (run != before && run % kToldEvery == 0)
+      progress_(fmt::format("runs in pass {} of the fit", pass_), run, runs_);
+  }
+
+ private:
+  const Progress& progress_;
+  std::size_t runs_;
+  std::size_t run_ = 0;
+  int pass_ = 1;
+};
+
 }  // namespace
 
-Calibrated calibrate_runs(std::span<const MeasuredRun> runs) {
+Calibrated calibrate_runs(std::span<const MeasuredRun> runs, const Progress& progress) {
   if (runs.empty()) return {};
   const Problem& first = runs.front().problem;
   const Factors& start = first.calibration.factors;
   std::deque<Forecaster> forecasters;
   Forecasters ended;
+  PassCounter passes(progress, runs.size());
   for (const MeasuredRun& run : runs) {
     check_run(run, first.cluster.gpu);
     forecasters.emplace_back(run.problem, run.layout, run.observed);
+    if (progress)
+      forecasters.back().watch([&passes, index = forecasters.size() - 1] { passes.reach(index); });
     if (run.observed.outcome != RunOutcome::crashed) ended.push_back(&forecasters.back());
   }
   const Forecasters timed = those(ended, [](Forecaster& run) { return run.observed().timed(); });
@@ -85,13 +108,15 @@ Calibrated calibrate_runs(std::span<const MeasuredRun> runs) {
   const TimeFit fit = fit_times(timed, fit_memory_factors(ended, start));
 
   Calibrated result{.factors = fit.factors, .runs = static_cast<int>(ended.size())};
+  const auto faults = set_of(fit.faults);
+  const auto learned = set_of(fit.learned);
   for (Forecaster& run : forecasters) {
-    const bool fault = has(fit.faults, run);
+    const bool fault = faults.contains(&run);
     result.reviews.push_back(
         {.before = run.forecast(start),
          .after = run.forecast(fit.factors),
          .likely_fault = fault,
-         .set_aside = has(timed, run) && !has(fit.learned, run),
+         .set_aside = run.observed().timed() && !learned.contains(&run),
          .causes = fault ? causes_of_slowness(run, fit.healthy) : std::vector<std::string>{}});
     if (result.reviews.back().set_aside) --result.runs;
   }

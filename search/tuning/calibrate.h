@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "autotune/search.h"
 #include "search/tuning/observed.h"
 
 namespace autotune {
@@ -34,6 +35,6 @@ struct Calibrated {
 
 // Starts from the factors that the first run's problem has, and returns those that replace them.
 // Throws if the runs are on different GPUs, or a layout is illegal.
-Calibrated calibrate_runs(std::span<const MeasuredRun> runs);
+Calibrated calibrate_runs(std::span<const MeasuredRun> runs, const Progress& progress = {});
 
 }  // namespace autotune

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "model/fit/timing.h"
 #include "model/hardware/factors.h"
@@ -13,6 +14,7 @@ constexpr double kDegreesOfFreedom = 4;  // the usual choice for a robust fit
 constexpr double kSlopeStep = 0.1;       // wide enough to see past the corners of a max()
 constexpr double kSettledCost = 0.01;
 constexpr double kExactVariance = 1e-12;
+constexpr std::size_t kManyFigures = 2000;
 constexpr int kMostRounds = 30;
 constexpr int kMostHalvings = 5;
 
@@ -59,9 +61,11 @@ class FactorFit {
 
   [[nodiscard]] Moves descend(Moves moves) const {
     double cost = cost_at(moves);
+    Slopes slopes;
     for (int round = 0; round < kMostRounds; ++round) {
       const double before = cost;
-      Moves next = linear_best(moves);
+      if (!still_hold(slopes, moves)) slopes = slopes_at(moves);
+      Moves next = linear_best(moves, slopes);
       for (int halving = 0; halving < kMostHalvings && cost == before; ++halving) {
         if (const double next_cost = cost_at(next); next_cost < cost) {
           moves = next;
@@ -75,13 +79,36 @@ class FactorFit {
   }
 
  private:
-  [[nodiscard]] Moves linear_best(const Moves& moves) const {
+  struct Slopes {
+    Moves at;
+    std::vector<std::vector<double>> of_figures;
+  };
+
+  [[nodiscard]] Slopes slopes_at(const Moves& moves) const {
+    const Factors factors = factors_at(moves);
+    Slopes slopes{moves};
+    for (const MeasuredFigure& figure : figures_)
+      slopes.of_figures.push_back(sensitivities(figure.predict, priors_, factors));
+    return slopes;
+  }
+
+  // Slopes take nearly all of a large fit's time. They only propose a move, which all figures then
+  // judge, so such a fit keeps them until a factor has gone half of its prior's width.
+  [[nodiscard]] bool still_hold(const Slopes& slopes, const Moves& moves) const {
+    if (slopes.at.empty() || figures_.size() < kManyFigures) return false;
+    for (std::size_t i = 0; i < moves.size(); ++i) {
+      if (std::abs(moves[i] - slopes.at[i]) > std::max(kSlopeStep, priors_[i].width / 2))
+        return false;
+    }
+    return true;
+  }
+
+  [[nodiscard]] Moves linear_best(const Moves& moves, const Slopes& all_slopes) const {
     Gaussian belief = prior_of(priors_);
     belief.covariance[0][0] = heavy_tailed_variance(priors_[0].width, moves[0]);
-    const Factors factors = factors_at(moves);
     const std::vector<double> errors = errors_at(moves);
     for (std::size_t i = 0; i < errors.size(); ++i) {
-      const std::vector<double> slopes = sensitivities(figures_[i].predict, priors_, factors);
+      const std::vector<double>& slopes = all_slopes.of_figures[i];
       belief.observe(slopes, errors[i] + dot_product(slopes, moves),
                      heavy_tailed_variance(figures_[i].noise, errors[i]));
     }
@@ -105,10 +132,12 @@ std::vector<double> sensitivities(const Predictor& predict, std::span<const Fact
                                   const Factors& factors) {
   const double here = predict(factors);
   std::vector<double> slopes;
+  Factors moved = factors;
   for (const FactorPrior& prior : priors) {
-    Factors moved = factors;
-    moved[std::string(prior.name)] = factor_of(factors, prior.name) * std::exp(kSlopeStep);
+    double& factor = moved.try_emplace(std::string(prior.name), 1).first->second;
+    const double before = std::exchange(factor, factor * std::exp(kSlopeStep));
     slopes.push_back(std::log(predict(moved) / here) / kSlopeStep);
+    factor = before;
   }
   return slopes;
 }

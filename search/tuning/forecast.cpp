@@ -31,8 +31,8 @@ Forecaster::Forecaster(const Problem& problem, const Layout& layout, const Obser
 
 Step& Forecaster::step_under(const Factors& factors) {
   if (factors != problem_.calibration.factors) {
-    problem_.calibration = given_;
-    set_factors(problem_, factors);
+    if (watcher_) watcher_();
+    set_factors(problem_, given_, factors);
     priced_.reprice();
   }
   return priced_.step();

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+
 #include "autotune/estimate.h"
 #include "model/step/priced_layout.h"
 #include "search/resolve.h"
@@ -20,6 +22,9 @@ class Forecaster {
   [[nodiscard]] const Layout& layout() const { return resolved_.layout; }  // with its split
   [[nodiscard]] const Observed& observed() const { return observed_; }
 
+  // Called before each repricing.
+  void watch(std::function<void()> watcher) { watcher_ = std::move(watcher); }
+
   Seconds step_s(const Factors& factors);
   std::array<Seconds, 2> step_s_range(const Factors& factors);
   StageMemory neediest_stage(const Factors& factors);
@@ -34,6 +39,7 @@ class Forecaster {
   Resolved resolved_;
   Observed observed_;
   PricedLayout priced_;
+  std::function<void()> watcher_;
 };
 
 }  // namespace autotune

@@ -4,8 +4,10 @@
 
 #include "autotune/autotune.h"
 #include "model/core/quantities.h"
+#include "search/search.h"
 #include "src/api/sweep_axis.h"
 #include "src/api/sweep_profile.h"
+#include "src/store/problem.h"
 #include "src/text/origins.h"
 #include "src/text/text.h"
 
@@ -50,15 +52,22 @@ std::vector<std::vector<std::string>> combinations(const std::vector<SweepAxis>&
 class Sweeper {
  public:
   Sweeper(const JobVariants& job, const SweepOptions& options)
-      : job_(job), axes_(axes_of(options)), search_(options.search), result_{.days = options.days} {
+      : job_(job),
+        progress_(options.progress),
+        axes_(axes_of(options)),
+        search_(options.search),
+        result_{.days = options.days} {
     search_.top = 1;
     search_.advise = false;
     for (const SweepAxis& axis : axes_) result_.keys.push_back(axis.key);
   }
 
   SweepResult run() {
-    for (std::vector<std::string>& values : combinations(axes_))
+    std::vector<std::vector<std::string>> all = combinations(axes_);
+    for (std::vector<std::string>& values : all) {
+      if (progress_) progress_("points", result_.points.size(), all.size());
       result_.points.push_back(solve(std::move(values)));
+    }
     if (!any_legal_) throw Error(first_error_->key(), first_error_->what());
     if (result_.days > 0) {
       find_fewest();
@@ -82,7 +91,7 @@ class Sweeper {
                                   "training.tokens is missing, and --days needs it; add it, as in "
                                   "--set tokens=15T"});
       }
-      SearchResult found = search(point.job, search_);
+      SearchResult found = search_point(point.job);
       any_legal_ = true;
       if (found.plans.empty())
         point.reason =
@@ -94,6 +103,20 @@ class Sweeper {
       if (!first_error_) first_error_ = error;
     }
     return point;
+  }
+
+  // A sweep shows neither a count of layouts nor the closest, and the last plan is a good start.
+  [[nodiscard]] SearchResult search_point(const Job& job) const {
+    if (job.kind() != JobKind::training || job.source) return search(job, search_);
+    const Layout* hint = nullptr;
+    for (const SweepPoint& point : result_.points) {
+      if (point.best) hint = &point.best->layout;
+    }
+    try {
+      return plans_alone(problem_of(job), job.layout, search_, hint);
+    } catch (const Error& error) {
+      throw located(job, error);
+    }
   }
 
   [[nodiscard]] bool in_time(const SweepPoint& point) const {
@@ -139,7 +162,10 @@ class Sweeper {
     int step = most <= enough.job.cluster.gpus_per_node ? 1 : enough.job.cluster.gpus_per_node;
     while ((most - least) / step > kMostBetween) step *= 2;
     std::vector<std::string> values = enough.values;
-    for (int gpus = ceil_div(least, step) * step; gpus < most; gpus += step) {
+    const int first = ceil_div(least, step) * step;
+    for (int gpus = first; gpus < most; gpus += step) {
+      if (progress_)
+        progress_("smaller clusters", (gpus - first) / step, ceil_div(most - first, step));
       values[column] = std::to_string(gpus);
       if (SweepPoint point = solve(values); in_time(point)) return point;
     }
@@ -147,6 +173,7 @@ class Sweeper {
   }
 
   const JobVariants& job_;
+  const Progress& progress_;
   std::vector<SweepAxis> axes_;
   SearchOptions search_;
   SweepResult result_;

@@ -24,13 +24,18 @@ constexpr double kFastestOfFaultless = 0.5;
 
 class RunCollector {
  public:
-  explicit RunCollector(const CalibrateOptions& options) : given_(options) {}
+  explicit RunCollector(const CalibrateOptions& options)
+      : given_(options), progress_(options.progress) {}
 
   void read(const std::filesystem::path& file) {
     LogLines lines(file);
     if (is_run_table(lines.head())) {
-      for (TableRun& row : read_run_table(lines.whole(kLongestRunTable), lines.file(), notes))
-        add(row.facts, std::move(row.record));
+      std::vector<TableRun> rows =
+          read_run_table(lines.whole(kLongestRunTable), lines.file(), notes);
+      for (std::size_t row = 0; row < rows.size(); ++row) {
+        if (progress_) progress_("rows read", row, rows.size());
+        add(rows[row].facts, std::move(rows[row].record));
+      }
       return;
     }
     for (const RunLog& log : scan_log(lines)) add_log(log);
@@ -75,6 +80,7 @@ class RunCollector {
   }
 
   GivenJob given_;
+  const Progress& progress_;
 };
 
 // No fault and no tuning explains such a time, and several of them would be learned from.
@@ -139,9 +145,10 @@ CalibrateResult calibrate(const std::vector<std::filesystem::path>& files,
   if (files.empty()) throw Error("", "there is no file to learn from; name a log or a CSV file");
   InputFiles inputs;
   RunCollector found(options);
-  for (const std::filesystem::path& file : files) {
-    inputs.add(file);
-    found.read(file);
+  for (std::size_t index = 0; index < files.size(); ++index) {
+    if (options.progress) options.progress("files read", index, files.size());
+    inputs.add(files[index]);
+    found.read(files[index]);
   }
   inputs.spare(options.out, "--out");
   if (found.runs.empty()) {
@@ -154,12 +161,14 @@ CalibrateResult calibrate(const std::vector<std::filesystem::path>& files,
 
   std::vector<MeasuredRun> runs;
   std::vector<RunRecord> records;
+  runs.reserve(found.runs.size());
   for (KnownRun& run : found.runs) {
     check_time(run);
     runs.push_back({problem_of(run.job), run.record.layout, observed_in(run.record)});
     records.push_back(std::move(run.record));
   }
-  CalibrateResult result = result_of(found.runs.front().job.cluster, records, calibrate_runs(runs));
+  CalibrateResult result =
+      result_of(found.runs.front().job.cluster, records, calibrate_runs(runs, options.progress));
   result.notes = std::move(found.notes);
   if (options.out.empty() || result.profile.empty()) return result;
   const std::filesystem::path earlier = save(options.out, result.profile);

@@ -13,6 +13,12 @@ void tell_of_profile(const std::string& out) {
   print_result(fmt::format("Wrote {0}. Use it with --set cluster.profile={0}\n", printable(out)));
 }
 
+CalibrateResult calibrate_in_view(const std::vector<std::string>& files, CalibrateOptions options) {
+  ProgressLine line;
+  options.progress = line.progress();
+  return calibrate({files.begin(), files.end()}, options);
+}
+
 }  // namespace
 
 Status run_fit(const std::vector<std::string>& paths, const JobRequest& request,
@@ -26,8 +32,7 @@ Status run_fit(const std::vector<std::string>& paths, const JobRequest& request,
 
 Status run_calibrate(const std::vector<std::string>& files, const JobRequest& request,
                      const std::string& out) {
-  const CalibrateResult result =
-      calibrate({files.begin(), files.end()}, {request.file, request.overrides, out});
+  const CalibrateResult result = calibrate_in_view(files, {request.file, request.overrides, out});
   print_result(request.json ? to_json(result) + '\n' : to_text(result));
   if (result.profile.empty())
     throw Error("", "no run teaches anything, so no profile is written; add a run that went well");

@@ -11,6 +11,9 @@
 namespace autotune {
 namespace {
 
+constexpr std::string_view kEraseLine = "\r\x1b[K";
+constexpr std::chrono::milliseconds kProgressInterval{100};
+
 std::string_view variable(const char* name) {
   const char* value = std::getenv(name);
   return value == nullptr ? "" : value;
@@ -41,6 +44,21 @@ void print_result(std::string_view text) {
     std::raise(SIGPIPE);
   }
   throw std::system_error(cause, std::generic_category(), "cannot write the result");
+}
+
+ProgressLine::~ProgressLine() {
+  if (shown_) std::cerr << kEraseLine << std::flush;
+}
+
+Progress ProgressLine::progress() {
+  if (isatty(STDERR_FILENO) != 1 || variable("TERM") == "dumb") return {};
+  return [this](std::string_view what, std::size_t done, std::size_t total) {
+    const auto now = std::chrono::steady_clock::now();
+    if (now < next_) return;
+    next_ = now + kProgressInterval;
+    shown_ = true;
+    std::cerr << kEraseLine << done << " of " << total << ' ' << what << std::flush;
+  };
 }
 
 void print_note(std::string_view message) { tell(Tone::strong, "note:", message); }

@@ -62,7 +62,7 @@ std::string host_name() {
 
 // A line for each tenth, and one for each task that could not be timed; of those out of time, the
 // first.
-Progress progress_of(const std::string& phase) {
+OnMeasured progress_of(const std::string& phase) {
   return [phase, start = std::chrono::steady_clock::now(), shown = 0, warned_of_time = false](
              const Measurement& measurement, const std::string& why, double done) mutable {
     const bool late = measurement.outcome == Outcome::out_of_time;
@@ -89,7 +89,7 @@ bool measure_together(Backend& backend, const RankPlace& place, double timeout_s
   Rendezvous world(place, timeout_s);
   const Peers peers(world.gather(host_name()), problem.cluster);
   run.findings = peers.slow_gpus(world.gather(warm_up(backend, problem)));
-  const Progress silent = [](const Measurement&, const std::string&, double) {};
+  const OnMeasured silent = [](const Measurement&, const std::string&, double) {};
   catch_interrupts();
   try {
     return sweep_collectives(team_of(backend, world), peers, peers.partitions(plans),

@@ -5,10 +5,19 @@
 #include "src/output/reports.h"
 
 namespace autotune {
+namespace {
+
+SweepResult sweep_in_view(const JobVariants& job, SweepOptions options) {
+  ProgressLine line;
+  options.progress = line.progress();
+  return sweep(job, options);
+}
+
+}  // namespace
 
 Status run_sweep(const JobRequest& request, const SweepOptions& options, bool csv) {
   Reporter reporter(request);
-  const SweepResult result = sweep(open_job(request.file, request.overrides), options);
+  const SweepResult result = sweep_in_view(open_job(request.file, request.overrides), options);
   reporter.deliver(request.json ? to_json(result) + '\n'
                    : csv        ? to_csv(result)
                                 : report(result, result_style()),
