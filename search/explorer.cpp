@@ -395,7 +395,10 @@ bool Explorer::try_sizes(const Prospect& prospect, const Leaders& shared, std::i
   std::vector<Branch> branches = branches_of(sizes, leaders);
   if (branches.empty() || (unwanted_ && unwanted_(sizes))) return true;
   try_splits_by_count(branches, leaders);
-  if (sizes.pp > 1 && !space_.splits_are_listed()) try_splits_by_cost(branches, leaders);
+  const bool content = std::ranges::any_of(
+      winners_, [&shared](const auto& winner) { return winner.second.cost < shared.enough(); });
+  if (sizes.pp > 1 && !space_.splits_are_listed() && !content)
+    try_splits_by_cost(branches, leaders);
   if (least_tight_s_ < kNever) tight_.push_back({least_tight_s_, sizes});
   return effort_ > 0;
 }

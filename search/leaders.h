@@ -49,6 +49,8 @@ class Leaders {
   // A candidate that costs more cannot enter.
   [[nodiscard]] double threshold() const { return threshold_.load(std::memory_order_relaxed); }
 
+  [[nodiscard]] double enough() const { return enough_; }
+
   void offer(Candidate candidate) {
     const std::lock_guard lock(mutex_);
     best_.insert(std::upper_bound(best_.begin(), best_.end(), candidate), std::move(candidate));
