@@ -311,9 +311,9 @@ void Explorer::add_branches(std::size_t variant, Prices& prices, double to_beat,
 std::vector<Explorer::Branch> Explorer::branches_of(const Sizes& sizes, const Leaders& leaders) {
   std::vector<Branch> branches;
   const std::vector<std::size_t>& variants = variants_at(sizes.slice);
-  for (auto variant = variants.rbegin(); variant != variants.rend(); ++variant) {
-    if (Prices* prices = prices_for(*variant, sizes))
-      add_branches(*variant, *prices, leaders.threshold(), branches);
+  for (std::size_t at = variants.size(); at-- > 0;) {
+    if (Prices* prices = prices_for(variants[at], sizes))
+      add_branches(variants[at], *prices, leaders.threshold(), branches);
   }
   return branches;
 }
