@@ -11,6 +11,7 @@
 #include <chrono>
 #include <future>
 #include <memory>
+#include <mutex>
 #include <thread>
 
 #include "model/core/names.h"
@@ -25,9 +26,10 @@ constexpr std::chrono::milliseconds kSignalPeriod{50};
 
 using Overrides = std::vector<std::string>;
 
-// Runs work(options) on a thread of its own, so that this one can see Ctrl-C.
+// Runs work(options) on a thread of its own, so that this one can see Ctrl-C, and call `tick`.
 template <class Options = SearchOptions, class Work>
-auto interruptibly(Options options, Work work) {
+auto interruptibly(
+    Options options, Work work, const std::function<void()>& tick = [] {}) {
   std::packaged_task<decltype(work(options))(const Options&)> task(work);
   auto result = task.get_future();
   const std::jthread worker([&](const std::stop_token& stop) {  // leaving this scope stops it
@@ -40,8 +42,29 @@ auto interruptibly(Options options, Work work) {
   };
   while (!ended()) {
     if (PyErr_CheckSignals() != 0) throw nb::python_error();
+    tick();
   }
   return result.get();
+}
+
+// The same for work(options, progress). Only this thread calls Python's `show`, with the latest.
+template <class Work>
+auto with_progress(const SearchOptions& options, const nb::callable& show, Work work) {
+  std::mutex mutex;
+  std::tuple<std::string, std::size_t, std::size_t> latest;
+  const auto run = [&](const SearchOptions& own) {
+    return work(own, [&](std::string_view what, std::size_t done, std::size_t total) {
+      if (own.stop.stop_requested()) throw Error("", "cancelled", ErrorKind::cancelled);
+      const std::lock_guard lock(mutex);
+      latest = {std::string(what), done, total};
+    });
+  };
+  return interruptibly(options, run, [&] {
+    std::unique_lock lock(mutex);
+    const auto [what, done, total] = latest;
+    lock.unlock();
+    if (total > 0) show(what, done, total);
+  });
 }
 
 Answer run_search(const SharedJob& shared, int top, int threads) {
@@ -50,15 +73,17 @@ Answer run_search(const SharedJob& shared, int top, int threads) {
 }
 
 Answer run_sweep(const std::filesystem::path& file, const Overrides& overrides,
-                 const std::vector<std::string>& over, double days, int threads) {
+                 const std::vector<std::string>& over, double days, int threads,
+                 const nb::callable& show) {
   const auto from_keys = [&overrides](Overrides changes) {
     changes.insert(changes.begin(), overrides.begin(), overrides.end());
     return parse_job("", changes);
   };
-  const auto work = [&](const SearchOptions& options) {
-    return sweep(file.empty() ? from_keys : open_job(file, overrides), {over, days, options});
+  const auto work = [&](const SearchOptions& options, const Progress& progress) {
+    return sweep(file.empty() ? from_keys : open_job(file, overrides),
+                 {over, days, options, progress});
   };
-  return {.result = interruptibly({.threads = threads}, work)};
+  return {.result = with_progress({.threads = threads}, show, work)};
 }
 
 Answer run_export(const SharedJob& shared, std::string_view to, int threads, int stage,
@@ -79,14 +104,14 @@ Answer run_export(const SharedJob& shared, std::string_view to, int threads, int
 void define_runs(nb::module_& module) {
   using Texts = std::vector<std::string>;
   const nb::call_guard<nb::gil_scoped_release> unlocked;
-  module.def(
-      "calibrate",
-      [](const std::vector<std::filesystem::path>& files, const std::filesystem::path& job,
-         const Overrides& overrides, const std::filesystem::path& out) {
-        const CalibrateResult result = calibrate(files, {job, overrides, out});
-        return Texts{to_json(result), to_text(result)};
-      },
-      unlocked);
+  module.def("calibrate", [](const std::vector<std::filesystem::path>& files,
+                             const std::filesystem::path& job, const Overrides& overrides,
+                             const std::filesystem::path& out, const nb::callable& show) {
+    return with_progress({}, show, [&](const SearchOptions& /*options*/, const Progress& progress) {
+      const CalibrateResult result = calibrate(files, {job, overrides, out, progress});
+      return Texts{to_json(result), to_text(result)};
+    });
+  });
   module.def(
       "fit",
       [](const std::vector<std::filesystem::path>& paths, const std::filesystem::path& job,

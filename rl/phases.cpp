@@ -105,7 +105,8 @@ class StepPlanner {
 
   // A model's weights, and what else of its state never leaves.
   State for_forward(TrainedModel& model, int stage) {
-    return model.waiting(stage, std::min(offload_, TrainerOffload::optimizer));
+    return offload_ == TrainerOffload::all ? State{.weights = model.state(stage).model.weights}
+                                           : model.waiting(stage, offload_);
   }
 
   // To the GPU and back.

@@ -10,9 +10,9 @@
 namespace autotune {
 namespace {
 
-constexpr int kShares = 8;            // a split gives the engine so many eighths of the GPUs
-constexpr int kFewestCandidates = 10;  // layouts of the trainer that are tried with the engine
-constexpr int kMostPairs = 64;        // in a micro-batch
+constexpr int kShares = 8;             // a split gives the engine so many eighths of the GPUs
+constexpr int kFewestCandidates = 16;  // layouts of the trainer that are tried with the engine
+constexpr int kMostPairs = 64;         // in a micro-batch
 // On fewer GPUs, a trainer is at best this much more efficient than on all.
 constexpr double kBestGain = 1.25;
 
@@ -34,8 +34,6 @@ std::vector<Offloads> offloads_to_try(const RlProblem& problem, bool shares) {
   const Rl& rl = problem.rl;
   const LibrarySpec& library = problem.library();
   std::vector trainers{TrainerOffload::none, TrainerOffload::optimizer, TrainerOffload::all};
-  // Megatron's gradients leave the GPU only with the weights.
-  if (!problem.trainer.spec().frees_gradients) std::erase(trainers, TrainerOffload::optimizer);
   if (shares && library.always_offloads) trainers = {TrainerOffload::all};
   if (!library.offloads_trainer || !(shares || problem.has_critic()))
     trainers = {TrainerOffload::none};

@@ -138,8 +138,8 @@ StageMemory TrainedModel::forward_memory(int stage, const State& resident, bool 
 State TrainedModel::waiting(int stage, TrainerOffload offload) {
   const State& whole = state(stage).model;
   if (offload == TrainerOffload::all) return {};
-  if (offload == TrainerOffload::optimizer) return {.weights = whole.weights};
-  return {whole.weights, fullest_.spec().frees_gradients ? 0 : whole.gradients, whole.optimizer};
+  return {whole.weights, fullest_.spec().frees_gradients ? 0 : whole.gradients,
+          offload == TrainerOffload::optimizer ? 0 : whole.optimizer};
 }
 
 // PyTorch's FSDP keeps the policy's weights in fp32 at rest.

@@ -17,7 +17,8 @@ enum class RlLibrary { automatic, verl, nemo_rl, slime, trl };
 // Split: the engine has GPUs of its own, and generates the next step's sequences meanwhile.
 enum class RlPlacement { automatic, colocated, split };
 
-// What a trained model moves to the host while it waits. `optimizer` takes the gradients too.
+// What a trained model moves to the host while it waits.  Megatron's gradients leave only with
+// `all`.
 enum class TrainerOffload { automatic, none, optimizer, all };
 
 // The engine that generates. The plan chooses what is zero or empty.

@@ -1,6 +1,8 @@
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from os import PathLike
 from typing import Any
+
+_Progress = Callable[[str, int, int], None]
 
 version: str
 layout_keys: dict[str, int]
@@ -43,13 +45,19 @@ def preset_names() -> list[str]: ...
 def device_names() -> list[str]: ...
 def import_job(files: list[str], overrides: list[str], variables: list[str]) -> str: ...
 def sweep(
-    file: str, overrides: Sequence[str], over: Sequence[str], days: float, threads: int, /
+    file: str,
+    overrides: Sequence[str],
+    over: Sequence[str],
+    days: float,
+    threads: int,
+    show: _Progress,
+    /,
 ) -> Answer: ...
 def price(workload: str, job: str, overrides: Sequence[str], /) -> Answer: ...
 def load_job(file: str | PathLike[str], overrides: Sequence[str], /) -> Job: ...
 def parse_job(text: str, overrides: Sequence[str], /) -> Job: ...
 def calibrate(
-    files: Sequence[str], job: str, overrides: Sequence[str], out: str, /
+    files: Sequence[str], job: str, overrides: Sequence[str], out: str, show: _Progress, /
 ) -> list[str]: ...
 def fit(
     paths: Sequence[str], job: str, overrides: Sequence[str], check: Sequence[str], out: str, /

@@ -9,6 +9,7 @@ from typing import Any
 from autotune import _core
 from autotune._answer import Result, Saved
 from autotune._job import JobSource, overrides_of, read_job, with_job
+from autotune._progress import progress_line
 from autotune._records import Layout
 
 
@@ -86,11 +87,12 @@ def calibrate(
         Error: A file is bad, or something that a run's job needs is unknown.
     """
     paths = [os.path.expanduser(file) for file in files]
-    json, text = with_job(
-        job,
-        overrides_of(keys),
-        lambda file, sets: _core.calibrate(paths, file, sets, os.path.expanduser(out)),
-    )
+    with progress_line() as show:
+        json, text = with_job(
+            job,
+            overrides_of(keys),
+            lambda file, sets: _core.calibrate(paths, file, sets, os.path.expanduser(out), show),
+        )
     return CalibrateResult(Saved(json, text))
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from autotune import _core
 from autotune._job import JobSource, axis_of, export_source, overrides_of, read_job, with_job
+from autotune._progress import progress_line
 from autotune._results import (
     Comparison,
     Launch,
@@ -58,11 +59,14 @@ def sweep(
         days: Also find the fewest GPUs that get through the job's `tokens` in so many.
     """
     axes = [axis_of(key, values) for key, values in over.items()]
-    return SweepResult(
-        with_job(
-            job, overrides_of(keys), lambda file, sets: _core.sweep(file, sets, axes, days, threads)
+    with progress_line() as show:
+        return SweepResult(
+            with_job(
+                job,
+                overrides_of(keys),
+                lambda file, sets: _core.sweep(file, sets, axes, days, threads, show),
+            )
         )
-    )
 
 
 def price(workload: str | os.PathLike[str], job: JobSource = None, /, **keys: Any) -> WorkloadTime:

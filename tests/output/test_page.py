@@ -156,3 +156,14 @@ def test_a_report_replaces_a_report_and_keeps_any_other_file(tmp_path):
         autotune("estimate", LLAMA, "--set", f"tp={tp}", "--report", file)
     assert "tp 8" in file.read_text()
     assert [path.read_text() for path in tmp_path.iterdir() if path != file] == ["my notes"]
+
+
+@pytest.mark.parametrize(("placement", "sides"), [("colocated", 1), ("split", 2)])
+def test_an_rl_plan_has_its_phases_on_a_timeline(report, placement, sides):
+    job = ROOT / "examples/rl-qwen3-8b.yaml"
+    phases = ask("search", job, f"placement={placement}")["plans"][0]["phases"]
+    with report("search", job, f"placement={placement}") as page:
+        assert page.locator("#phases svg").count() == sides
+        titles = page.locator("#phases rect title").all_text_contents()[::2]
+        assert [title.split(":")[0] for title in titles] == [phase["name"] for phase in phases]
+        assert "generation bounds the step" in page.inner_text("#phases")

@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import sys
 
 import autotune
 import numpy
@@ -83,3 +84,12 @@ def test_other_kinds_of_job_have_rows_too(example):
 def test_a_bad_table_is_refused(arguments, message):
     with pytest.raises(autotune.Error, match=message):
         autotune.estimate_many("llama3-70b", **JOB, **arguments)
+
+
+@pytest.mark.parametrize("watched", [True, False])
+def test_a_long_sweep_shows_its_progress_only_to_a_person(watched, monkeypatch, capsys):
+    monkeypatch.delitem(sys.modules, "ipykernel", raising=False)
+    monkeypatch.setattr("autotune._progress._PATIENCE_S", 0)
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: watched)
+    autotune.sweep("llama3-70b", over={"seq_len": "4096..8192:128"}, threads=1, **JOB)
+    assert (" of 33 points" in capsys.readouterr().err) == watched

@@ -68,8 +68,8 @@ TEST_CASE("the engine runs beside what the trainer does not offload") {
     return in_gb(phase_of(plan, "generation").others_bytes);
   };
   // Weights and fp32 gradients over tp 4, and 12 bytes of Adam over all 8 GPUs.
-  CHECK(others("optimizer") - others("all") == Approx(2 * kQwenBillions / 4).epsilon(0.01));
-  CHECK(others("none") - others("optimizer") == Approx(kQwenBillions * (1 + 1.5)).epsilon(0.01));
+  CHECK(others("optimizer") - others("all") == Approx(6 * kQwenBillions / 4).epsilon(0.01));
+  CHECK(others("none") - others("optimizer") == Approx(12 * kQwenBillions / 8).epsilon(0.01));
   CHECK(on_tp4({"trainer_offload=none"}).rl.value().kv_tokens < on_tp4({}).rl.value().kv_tokens);
 }
 
