@@ -49,7 +49,7 @@ constexpr auto kForeignKeys = std::to_array<std::pair<std::string_view, std::str
 
 // The full name of the key most like `typed`; empty if none is near. Of equals, the one in
 // `section` wins.
-std::string nearest_key(std::string_view typed, std::string_view section) {
+std::string nearest_key(std::string_view typed, std::string_view section, const Fields& own) {
   std::vector<std::string> spellings;
   std::vector<std::string> keys;
   const auto add = [&](std::string_view spelling, std::string_view key) {
@@ -72,7 +72,7 @@ std::string nearest_key(std::string_view typed, std::string_view section) {
   add_section("cluster", fields_of(job.cluster));
   for (const JobKind kind : kJobKinds) add_section(name_of(kind), fields_of(job, kind));
   add_section("layout", fields_of(job.layout));
-  if (Rollout rollout; section == "rl.rollout") add_section(section, fields_of(rollout));
+  add_section(section, own);
   add("base", "cluster.gpu.base");
   add_section("cluster.gpu", fields_of(job.cluster.gpu));
   for (const auto& [foreign, key] : kForeignKeys) add(foreign, key);
@@ -98,7 +98,8 @@ std::string advice(const Value& section, const DocNode& entry, const Fields& fie
   if (entry.is_null() && after_a_value && (is_module || is_fragment)) {
     return "inside braces a comma ends a value, so put a value that has one in quotes";
   }
-  const std::string key = nearest_key(entry.key, section.key());
+  const std::string key =
+      nearest_key(entry.key, section.key(), section.key().empty() ? Fields() : fields);
   if (key.empty()) return known_keys(section, fields);
   if (key == section.entry(entry).key()) return "write it as a key inside its section";
   return fmt::format("did you mean {}?", key);

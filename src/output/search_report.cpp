@@ -163,9 +163,11 @@ std::string describe_overflow(const Job& job, const SearchResult& result, Style 
 std::string suggestion_table(const std::vector<Suggestion>& suggestions, Style style) {
   std::vector<Row> rows;
   for (const auto& [key, value, best] : suggestions) {
-    rows.push_back({{fmt::format("--set {}={}", key, value), significant(best.step_s),
-                     grouped(std::llround(best.tokens_per_s)), percent(best.mfu),
-                     gib(best.required_bytes), describe_sizes(best.layout)}});
+    rows.push_back(
+        {{fmt::format("--set {}={}", key, value), significant(best.step_s),
+          grouped(std::llround(best.tokens_per_s)), percent(best.mfu), gib(best.required_bytes),
+          describe_sizes(best.layout) +
+              (best.rl ? "; " + describe_placement(best.rl->settings) : "")}});
   }
   return table({{"change", Align::left},
                 {"step s"},

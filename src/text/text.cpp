@@ -25,11 +25,12 @@ std::size_t edit_distance(std::string_view from, std::string_view to) {
   return row.back();
 }
 
-// Edits for each character. A name with a word added, as in "hidden_size", is nearer than its
-// edits say.
+// Edits for each character. A name with a word added, as in "hidden_size", or with letters swapped,
+// is nearer than its edits say.
 double unlikeness(std::string_view a, std::string_view b) {
   if (a.size() < b.size()) std::swap(a, b);
   const double edits = static_cast<double>(edit_distance(a, b)) / static_cast<double>(a.size() + 1);
+  if (b.size() > 2 && std::ranges::is_permutation(a, b)) return edits / 2;
   if (b.size() <= 2 || a.find(b) == std::string_view::npos) return edits;
   return a.starts_with(b) ? edits / 3 : edits / 2;
 }

@@ -76,6 +76,7 @@ TEST_CASE("an unknown key is refused with the nearest one of any section") {
                    {"model.intermediate_size=8", "did you mean model.ffn_hidden?"},
                    {"cluster.gpu.nvlink_domian=8", "did you mean cluster.gpu.nvlink_domain?"},
                    {"layuot.tp=2", "did you mean layout?"},
+                   {"lora.rnak=8", "did you mean training.lora.rank?"},
                    {"warmup=100", "unknown key warmup; docs/job-file.md lists the keys"},
                    {"training.learning_rate=1", "docs/job-file.md lists the keys"},
                    {"cluster.partition=a", "cluster takes gpus, gpus_per_node"}});

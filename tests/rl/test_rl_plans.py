@@ -48,3 +48,13 @@ def test_a_comparison_and_a_sweep_speak_of_phases():
     text = run("estimate --against rl.rollout.gpus=4", SMALL, "tp=4").stdout
     assert "weight_sync" in text
     assert "engine at tp" in run("sweep --over gpus=4,8", SMALL).stdout
+
+
+def test_verl_takes_prompts_that_are_longer_than_the_mean():
+    def lengths(*keys):
+        words = ask("export --to verl", SMALL, *keys)["arguments"]
+        settings = {key.split(".")[-1]: value for key, value in (w.split("=") for w in words)}
+        return [int(settings[key]) for key in ("max_prompt_length", "max_model_len")]
+
+    assert lengths() == [8190, 8192]
+    assert lengths("max_response_tokens=6144") == [2048, 8192]

@@ -226,7 +226,11 @@ void import_rl_lengths(Arguments& common, Draft& draft) {
   const int response = draft.overridden("rl.max_response_tokens")
                            ? draft.count("rl.max_response_tokens")
                            : common.count("max_response");
-  draft.set("training.seq_len", std::int64_t{prompt} + response, common.place("max_response"));
+  // The engine ends a response where its own limit is reached.
+  const std::int64_t both = std::int64_t{prompt} + response;
+  const std::int64_t engine = whole ? 0 : common.count("engine_length", 0);
+  draft.set("training.seq_len", engine > 0 ? std::min(engine, both) : both,
+            common.place("max_response"));
   draft.copy("training.seq_len", common, "seq_len");
   if (response > 0 && response < draft.count("training.seq_len"))
     draft.set("rl.max_response_tokens", response, common.place("max_response"));

@@ -27,6 +27,13 @@ bool needs_stating(const Change& change) {
          (change.value != false || on_by_default || !is_added_key(change.setting));
 }
 
+// verl stops at a prompt above its limit, so the job's mean is none. The engine's own limit still
+// keeps a long prompt with its response within seq_len.
+int longest_prompt(const Rl& rl, int seq_len) {
+  const int left = seq_len - rl.max_response_tokens;
+  return left > rl.prompt_tokens ? left : std::max(left, seq_len - 2);
+}
+
 }  // namespace
 
 Launch export_verl(const ExportRequest& request) {
@@ -48,6 +55,8 @@ Launch export_verl(const ExportRequest& request) {
   const RlTable table = verl_table(megatron ? VerlBackEnd::megatron : VerlBackEnd::fsdp,
                                    std::string(name_of(rl.rollout.engine)), split);
   for (Change& change : whole_settings(table, job, request.plan.layout)) {
+    if (change.setting == "data.max_prompt_length")
+      change.value = longest_prompt(rl, job.training.seq_len);
     const bool unused =
         (!rl.reference && change.setting.starts_with("actor_rollout_ref.ref.")) ||
         (job.model.experts == 0 && change.setting.find(".moe_") != std::string::npos) ||

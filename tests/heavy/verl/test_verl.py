@@ -47,7 +47,8 @@ def check_plan(started, layout, seq_len):
     config, actor = started.config, started.actor
     gpus = config.trainer.nnodes * config.trainer.n_gpus_per_node
     assert gpus == layout["tp"] * layout["pp"] * layout["cp"] * layout["dp"]
-    assert config.data.max_prompt_length + config.data.max_response_length == seq_len
+    longest = config.data.max_prompt_length + config.data.max_response_length
+    assert min(longest, config.actor_rollout_ref.rollout.max_model_len or longest) == seq_len
     trained = [role for role in (actor, started.critic) if role]
     for engine in filter(None, [started.reference, *(role.engine for role in trained)]):
         sizes = sizes_of(engine, gpus)
