@@ -242,7 +242,7 @@ void Balancer::climb() {
   split_.layers = visited[best];
 }
 
-std::vector<Split> Balancer::splits(const Pipeline& pipeline) {
+std::vector<Split> Balancer::splits(const Pipeline& pipeline, bool climbs) {
   pipeline_ = pipeline;
   const int chunks = pipeline.chunks();
   stages_.resize(chunks);
@@ -251,7 +251,7 @@ std::vector<Split> Balancer::splits(const Pipeline& pipeline) {
   finish_.resize(pipeline.pp);
   std::vector<Split> splits;
   const auto keep = [&] {
-    if (chunks <= kMostClimbedChunks) climb();
+    if (climbs && chunks <= kMostClimbedChunks) climb();
     if (std::ranges::count(splits, split_) == 0) splits.push_back(split_);
   };
   split_.mtp_chunk = chunks - 1;

@@ -24,7 +24,7 @@ class Balancer {
   //
   // MTP layers stay with the heads: elsewhere Megatron exchanges shapes before each send, which the
   // model does not price.
-  std::vector<Split> splits(const Pipeline& pipeline);
+  std::vector<Split> splits(const Pipeline& pipeline, bool climbs = true);
 
  private:
   // Of some layers: their passes for one micro-batch, and their optimizer for the step.

@@ -23,6 +23,8 @@ class Explorer {
 
   void rank_by(Ranking ranking) { ranking_ = ranking; }
 
+  void spare_long_walks() { climbs_any_ = false; }
+
   // What a set of sizes must cost at most to be of use.
   void cap_by(std::function<double(const Sizes&)> ceiling) { ceiling_ = std::move(ceiling); }
 
@@ -123,6 +125,7 @@ class Explorer {
   bool recomputes_layers_ = false;  // some option does, whole or per-op
   std::vector<Modules> too_slow_;
   Balancer balancer_;
+  bool climbs_any_ = true;  // schedule, and not only 1F1B
   std::function<double(const Sizes&)> ceiling_;
   std::function<bool(const Sizes&)> unwanted_;
   std::vector<Prospect> tight_;

@@ -193,7 +193,9 @@ SearchResult rank_layouts(const Problem& problem, const LayoutChoices& choices,
   check_options(options);
   Finder finder(problem, choices, choices, options);
   SearchResult result =
-      rank_found(finder, {options.top, whole_answer ? Aim::Count::all : Aim::Count::nothing});
+      rank_found(finder, {.top = options.top,
+                          .count = whole_answer ? Aim::Count::all : Aim::Count::nothing,
+                          .advises = !whole_answer});
   add_closest(result, finder);
   return result;
 }
@@ -201,7 +203,7 @@ SearchResult rank_layouts(const Problem& problem, const LayoutChoices& choices,
 bool has_safe_layout(const Problem& problem, const LayoutChoices& choices,
                      const SearchOptions& options) {
   Finder finder(problem, choices, choices, options);
-  return leads_safely(rank_found(finder, {.any_safe = true}));
+  return leads_safely(rank_found(finder, {.any_safe = true, .advises = true}));
 }
 
 SearchResult plans_alone(const Problem& problem, const LayoutChoices& choices,

@@ -148,10 +148,13 @@ double step_flops(const Problem& problem) {
 }
 
 Figures figures_of(const Problem& problem, Step& step, double flops) {
-  Figures figures{.step_s = step.time(), .capacity_bytes = problem.cluster.gpu.memory};
+  Fit fit;
+  Figures figures{.capacity_bytes = problem.cluster.gpu.memory};
   for (int index = 0; index < step.pipeline().pp; ++index) {
     const StageMemory memory = step.memory(index);
     const Stage stage = stage_bytes(problem, step.state(index), memory);
+    fit.evicted = std::max(fit.evicted, memory.evicted);
+    fit.refilled = std::max(fit.refilled, memory.refilled);
     figures.peak_allocated_bytes =
         std::max(figures.peak_allocated_bytes, stage.peak_allocated_bytes);
     figures.peak_reserved_bytes = std::max(figures.peak_reserved_bytes, stage.peak_reserved_bytes);
@@ -159,6 +162,7 @@ Figures figures_of(const Problem& problem, Step& step, double flops) {
     figures.oom_risk =
         std::max(figures.oom_risk, oom_risk(memory, static_cast<double>(figures.capacity_bytes)));
   }
+  figures.step_s = step.time(fit);
   figures.fits = figures.required_bytes <= figures.capacity_bytes && step.fits_host();
   figures.tight = figures.fits && figures.oom_risk > kSafeRisk;
   figures.tokens_per_s = tokens_per_s(problem, figures.step_s);

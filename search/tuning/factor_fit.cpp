@@ -42,16 +42,18 @@ class FactorFit {
     return factors;
   }
 
-  [[nodiscard]] std::vector<double> errors_at(const Moves& moves) const {
+  // A move that is taken is asked about again, so the last errors are kept.
+  [[nodiscard]] const std::vector<double>& errors_at(const Moves& moves) const {
+    if (std::exchange(judged_, moves) == moves) return errors_;
     const Factors factors = factors_at(moves);
-    std::vector<double> errors;
+    errors_.clear();
     for (const MeasuredFigure& figure : figures_)
-      errors.push_back(std::log(figure.value / figure.predict(factors)));
-    return errors;
+      errors_.push_back(std::log(figure.value / figure.predict(factors)));
+    return errors_;
   }
 
   [[nodiscard]] double cost_at(const Moves& moves) const {
-    const std::vector<double> errors = errors_at(moves);
+    const std::vector<double>& errors = errors_at(moves);
     double cost = 0;
     for (std::size_t i = 0; i < errors.size(); ++i) cost += t_cost(figures_[i].noise, errors[i]);
     for (std::size_t i = 1; i < moves.size(); ++i)
@@ -106,7 +108,7 @@ class FactorFit {
   [[nodiscard]] Moves linear_best(const Moves& moves, const Slopes& all_slopes) const {
     Gaussian belief = prior_of(priors_);
     belief.covariance[0][0] = heavy_tailed_variance(priors_[0].width, moves[0]);
-    const std::vector<double> errors = errors_at(moves);
+    const std::vector<double>& errors = errors_at(moves);
     for (std::size_t i = 0; i < errors.size(); ++i) {
       const std::vector<double>& slopes = all_slopes.of_figures[i];
       belief.observe(slopes, errors[i] + dot_product(slopes, moves),
@@ -124,6 +126,8 @@ class FactorFit {
   std::span<const FactorPrior> priors_;
   std::span<const MeasuredFigure> figures_;
   const Factors& start_;
+  mutable Moves judged_;
+  mutable std::vector<double> errors_;
 };
 
 }  // namespace
