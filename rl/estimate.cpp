@@ -10,6 +10,7 @@
 #include "model/layers/counts.h"
 #include "model/step/estimate.h"
 #include "model/step/notes.h"
+#include "model/step/uncertainty.h"
 
 namespace autotune {
 namespace {
@@ -75,9 +76,13 @@ RlFigures rl_figures(const RlProblem& problem, const RlPlan& plan) {
   return figures;
 }
 
-// The measured runs are synchronous GRPO, on Megatron and vLLM.
+// The measured runs are colocated GRPO, on Megatron and vLLM, with no doubt about the trainer.
 bool is_measured(const RlProblem& problem, const RlPlan& plan) {
-  return !is_split(problem, plan) && problem.trainer.spec().transformer_engine &&
+  const Problem& trainer = problem.trainer;
+  const bool doubted = trainer.calibration.untried || !trainer.untimed().empty() ||
+                       trainer.training.images > 0 ||
+                       trainer.training.seq_len > kLongestWellMeasuredSequence;
+  return !doubted && !is_split(problem, plan) && trainer.spec().transformer_engine &&
          problem.rl.rollout.engine == Engine::vllm && !problem.has_critic();
 }
 
@@ -153,7 +158,8 @@ std::vector<std::string> notes_of(const RlProblem& problem, const RlPlan& plan) 
       std::string(kBeyondTable));
   add(!problem.engine, "No measured run checks the time of DPO's reference pass.");
   add(problem.engine && !is_measured(problem, plan),
-      "The range is wider: the measured steps are of colocated GRPO, on Megatron and vLLM.");
+      "The range is wider: no measured step is like this one. Those are of colocated GRPO, on "
+      "Megatron and vLLM.");
   std::vector<std::string> evidence;
   add_evidence_notes(evidence, plan.trainer->policy.problem(), plan.trainer->policy.layout());
   if (problem.engine) {  // its range does not follow the trainer's

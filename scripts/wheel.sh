@@ -4,6 +4,7 @@ set -euo pipefail
 # shellcheck source=scripts/setup.sh
 source "$(dirname "$(readlink -f "$0")")/setup.sh"
 
+# shellcheck disable=SC2119 # it needs no further package
 need_toolchain
 need_python
 use_ccache

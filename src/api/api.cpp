@@ -114,7 +114,8 @@ Estimate choose_plan(const Job& job, const SearchOptions& options) {
 }
 
 Ranks ranks(const Job& job, const RanksOptions& options) try {
-  const Problem problem = problem_of(job);
+  Problem problem = problem_of(job);
+  if (job.rl) problem.cluster.gpus -= job.rl->rollout.gpus;  // the ranks are the trainer's
   const Layout layout = resolve_layout(problem, changed(job.current, job.layout)).layout;
   if (options.tokens.empty() && !options.independent_ep) return list_ranks(problem.cluster, layout);
   return {layout, token_groups(problem.cluster, layout, options)};

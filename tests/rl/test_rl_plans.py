@@ -58,3 +58,7 @@ def test_verl_takes_prompts_that_are_longer_than_the_mean():
 
     assert lengths() == [8190, 8192]
     assert lengths("max_response_tokens=6144") == [2048, 8192]
+
+
+def test_the_ranks_of_a_split_job_are_the_trainers():
+    assert ask("ranks", SMALL, "rl.rollout.gpus=4", "tp=2")["groups"]["tp"] == [[0, 1], [2, 3]]
