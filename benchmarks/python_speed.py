@@ -8,6 +8,7 @@ llm-analysis pins an old transformers, so give it an environment of its own:
 """
 
 import argparse
+import random
 import subprocess
 import time
 from collections.abc import Callable
@@ -67,6 +68,12 @@ def main() -> None:
     columns = {key: [table[key][row] for row in legal] for key in GRID}
     layouts = [{key: table[key][row] for key in GRID} for row in legal]
 
+    mixed = random.Random(0).sample(legal, len(legal))
+    shuffled = {key: [table[key][row] for row in mixed] for key in GRID}
+
+    def many(rows: dict[str, list[Any]]) -> Callable[[int], object]:
+        return lambda _: autotune.estimate_many("llama3-70b", rows=rows, **JOB)
+
     def loop(read: Callable[[autotune.Estimate], object]) -> Callable[[int], object]:
         return lambda _: [read(autotune.estimate("llama3-70b", **JOB, **each)) for each in layouts]
 
@@ -78,7 +85,8 @@ def main() -> None:
         "a loop that reads fits and step_s": loop(lambda plan: (plan.fits, plan.step_s)),
         "a loop that reads every field": loop(lambda plan: plan.to_dict()),
         "a loop with another job each time": other_jobs,
-        "estimate_many": lambda _: autotune.estimate_many("llama3-70b", rows=columns, **JOB),
+        "estimate_many": many(columns),
+        "estimate_many, with its rows shuffled": many(shuffled),
     }
     theirs = 0.0
     if beside:

@@ -7,7 +7,7 @@ if(NOT nanobind_FOUND)
   message(FATAL_ERROR "The Python package needs nanobind: ${Python_EXECUTABLE} -m pip install nanobind")
 endif()
 
-nanobind_add_module(_core NB_SUPPRESS_WARNINGS answer.cpp core.cpp estimator.cpp)
+nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS answer.cpp core.cpp estimator.cpp)
 target_include_directories(_core PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(_core PRIVATE autotune::autotune nlohmann_json::nlohmann_json Threads::Threads)
 target_compile_definitions(_core PRIVATE AUTOTUNE_VERSION="${PROJECT_VERSION}")

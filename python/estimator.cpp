@@ -69,7 +69,14 @@ class LayoutLoop {
  public:
   explicit LayoutLoop(const SharedJob& shared) : job_(shared.job), estimator_(*job_) {
     for_each_figure({}, [this](const char* name, auto /*value*/) { names_.emplace_back(name); });
+    const auto add = [this](const LayoutKey& /*key*/, auto& list) {
+      pins_.emplace_back([&list](nb::handle value) { return pin_value(list, value); });
+    };
+    for_each_layout_key(add, layout_);
   }
+
+  LayoutLoop(const LayoutLoop&) = delete;
+  LayoutLoop& operator=(const LayoutLoop&) = delete;
 
   // None if a value is not plain, or the layout is illegal.
   nb::object figures(const nb::dict& keys) try {
@@ -105,7 +112,7 @@ class LayoutLoop {
     layout_ = job_->layout;
     for (const std::size_t row : rows) {
       if (row % kRowsBetweenSignals == 0 && PyErr_CheckSignals() != 0) throw nb::python_error();
-      const auto pins = [&](const auto& input) { return pin_key(input.first, input.second[row]); };
+      const auto pins = [&](const auto& input) { return pins_[input.first](input.second[row]); };
       if (!std::ranges::all_of(inputs, pins)) {
         others.push_back(row);
         continue;
@@ -122,22 +129,12 @@ class LayoutLoop {
   }
 
  private:
-  bool pin_key(int place, nb::handle value) {
-    bool plain = false;
-    for_each_layout_key(
-        [&](const LayoutKey& /*key*/, auto& list) {
-          if (place-- == 0) plain = pin_value(list, value);
-        },
-        layout_);
-    return plain;
-  }
-
   bool take(const nb::dict& keys) {
     layout_ = job_->layout;
     bool plain = true;
     for (const auto [key, value] : keys) {
       const nb::handle place = PyDict_GetItem(places_.ptr(), key.ptr());
-      plain = plain && (!place.is_valid() || pin_key(nb::cast<int>(place), value));
+      plain = plain && (!place.is_valid() || pins_[nb::cast<int>(place)](value));
     }
     return plain;
   }
@@ -147,6 +144,7 @@ class LayoutLoop {
   LayoutChoices layout_;
   nb::dict places_ = nb::cast<nb::dict>(nb::module_::import_("autotune._core").attr("layout_keys"));
   std::vector<nb::str> names_;
+  std::vector<std::function<bool(nb::handle)>> pins_;  // by place, each for its key of layout_
 };
 
 }  // namespace
