@@ -273,7 +273,6 @@ GRPO = {
         ("verl", ["rl=null"], "rl is missing"),
         ("trl", [], "training.framework = megatron is not modelled for rl.library = trl"),
         ("verl", ["rl.rollout.pp=2"], "verl cannot express rl.rollout.pp"),
-        ("verl", ["rl.trainer_offload=optimizer"], "use all or none"),
         ("verl", ["framework=fsdp", "tp=2"], "verl cannot express layout.tp"),
         ("verl", ["framework=fsdp", "rl.reference_offload=false"], "rl.reference_offload"),
         ("verl", ["rl.rollout.weight_precision=int8"], "rl.rollout.weight_precision"),

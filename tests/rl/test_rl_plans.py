@@ -62,3 +62,12 @@ def test_verl_takes_prompts_that_are_longer_than_the_mean():
 
 def test_the_ranks_of_a_split_job_are_the_trainers():
     assert ask("ranks", SMALL, "rl.rollout.gpus=4", "tp=2")["groups"]["tp"] == [[0, 1], [2, 3]]
+
+
+@pytest.mark.parametrize("offload", ["none", "optimizer", "all"])
+def test_verl_can_say_each_offload_that_a_search_tries(offload):
+    keys = ("placement=colocated", f"trainer_offload={offload}")
+    words = ask("export --to verl", SMALL, *keys)["arguments"]
+    actor = "actor_rollout_ref.actor.megatron"
+    assert (f"{actor}.param_offload=true" in words) == (offload == "all")
+    assert (f"{actor}.optimizer_offload=true" in words) == (offload != "none")

@@ -58,19 +58,15 @@ int import_placement(Arguments& common, Draft& draft) {
   return static_cast<int>(std::min<double>(engine, 1 << 30));
 }
 
-// Megatron's gradients leave the GPU only with the weights.
-void import_rl_offloads(const RlTable& table, Arguments& common, Draft& draft) {
+void import_rl_offloads(Arguments& common, Draft& draft) {
   if (common.has("offload_reference") && draft.text("rl.reference") == "true")
     draft.set("rl.reference_offload", common.on("offload_reference"));
   if (!common.has("offload_optimizer")) return;
   const bool weights = common.on("offload_weights");
   const bool optimizer = common.on("offload_optimizer");
-  const bool alone = optimizer && !weights && table.framework != Framework::megatron;
-  draft.set("rl.trainer_offload", weights && optimizer ? "all" : alone ? "optimizer" : "none");
-  if (weights != optimizer && !alone) {
-    draft.leave_out(common, weights ? "offload_weights" : "offload_optimizer",
-                    "alone, it is priced as off");
-  }
+  draft.set("rl.trainer_offload", !optimizer ? "none" : weights ? "all" : "optimizer");
+  if (weights && !optimizer)
+    draft.leave_out(common, "offload_weights", "alone, it is priced as off");
 }
 
 void import_token_budget(Arguments& common, Draft& draft) {
@@ -317,7 +313,7 @@ void import_rl(const RlTable& table, Arguments& args, Arguments& common, Draft& 
     draft.set("rl.reference", common.on("reference") || common.on("kl_in_reward"));
     draft.set("rl.old_logprobs", common.on("old_logprobs", true));
     import_token_budget(common, draft);
-    import_rl_offloads(table, common, draft);
+    import_rl_offloads(common, draft);
     import_rl_engine(common, draft);
   }
   list_followers(table, args, stated, draft);

@@ -265,10 +265,6 @@ void check_for_verl(const Job& job) {
   kVerl.require(rl.algorithm != RlAlgorithm::ppo || rl.packing == true, "rl.packing",
                 "its critic always packs its micro-batches; set it to true");
   kVerl.require(rl.rollout.pp <= 1, "rl.rollout.pp", "its engines have no pipeline; set it to 1");
-  kVerl.require(job.training.framework != Framework::megatron ||
-                    rl.trainer_offload != TrainerOffload::optimizer,
-                "rl.trainer_offload",
-                "on Megatron the gradients leave only with the weights; use all or none");
   kVerl.require(
       job.training.global_batch % rl.samples_per_prompt == 0, "training.global_batch",
       fmt::format("it counts an update in prompts; use a multiple of {}", rl.samples_per_prompt));
