@@ -2,6 +2,7 @@
 
 #include "autotune/autotune.h"
 #include "model/core/layout_keys.h"
+#include "model/core/names.h"
 #include "model/rules/speedups.h"
 #include "model/step/estimate.h"
 #include "search/layout_pricer.h"
