@@ -3,8 +3,8 @@
 
 llm-analysis pins an old transformers, so give it an environment of its own:
 
-    python -m venv /tmp/theirs && /tmp/theirs/bin/pip install llm-analysis
-    benchmarks/python_speed.py --beside /tmp/theirs/bin/python
+    python -m venv .cache/theirs && .cache/theirs/bin/pip install llm-analysis
+    benchmarks/python_speed.py --beside .cache/theirs/bin/python
 """
 
 import argparse

@@ -163,15 +163,7 @@ Field lora_section(Lora& member) {
           [&member](const std::string& key) {
             if (member != Lora{}) check_fields(fields_of(member), key);
           },
-          [&member] {
-            FieldJson section;
-            if (member.rank == 0) return section;
-            for (const Field& field : fields_of(member)) {
-              if (FieldJson value = field.write(); !value.is_null())
-                section[field.name] = std::move(value);
-            }
-            return section;
-          },
+          [&member] { return member.rank == 0 ? FieldJson() : section_json(fields_of(member)); },
           "dict[str, float | str]",
           true};
 }
@@ -422,6 +414,14 @@ const Field* find_field(const Fields& fields, std::string_view name) {
   const auto field = std::find_if(fields.begin(), fields.end(),
                                   [&](const Field& each) { return each.name == name; });
   return field == fields.end() ? nullptr : &*field;
+}
+
+FieldJson section_json(const Fields& fields) {
+  FieldJson section = FieldJson::object();
+  for (const Field& field : fields) {
+    if (FieldJson value = field.write(); !value.is_null()) section[field.name] = std::move(value);
+  }
+  return section;
 }
 
 void check_fields(const Fields& fields, std::string_view section) {

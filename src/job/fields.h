@@ -48,6 +48,8 @@ Fields fields_of(Job& job, JobKind kind);
 Fields fields_of(LayoutChoices& layout, int hidden = 0);
 
 const Field* find_field(const Fields& fields, std::string_view name);
+// Each key that has a value, as a job file has it.
+nlohmann::ordered_json section_json(const Fields& fields);
 void check_fields(const Fields& fields, std::string_view section);
 
 }  // namespace autotune

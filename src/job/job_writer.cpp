@@ -9,13 +9,6 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-Json section_json(const Fields& fields, Json section = Json::object()) {
-  for (const Field& field : fields) {
-    if (Json value = field.write(); !value.is_null()) section[field.name] = std::move(value);
-  }
-  return section;
-}
-
 // Text is not escaped to ASCII, since YAML has no surrogate pairs.
 std::string dump(const Job& job, int indent) {
   return job_document(job).dump(indent, ' ', false, Json::error_handler_t::replace);
@@ -25,10 +18,11 @@ std::string dump(const Job& job, int indent) {
 
 Json job_document(const Job& job) {
   Job whole = complete(job);
-  const Json gpu{{"gpu", section_json(fields_of(whole.cluster.gpu))}};
+  Json cluster{{"gpu", section_json(fields_of(whole.cluster.gpu))}};
+  cluster.update(section_json(fields_of(whole.cluster)));
   Json document{{"format", kJobFormat},
                 {"model", section_json(fields_of(whole.model))},
-                {"cluster", section_json(fields_of(whole.cluster), gpu)}};
+                {"cluster", cluster}};
   if (whole.rl) document["training"] = section_json(fields_of(whole.training));
   document[name_of(whole.kind())] = section_json(fields_of(whole, whole.kind()));
   document["layout"] = section_json(fields_of(whole.layout));

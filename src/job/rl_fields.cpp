@@ -21,15 +21,7 @@ Field open_flag(std::string_view name, std::optional<bool>& member) {
 Field rollout_section(Rollout& member) {
   return {"rollout", [&member](const Value& value) { read_section(value, fields_of(member)); },
           [&member](const std::string& key) { check_fields(fields_of(member), key); },
-          [&member] {
-            FieldJson section;
-            for (const Field& field : fields_of(member)) {
-              if (FieldJson value = field.write(); !value.is_null())
-                section[field.name] = std::move(value);
-            }
-            return section;
-          },
-          "dict[str, bool | float | str]"};
+          [&member] { return section_json(fields_of(member)); }, "dict[str, bool | float | str]"};
 }
 
 }  // namespace
