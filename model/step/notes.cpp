@@ -1,5 +1,4 @@
 #include "model/step/notes.h"
-#include "model/cost/slowdowns.h"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -7,6 +6,7 @@
 #include <algorithm>
 #include <array>
 
+#include "model/cost/slowdowns.h"
 #include "model/layers/quantization.h"
 #include "model/ranks/routing.h"
 #include "model/rules/rules.h"

@@ -5,7 +5,6 @@
 #include <bit>
 
 #include "autotune/autotune.h"
-#include "rl/defaults.h"
 
 namespace autotune {
 namespace {

@@ -10,14 +10,11 @@
 #include "rl/library.h"
 #include "src/job/complete_serving.h"
 #include "src/job/fields.h"
+#include "src/job/require.h"
 #include "src/text/text.h"
 
 namespace autotune {
 namespace {
-
-void require_rl(bool holds, const std::string& key, std::string_view complaint) {
-  if (!holds) throw Error(key, fmt::format("{} {}", key, complaint));
-}
 
 template <class Enum>
 void require_among(const std::vector<Enum>& known, Enum value, const std::string& key,
@@ -25,9 +22,9 @@ void require_among(const std::vector<Enum>& known, Enum value, const std::string
   std::vector<std::string> others;
   others.reserve(known.size());
   for (const Enum each : known) others.emplace_back(name_of(each));
-  require_rl(std::ranges::count(known, value) > 0, key,
-             fmt::format("= {} is not modelled for rl.library = {}; use {}", name_of(value),
-                         name_of(library), one_of(others)));
+  require_of_key(std::ranges::count(known, value) > 0, key,
+                 fmt::format("= {} is not modelled for rl.library = {}; use {}", name_of(value),
+                             name_of(library), one_of(others)));
 }
 
 void check_library(const Rl& rl, const Training& training) {
@@ -36,77 +33,80 @@ void check_library(const Rl& rl, const Training& training) {
   require_among(spec.frameworks, training.framework, "training.framework", rl.library);
   const std::string lacks = fmt::format("is not what {} does; leave it out", name_of(rl.library));
   const bool offloads = rl.trainer_offload > TrainerOffload::none;
-  require_rl(spec.offloads_trainer || !offloads, "rl.trainer_offload", lacks);
-  require_rl(rl.reference_offload != !spec.swaps_reference || spec.offloads_reference,
-             "rl.reference_offload", lacks);
-  require_rl(rl.reference_offload != false || !spec.swaps_reference, "rl.reference_offload", lacks);
+  require_of_key(spec.offloads_trainer || !offloads, "rl.trainer_offload", lacks);
+  require_of_key(rl.reference_offload != !spec.swaps_reference || spec.offloads_reference,
+                 "rl.reference_offload", lacks);
+  require_of_key(rl.reference_offload != false || !spec.swaps_reference, "rl.reference_offload",
+                 lacks);
   if (rl.algorithm == RlAlgorithm::dpo) return;
   require_among(spec.engines, rl.rollout.engine, "rl.rollout.engine", rl.library);
-  require_rl(spec.splits || rl.placement != RlPlacement::split, "rl.placement", lacks);
-  require_rl(spec.packs || rl.packing != true, "rl.packing", lacks);
+  require_of_key(spec.splits || rl.placement != RlPlacement::split, "rl.placement", lacks);
+  require_of_key(spec.packs || rl.packing != true, "rl.packing", lacks);
   if (!spec.always_offloads || rl.placement != RlPlacement::colocated) return;
-  require_rl(
+  require_of_key(
       rl.trainer_offload == TrainerOffload::automatic || rl.trainer_offload == TrainerOffload::all,
       "rl.trainer_offload", lacks);
-  require_rl(rl.rollout.sleep != false, "rl.rollout.sleep", lacks);
+  require_of_key(rl.rollout.sleep != false, "rl.rollout.sleep", lacks);
 }
 
 // Of the job as it was written.
 void check_dpo(const Rl& rl) {
   const std::string_view complaint = "has no meaning in dpo, which generates nothing; leave it out";
-  require_rl(rl.rollouts == 0, "rl.rollouts", complaint);
-  require_rl(rl.samples_per_prompt == 0, "rl.samples_per_prompt", complaint);
-  require_rl(rl.epochs == 1, "rl.epochs", complaint);
-  require_rl(rl.rollout == Rollout{}, "rl.rollout", complaint);
-  require_rl(rl.placement != RlPlacement::split, "rl.placement", complaint);
-  require_rl(rl.old_logprobs != true, "rl.old_logprobs", complaint);
-  require_rl(rl.trainer_offload <= TrainerOffload::none, "rl.trainer_offload", complaint);
-  require_rl(rl.packing != true && rl.micro_batch_tokens == 0,
-             rl.micro_batch_tokens > 0 ? "rl.micro_batch_tokens" : "rl.packing",
-             "is not modelled for dpo, whose micro-batches are pairs; leave it out");
+  require_of_key(rl.rollouts == 0, "rl.rollouts", complaint);
+  require_of_key(rl.samples_per_prompt == 0, "rl.samples_per_prompt", complaint);
+  require_of_key(rl.epochs == 1, "rl.epochs", complaint);
+  require_of_key(rl.rollout == Rollout{}, "rl.rollout", complaint);
+  require_of_key(rl.placement != RlPlacement::split, "rl.placement", complaint);
+  require_of_key(rl.old_logprobs != true, "rl.old_logprobs", complaint);
+  require_of_key(rl.trainer_offload <= TrainerOffload::none, "rl.trainer_offload", complaint);
+  require_of_key(rl.packing != true && rl.micro_batch_tokens == 0,
+                 rl.micro_batch_tokens > 0 ? "rl.micro_batch_tokens" : "rl.packing",
+                 "is not modelled for dpo, whose micro-batches are pairs; leave it out");
 }
 
 void check_lengths(const Rl& rl, int seq_len) {
-  require_rl(rl.prompt_tokens < seq_len, "rl.prompt_tokens",
-             fmt::format("= {} leaves nothing of training.seq_len = {}, the longest prompt with "
-                         "its response; raise seq_len",
-                         rl.prompt_tokens, seq_len));
+  require_of_key(
+      rl.prompt_tokens < seq_len, "rl.prompt_tokens",
+      fmt::format("= {} leaves nothing of training.seq_len = {}, the longest prompt with "
+                  "its response; raise seq_len",
+                  rl.prompt_tokens, seq_len));
   const int room = seq_len - rl.prompt_tokens;
   for (const auto& [key, tokens] : {std::pair{"rl.response_tokens", rl.response_tokens},
                                     {"rl.max_response_tokens", rl.max_response_tokens}}) {
-    require_rl(tokens <= room, key,
-               fmt::format("= {} and a prompt of {} are longer than training.seq_len = {}; raise "
-                           "seq_len to {}",
-                           tokens, rl.prompt_tokens, seq_len, tokens + rl.prompt_tokens));
+    require_of_key(
+        tokens <= room, key,
+        fmt::format("= {} and a prompt of {} are longer than training.seq_len = {}; raise "
+                    "seq_len to {}",
+                    tokens, rl.prompt_tokens, seq_len, tokens + rl.prompt_tokens));
   }
-  require_rl(rl.response_tokens <= rl.max_response_tokens, "rl.response_tokens",
-             fmt::format("= {} is a mean above max_response_tokens = {}; lower it",
-                         rl.response_tokens, rl.max_response_tokens));
-  require_rl(rl.micro_batch_tokens == 0 || rl.packing == true, "rl.micro_batch_tokens",
-             "needs packing; leave it out, and give layout.micro_batch");
-  require_rl(rl.micro_batch_tokens == 0 || rl.micro_batch_tokens >= seq_len,
-             "rl.micro_batch_tokens",
-             fmt::format("= {} cannot hold the longest sequence, training.seq_len = {}; raise it",
-                         rl.micro_batch_tokens, seq_len));
+  require_of_key(rl.response_tokens <= rl.max_response_tokens, "rl.response_tokens",
+                 fmt::format("= {} is a mean above max_response_tokens = {}; lower it",
+                             rl.response_tokens, rl.max_response_tokens));
+  require_of_key(rl.micro_batch_tokens == 0 || rl.packing == true, "rl.micro_batch_tokens",
+                 "needs packing; leave it out, and give layout.micro_batch");
+  require_of_key(
+      rl.micro_batch_tokens == 0 || rl.micro_batch_tokens >= seq_len, "rl.micro_batch_tokens",
+      fmt::format("= {} cannot hold the longest sequence, training.seq_len = {}; raise it",
+                  rl.micro_batch_tokens, seq_len));
 }
 
 void check_batches(const Rl& rl, const Job& job) {
   const int batch = job.training.global_batch;
-  require_rl(rl.rollouts % batch == 0, "rl.rollouts",
-             fmt::format("= {} is no whole number of updates of training.global_batch = {} "
-                         "sequences; use a multiple",
-                         rl.rollouts, batch));
-  require_rl(rl.rollouts % rl.samples_per_prompt == 0, "rl.samples_per_prompt",
-             fmt::format("= {} does not divide the {} rollouts; use a divisor",
-                         rl.samples_per_prompt, rl.rollouts));
+  require_of_key(rl.rollouts % batch == 0, "rl.rollouts",
+                 fmt::format("= {} is no whole number of updates of training.global_batch = {} "
+                             "sequences; use a multiple",
+                             rl.rollouts, batch));
+  require_of_key(rl.rollouts % rl.samples_per_prompt == 0, "rl.samples_per_prompt",
+                 fmt::format("= {} does not divide the {} rollouts; use a divisor",
+                             rl.samples_per_prompt, rl.rollouts));
   const int gpus = job.cluster.gpus;
-  require_rl(rl.placement != RlPlacement::colocated || rl.rollout.gpus == 0, "rl.rollout.gpus",
-             "is for a split placement, since a colocated engine has every GPU; leave it out");
-  require_rl(rl.rollout.gpus < gpus, "rl.rollout.gpus",
-             fmt::format("= {} leaves the trainer none of cluster.gpus = {}; lower it",
-                         rl.rollout.gpus, gpus));
-  require_rl(rl.placement != RlPlacement::split || gpus > 1, "rl.placement",
-             "= split needs two GPUs or more; use colocated");
+  require_of_key(rl.placement != RlPlacement::colocated || rl.rollout.gpus == 0, "rl.rollout.gpus",
+                 "is for a split placement, since a colocated engine has every GPU; leave it out");
+  require_of_key(rl.rollout.gpus < gpus, "rl.rollout.gpus",
+                 fmt::format("= {} leaves the trainer none of cluster.gpus = {}; lower it",
+                             rl.rollout.gpus, gpus));
+  require_of_key(rl.placement != RlPlacement::split || gpus > 1, "rl.placement",
+                 "= split needs two GPUs or more; use colocated");
 }
 
 // Serving's errors name its own keys.
@@ -144,12 +144,12 @@ Job rollout_job(const Job& job) {
 void complete_rl(Job& job) {
   check_fields(fields_of(job.rl.value()), "rl");
   const Training& training = job.training;
-  require_rl(job.model.head == 0, "model.head", "is the policy's, which generates; use lm");
-  require_rl(training.document_len == 0, "training.document_len",
-             "follows from rl.prompt_tokens and rl.response_tokens; leave it out");
-  require_rl(training.vision_gpus == 0, "training.vision_gpus",
-             "is not modelled for rl; leave it out");
-  require_rl(training.seq_len > 1, "training.seq_len", "must hold a prompt and a response");
+  require_of_key(job.model.head == 0, "model.head", "is the policy's, which generates; use lm");
+  require_of_key(training.document_len == 0, "training.document_len",
+                 "follows from rl.prompt_tokens and rl.response_tokens; leave it out");
+  require_of_key(training.vision_gpus == 0, "training.vision_gpus",
+                 "is not modelled for rl; leave it out");
+  require_of_key(training.seq_len > 1, "training.seq_len", "must hold a prompt and a response");
   const bool dpo = job.rl->algorithm == RlAlgorithm::dpo;
   if (dpo) check_dpo(*job.rl);
   const Rl rl = with_defaults(*job.rl, training);

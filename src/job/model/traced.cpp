@@ -12,19 +12,16 @@
 #include "model/core/framework.h"
 #include "model/core/transformers.h"
 #include "model/layers/counts.h"
+#include "src/job/require.h"
 
 namespace autotune {
 namespace {
 
-void require_of_trace(bool holds, const std::string& key, std::string_view complaint) {
-  if (!holds) throw Error(key, fmt::format("{} {}", key, complaint));
-}
-
 void require_as_traced(std::string_view name, int given, std::ptrdiff_t traced) {
-  require_of_trace(given == traced, fmt::format("model.{}", name),
-                   fmt::format("= {} differs from the trace's {}; change the config, and trace it "
-                               "again",
-                               given, traced));
+  require_of_key(given == traced, fmt::format("model.{}", name),
+                 fmt::format("= {} differs from the trace's {}; change the config, and trace it "
+                             "again",
+                             given, traced));
 }
 
 // Any other key would be ignored without a word.
@@ -41,9 +38,9 @@ void refuse_described_keys(Model& model) {
   if (plain == model) return;
   const Fields usual = fields_of(plain);
   for (const Field& field : fields_of(model)) {
-    require_of_trace(field.write() == find_field(usual, field.name)->write(),
-                     fmt::format("model.{}", field.name),
-                     "has no effect on a traced model; change the config, and trace it again");
+    require_of_key(field.write() == find_field(usual, field.name)->write(),
+                   fmt::format("model.{}", field.name),
+                   "has no effect on a traced model; change the config, and trace it again");
   }
 }
 
@@ -51,17 +48,17 @@ void refuse_described_keys(Model& model) {
 bool check_traced_block(const Model& model, const TracedBlock& block) {
   bool routes = false;
   for (const TracedMatrix& matrix : block.matrices) {
-    require_of_trace(matrix.split == TracedSplit::none || (matrix.count == 1 && matrix.rows == 1),
-                     "model.traced",
-                     "splits a matrix whose count or rows is not 1; remove its split");
+    require_of_key(matrix.split == TracedSplit::none || (matrix.count == 1 && matrix.rows == 1),
+                   "model.traced",
+                   "splits a matrix whose count or rows is not 1; remove its split");
     if (!matrix.routed) continue;
     require_as_traced("experts", model.experts, matrix.count);
     require_as_traced("top_k", model.top_k, std::lround(matrix.rows));
     routes = true;
   }
   for (const TracedAttention& call : block.attention) {
-    require_of_trace(call.heads % call.kv_heads == 0, "model.traced",
-                     "has attention whose kv_heads do not divide its heads; use a divisor");
+    require_of_key(call.heads % call.kv_heads == 0, "model.traced",
+                   "has attention whose kv_heads do not divide its heads; use a divisor");
   }
   return routes;
 }
@@ -75,15 +72,15 @@ void check_traced_blocks(const Model& model) {
     require_as_traced("experts", model.experts, 0);
     require_as_traced("top_k", model.top_k, 0);
   }
-  require_of_trace(model.top_k <= model.experts && (model.top_k > 0) == routes, "model.top_k",
-                   "must be from 1 to the number of experts");
-  require_of_trace(traced.logits.matrices.empty() && traced.logits.attention.empty() &&
-                       traced.logits.parameters == 0,
-                   "model.traced.logits", "takes only work and kernels; move the rest to after");
+  require_of_key(model.top_k <= model.experts && (model.top_k > 0) == routes, "model.top_k",
+                 "must be from 1 to the number of experts");
+  require_of_key(traced.logits.matrices.empty() && traced.logits.attention.empty() &&
+                     traced.logits.parameters == 0,
+                 "model.traced.logits", "takes only work and kernels; move the rest to after");
   for (const int kind : traced.layers) {
-    require_of_trace(kind >= 0 && kind < std::ssize(traced.kinds), "model.traced.layers",
-                     fmt::format("has kind {}, but there are {} kinds, numbered from 0", kind,
-                                 traced.kinds.size()));
+    require_of_key(kind >= 0 && kind < std::ssize(traced.kinds), "model.traced.layers",
+                   fmt::format("has kind {}, but there are {} kinds, numbered from 0", kind,
+                               traced.kinds.size()));
   }
 }
 
@@ -117,35 +114,35 @@ void choose_traced_attention(Training& training, const Traced& traced, Architect
 void check_traced_training(const Training& training, const Model& model) {
   const Traced& traced = model.traced;
   const FrameworkSpec& spec = spec_of(training.framework);
-  require_of_trace(spec.transformers_modules || spec.loads_transformers, "training.framework",
-                   fmt::format("= {} does not run transformers' code, which is what was traced; "
-                               "use transformers or deepspeed, or describe the model by its keys",
-                               spec.name));
-  require_of_trace(loads_from_transformers(training), "training.loss",
-                   "= parallel is not that of transformers' models; use gathered or chunked");
-  require_of_trace(!is_quantized(training.precision), "training.precision",
-                   "= fp8 is not modelled for a traced model; use bf16");
-  require_of_trace(training.fused_kernels != true, "training.fused_kernels",
-                   "replaces the modules that were traced; leave it out");
-  require_of_trace(training.capacity_factor == 0, "training.capacity_factor",
-                   "is not modelled for a traced model; leave it out");
-  require_of_trace(model.max_positions == 0 || training.seq_len <= model.max_positions,
-                   "training.seq_len",
-                   fmt::format("= {} is more than the model's {} learned positions; shorten it",
-                               training.seq_len, model.max_positions));
+  require_of_key(spec.transformers_modules || spec.loads_transformers, "training.framework",
+                 fmt::format("= {} does not run transformers' code, which is what was traced; "
+                             "use transformers or deepspeed, or describe the model by its keys",
+                             spec.name));
+  require_of_key(loads_from_transformers(training), "training.loss",
+                 "= parallel is not that of transformers' models; use gathered or chunked");
+  require_of_key(!is_quantized(training.precision), "training.precision",
+                 "= fp8 is not modelled for a traced model; use bf16");
+  require_of_key(training.fused_kernels != true, "training.fused_kernels",
+                 "replaces the modules that were traced; leave it out");
+  require_of_key(training.capacity_factor == 0, "training.capacity_factor",
+                 "is not modelled for a traced model; leave it out");
+  require_of_key(model.max_positions == 0 || training.seq_len <= model.max_positions,
+                 "training.seq_len",
+                 fmt::format("= {} is more than the model's {} learned positions; shorten it",
+                             training.seq_len, model.max_positions));
   if (training.attention == Attention::automatic || training.attention == Attention::unfused)
     return;
-  require_of_trace(
+  require_of_key(
       runs_sdpa(training, Layout{}) ? traced.sdpa : traced.flash, "training.attention",
       fmt::format("= {} was not traced for this model; leave it out", name_of(training.attention)));
 }
 
 void limit_traced_layout(LayoutChoices& layout, const Traced& traced, const std::string& section) {
-  require_of_trace(
+  require_of_key(
       std::count(layout.sequence_parallel.begin(), layout.sequence_parallel.end(), true) == 0,
       section + ".sequence_parallel", "is not modelled for a traced model; leave it out");
   if (traced.recomputes) return;
-  require_of_trace(
+  require_of_key(
       std::ranges::count(layout.recompute, Recompute::none) == std::ssize(layout.recompute) &&
           layout.recompute_layers.empty(),
       section + ".recompute", "needs gradient checkpointing, which this model lacks; use none");
@@ -167,20 +164,20 @@ void complete_traced(Model& model) {
     require_as_traced("kv_heads", model.kv_heads, call->kv_heads);
     require_as_traced("head_dim", model.head_dim, call->qk_dim);
   }
-  require_of_trace(!model.tied_embeddings || (traced.table.inputs == traced.output.outputs &&
-                                              traced.table.outputs == traced.output.inputs),
-                   "model.tied_embeddings", "needs a table of the head's shape; turn it off");
+  require_of_key(!model.tied_embeddings || (traced.table.inputs == traced.output.outputs &&
+                                            traced.table.outputs == traced.output.inputs),
+                 "model.tied_embeddings", "needs a table of the head's shape; turn it off");
   const double parameters = count_parameters(model).total;
-  require_of_trace(parameters <= kMaxParameters, "model.traced",
-                   fmt::format("has {:.3g} parameters, and the limit is {:g}; check its sizes",
-                               parameters, kMaxParameters));
+  require_of_key(parameters <= kMaxParameters, "model.traced",
+                 fmt::format("has {:.3g} parameters, and the limit is {:g}; check its sizes",
+                             parameters, kMaxParameters));
 }
 
 void complete_traced_job(Job& job) {
   const Traced& traced = job.model.traced;
-  require_of_trace(!job.serving, "serving",
-                   "is not modelled for a traced model, since engines run their own code and "
-                   "cache; describe the model by its keys");
+  require_of_key(!job.serving, "serving",
+                 "is not modelled for a traced model, since engines run their own code and "
+                 "cache; describe the model by its keys");
   Training& training = job.training;
   if (training.framework == Training{}.framework && !job.origins.contains("training.framework"))
     training.framework = Framework::transformers;

@@ -2,6 +2,7 @@
 
 #include "model/core/framework.h"
 #include "src/job/field_kinds.h"
+#include "src/job/require.h"
 #include "src/job/sections.h"
 
 namespace autotune {
@@ -10,10 +11,6 @@ namespace {
 constexpr int kMaxVisionWidth = 1 << 20;
 constexpr int kMaxProjections = 16;
 constexpr double kMaxPatches = 1 << 26;  // in a sequence
-
-void require_of_images(bool holds, const std::string& key, std::string_view complaint) {
-  if (!holds) throw Error(key, fmt::format("{} {}", key, complaint));
-}
 
 Field projector_field(std::vector<Projection>& member) {
   return {"projector",
@@ -28,7 +25,7 @@ Field projector_field(std::vector<Projection>& member) {
             }
           },
           [&member](const std::string& key) {
-            require_of_images(
+            require_of_key(
                 !member.empty() && member.size() <= kMaxProjections, key,
                 fmt::format("must list 1 to {} matrices, as in [[4608, 4096]]", kMaxProjections));
             for (const auto& [inputs, outputs] : member) {
@@ -90,9 +87,9 @@ Field vision_field(Vision& member) {
 // "vision,projector", [vision, projector] or none.
 void complete_vision(Vision& vision) {
   if (vision.layers == 0 || vision.head_dim > 0) return;
-  require_of_images(vision.hidden % vision.heads == 0, "model.vision.heads",
-                    fmt::format("= {} does not divide hidden = {}; change it, or give head_dim",
-                                vision.heads, vision.hidden));
+  require_of_key(vision.hidden % vision.heads == 0, "model.vision.heads",
+                 fmt::format("= {} does not divide hidden = {}; change it, or give head_dim",
+                             vision.heads, vision.hidden));
   vision.head_dim = vision.hidden / vision.heads;
 }
 
@@ -101,36 +98,36 @@ void check_images(const Job& job) {
   const bool has_tower = job.model.vision.layers > 0;
   const bool has_images = training.images > 0;
   const double tokens = 1.0 * training.images * training.image_tokens;
-  require_of_images(has_tower || !has_images, "training.images",
-                    "needs a model with a vision tower; give model.vision, or leave it out");
-  require_of_images(has_tower || training.frozen == 0, "training.frozen",
-                    "names the parts of a model with a vision tower; leave it out");
-  require_of_images(has_images == (training.image_tokens > 0), "training.image_tokens",
-                    "and training.images go together; give both, or neither");
+  require_of_key(has_tower || !has_images, "training.images",
+                 "needs a model with a vision tower; give model.vision, or leave it out");
+  require_of_key(has_tower || training.frozen == 0, "training.frozen",
+                 "names the parts of a model with a vision tower; leave it out");
+  require_of_key(has_images == (training.image_tokens > 0), "training.image_tokens",
+                 "and training.images go together; give both, or neither");
   if (!has_tower)
-    return require_of_images(training.vision_gpus == 0, "training.vision_gpus",
-                             "needs a model with a vision tower; leave it out");
-  require_of_images(
+    return require_of_key(training.vision_gpus == 0, "training.vision_gpus",
+                          "needs a model with a vision tower; leave it out");
+  require_of_key(
       tokens <= training.seq_len, "training.images",
       fmt::format(
           "* image_tokens = {:.0f} is more than the seq_len of {}, which includes them; raise it",
           tokens, training.seq_len));
-  require_of_images(
+  require_of_key(
       tokens * job.model.vision.merge <= kMaxPatches, "training.images",
       fmt::format("makes more than {:.0f} patches in a sequence; lower it", kMaxPatches));
   const bool language = (training.frozen & frozen::language) != 0;
-  require_of_images(
+  require_of_key(
       !language || (has_images &&
                     training.frozen != (frozen::vision | frozen::projector | frozen::language)),
       "training.frozen", "leaves nothing to train; take a part out, and give training.images");
-  require_of_images(!language || training.lora.rank == 0, "training.frozen",
-                    "has language, which training.lora adapts; leave one of them out");
+  require_of_key(!language || training.lora.rank == 0, "training.frozen",
+                 "has language, which training.lora adapts; leave one of them out");
   if (training.vision_gpus == 0) return;
-  require_of_images(has_images && spec_of(training.framework).splits_vision, "training.vision_gpus",
-                    "needs training.images and framework: megatron; leave it out");
-  require_of_images(training.vision_gpus < job.cluster.gpus, "training.vision_gpus",
-                    fmt::format("= {} leaves none of the {} GPUs for the decoder; lower it",
-                                training.vision_gpus, job.cluster.gpus));
+  require_of_key(has_images && spec_of(training.framework).splits_vision, "training.vision_gpus",
+                 "needs training.images and framework: megatron; leave it out");
+  require_of_key(training.vision_gpus < job.cluster.gpus, "training.vision_gpus",
+                 fmt::format("= {} leaves none of the {} GPUs for the decoder; lower it",
+                             training.vision_gpus, job.cluster.gpus));
 }
 
 }  // namespace autotune
