@@ -258,9 +258,10 @@ void Explorer::try_recomputation(Prices& prices, const Chunks& chunks, Position 
   const auto capacity = static_cast<double>(problem_.cluster.gpu.memory);
   for (position.layers = fewest; position.layers <= most; ++position.layers) {
     const double to_beat = std::min(winner.cost, leaders.threshold());
-    const Seconds extra_s = full ? Bounds::extra_work(chunks, step_.pipeline(), bottleneck.stage,
-                                                      position.layers, costs, prices.whole)
-                                 : 0;
+    const Seconds extra_s = prune_ && full
+                                ? Bounds::extra_work(chunks, step_.pipeline(), bottleneck.stage,
+                                                     position.layers, costs, prices.whole)
+                                : 0;
     if (beaten(bottleneck.least_s + bottleneck.slope * extra_s, to_beat)) break;
     step_.set_recomputation({&costs, &prices.whole, position.layers});
     const Seconds bound = step_.least_time();

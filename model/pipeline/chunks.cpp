@@ -13,8 +13,8 @@ Chunks::Chunks(const Problem& problem, Split split, const Pipeline& pipeline)
   chunks_.reserve(split_.layers.size());
   runs_.reserve(split_.layers.size() + kinds_);
   for (int chunk = 0; chunk < split_.chunks(); ++chunk) {
-    Chunk& own = chunks_.emplace_back(
-        Chunk{static_cast<int>(runs_.size()), 0, pipeline.stage_of(chunk), chunk});
+    Chunk& own =
+        chunks_.emplace_back(Chunk{static_cast<int>(runs_.size()), 0, pipeline.stage_of(chunk)});
     const auto add = [&](int kind, int times = 1) {
       if (std::ssize(runs_) == own.first_run || runs_.back().kind != kind)
         runs_.push_back({kind, towers.kinds[kind].place, 0});
@@ -32,25 +32,25 @@ Chunks::Chunks(const Problem& problem, Split split, const Pipeline& pipeline)
     largest_ = std::max(largest_, split_.layers[chunk]);
     own.end_run = static_cast<int>(runs_.size());
   }
-  find_likes();
+  find_makeups(pipeline.pp);
 }
 
-void Chunks::find_likes() {
-  const auto runs_of = [this](const Chunk& chunk) {
+void Chunks::find_makeups(int pp) {
+  const auto runs_of = [this](int index) {
+    const Chunk& chunk = chunks_[index];
     return std::span(runs_).subspan(chunk.first_run, chunk.end_run - chunk.first_run);
   };
-  std::vector<const Chunk*> distinct;
-  distinct.reserve(chunks_.size());
-  for (Chunk& chunk : chunks_) {
-    const auto like = std::ranges::find_if(distinct, [&](const Chunk* other) {
-      return std::ranges::equal(runs_of(*other), runs_of(chunk));
-    });
-    if (like == distinct.end()) {
-      distinct.push_back(&chunk);
-    } else {
-      chunk.first_like = (*like)->first_like;
-    }
+  makeups_.reserve(chunks_.size());
+  firsts_.reserve(chunks_.size());
+  for (int chunk = 0; chunk < split_.chunks(); ++chunk) {
+    const auto like = std::ranges::find_if(
+        firsts_, [&](int other) { return std::ranges::equal(runs_of(other), runs_of(chunk)); });
+    makeups_.push_back(static_cast<int>(like - firsts_.begin()));
+    if (like == firsts_.end()) firsts_.push_back(chunk);
   }
+  makeup_counts_.resize(pp * firsts_.size());
+  for (int chunk = 0; chunk < split_.chunks(); ++chunk)
+    ++makeup_counts_[stage_of(chunk) * firsts_.size() + makeups_[chunk]];
 }
 
 }  // namespace autotune

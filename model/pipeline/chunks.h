@@ -15,8 +15,13 @@ class Chunks {
   [[nodiscard]] const Split& split() const { return split_; }
   [[nodiscard]] int largest() const { return largest_; }  // the layers of the fullest chunk
   [[nodiscard]] int stage_of(int chunk) const { return chunks_[chunk].stage; }
-  // The first chunk that has the same layers, which may be this one.
-  [[nodiscard]] int first_like(int chunk) const { return chunks_[chunk].first_like; }
+  // By chunk. Those of one makeup have the same layers.
+  [[nodiscard]] std::span<const int> makeups() const { return makeups_; }
+  [[nodiscard]] std::span<const int> first_of_makeups() const { return firsts_; }
+  // How many of the stage's chunks have each makeup.
+  [[nodiscard]] std::span<const int> makeups_on(int stage) const {
+    return {&makeup_counts_[stage * firsts_.size()], firsts_.size()};
+  }
   [[nodiscard]] LayerCounts on_stage(int stage) const { return {&counts_[stage * kinds_], kinds_}; }
 
   // Calls visit(kind, times, recomputed) in running order. The first `recomputed_layers` of each
@@ -48,10 +53,9 @@ class Chunks {
     int first_run;
     int end_run;
     int stage;
-    int first_like;
   };
 
-  void find_likes();
+  void find_makeups(int pp);
 
   Split split_;
   std::size_t kinds_;
@@ -59,6 +63,9 @@ class Chunks {
   std::vector<Run> runs_;
   std::vector<Chunk> chunks_;
   std::vector<int> counts_;  // by stage and kind
+  std::vector<int> makeups_;
+  std::vector<int> firsts_;
+  std::vector<int> makeup_counts_;
 };
 
 }  // namespace autotune

@@ -21,8 +21,7 @@ class OneFOneB final : public Schedule {
   }
   [[nodiscard]] int warmup_passes(const Pipeline& pipeline, int stage) const override;
   [[nodiscard]] Usage peak_in_flight(const Pipeline& pipeline, int stage,
-                                     std::span<const PassCost> chunks,
-                                     std::span<const SplitCost> split) const override;
+                                     const ChunkCosts& chunks) const override;
   // A long step's steady state is extended from that of a shorter one.
   void finish_times(const Pipeline& pipeline, ChunkTimes chunks, std::span<Seconds> finish,
                     std::any& storage) const override;

@@ -73,12 +73,11 @@ class GPipe final : public Schedule {
   }
   // Memory grows to the turn and falls from there, so only a chunk's last pass can be the peak.
   [[nodiscard]] Usage peak_in_flight(const Pipeline& pipeline, int stage,
-                                     std::span<const PassCost> chunks,
-                                     std::span<const SplitCost> /*split*/) const override {
+                                     const ChunkCosts& chunks) const override {
     Usage peak;
     double held = 0;
     for (int index = 0; index < pipeline.vpp; ++index) {
-      const PassCost& chunk = chunks[pipeline.chunk_on(stage, index)];
+      const PassCost& chunk = chunks.pass(pipeline.chunk_on(stage, index));
       held += pipeline.micro_batches * chunk.kept.total();
       for (const Usage& pass : {chunk.forward_peak, chunk.backward_peak})
         peak.raise_to(pass.plus({held - chunk.kept.total()}));

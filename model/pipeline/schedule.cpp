@@ -59,8 +59,7 @@ int Schedule::warmup_passes(const Pipeline& pipeline, int stage) const {
 }
 
 Usage Schedule::peak_in_flight(const Pipeline& pipeline, int stage,
-                               std::span<const PassCost> chunks,
-                               std::span<const SplitCost> split) const {
+                               const ChunkCosts& chunks) const {
   Usage peak;
   double held = 0;  // by the other passes
   const auto run = [&](const Usage& before, const Usage& most, const Usage& after) {
@@ -70,15 +69,15 @@ Usage Schedule::peak_in_flight(const Pipeline& pipeline, int stage,
   };
   for (const Pass& pass : order(shortened(pipeline, kPeriodsToPeak), stage)) {
     const int index = pipeline.chunk_on(stage, pass.chunk);
-    const PassCost& chunk = chunks[index];
+    const PassCost& chunk = chunks.pass(index);
     if (!pass.backward) {
       run({}, chunk.forward_peak, chunk.kept);
     } else if (pass.gradients == Gradients::both) {
       run(chunk.kept, chunk.backward_peak, {});
     } else if (pass.gradients == Gradients::input) {
-      run(chunk.kept, split[index].input_peak, split[index].kept);
+      run(chunk.kept, chunks.split(index).input_peak, chunks.split(index).kept);
     } else {
-      run(split[index].kept, split[index].weights_peak, {});
+      run(chunks.split(index).kept, chunks.split(index).weights_peak, {});
     }
   }
   return peak;

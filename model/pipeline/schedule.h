@@ -65,6 +65,16 @@ struct ChunkTime {
 };
 using ChunkTimes = std::span<const ChunkTime>;
 
+// What one micro-batch costs in each chunk. Chunks of one makeup have the same layers.
+struct ChunkCosts {
+  std::span<const int> makeups;       // by chunk
+  std::span<const PassCost> passes;   // by makeup, like `splits`
+  std::span<const SplitCost> splits;  // read only if the schedule defers weights
+
+  [[nodiscard]] const PassCost& pass(int chunk) const { return passes[makeups[chunk]]; }
+  [[nodiscard]] const SplitCost& split(int chunk) const { return splits[makeups[chunk]]; }
+};
+
 // What a stage computes for one micro-batch.
 Seconds stage_work(const Pipeline& pipeline, ChunkTimes chunks, int stage);
 
@@ -101,11 +111,9 @@ class Schedule {
   // The forward passes that a stage runs before the one that precedes its first backward pass.
   [[nodiscard]] virtual int warmup_passes(const Pipeline& pipeline, int stage) const;
 
-  // The most that the micro-batches in flight occupy on a stage at any moment of a step. `split`
-  // is read only if the schedule defers weights.
+  // The most that the micro-batches in flight occupy on a stage at any moment of a step.
   [[nodiscard]] virtual Usage peak_in_flight(const Pipeline& pipeline, int stage,
-                                             std::span<const PassCost> chunks,
-                                             std::span<const SplitCost> split) const;
+                                             const ChunkCosts& chunks) const;
   // When each stage ends its last pass. The first stage counts as the last to end. `storage` is the
   // schedule's own, which one thread keeps for it from call to call.
   virtual void finish_times(const Pipeline& pipeline, ChunkTimes chunks, std::span<Seconds> finish,

@@ -151,10 +151,7 @@ Figures figures_of(const Problem& problem, Step& step, double flops) {
   Fit fit;
   Figures figures{.capacity_bytes = problem.cluster.gpu.memory};
   const auto capacity = static_cast<double>(figures.capacity_bytes);
-  const auto headroom = [capacity](const StageMemory& each) {
-    return (capacity - each.likely) / each.error;
-  };
-  StageMemory riskiest;
+  double headroom = std::numeric_limits<double>::infinity();
   for (int index = 0; index < step.pipeline().pp; ++index) {
     const StageMemory memory = step.memory(index);
     const Stage stage = stage_bytes(problem, step.state(index), memory);
@@ -164,9 +161,9 @@ Figures figures_of(const Problem& problem, Step& step, double flops) {
         std::max(figures.peak_allocated_bytes, stage.peak_allocated_bytes);
     figures.peak_reserved_bytes = std::max(figures.peak_reserved_bytes, stage.peak_reserved_bytes);
     figures.required_bytes = std::max(figures.required_bytes, stage.required_bytes);
-    if (index == 0 || headroom(memory) < headroom(riskiest)) riskiest = memory;
+    headroom = std::min(headroom, headroom_of(memory, capacity));
   }
-  figures.oom_risk = oom_risk(riskiest, capacity);
+  figures.oom_risk = oom_risk(headroom);
   figures.step_s = step.time(fit);
   figures.fits = figures.required_bytes <= figures.capacity_bytes && step.fits_host();
   figures.tight = figures.fits && figures.oom_risk > kSafeRisk;

@@ -301,8 +301,6 @@ StageMemory stage_memory(const Problem& problem, const StageState& state, const 
   return memory;
 }
 
-double oom_risk(const StageMemory& memory, double capacity) {
-  return std::erfc((capacity - memory.likely) / memory.error / std::numbers::sqrt2) / 2;
-}
+double oom_risk(double headroom) { return std::erfc(headroom / std::numbers::sqrt2) / 2; }
 
 }  // namespace autotune

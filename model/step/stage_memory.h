@@ -55,6 +55,14 @@ inline constexpr double kOutsideError = 0.25;
 // A plan with more is tight, and is ranked after all that have no more.
 inline constexpr double kSafeRisk = 0.02;
 
-double oom_risk(const StageMemory& memory, double capacity);
+// In standard deviations.
+inline double headroom_of(const StageMemory& memory, double capacity) {
+  return (capacity - memory.likely) / memory.error;
+}
+
+double oom_risk(double headroom);
+inline double oom_risk(const StageMemory& memory, double capacity) {
+  return oom_risk(headroom_of(memory, capacity));
+}
 
 }  // namespace autotune

@@ -64,11 +64,14 @@ void Step::set_split(PricedStages& stages, const Chunks& chunks) {
   states_.resize(layout.pp);
   ends_.resize(layout.pp);
   finish_.resize(layout.pp);
+  slowest_ = {};
   for (int stage = 0; stage < layout.pp; ++stage) {
     const PricedStage& priced = stages.with(chunks.on_stage(stage));
     states_[stage] = priced.state;
     states_[stage].buffers += receive_buffers(problem, layout, chunks.on_stage(stage));
     ends_[stage] = priced.end;
+    for (const auto part : {&StepEnd::shared_s, &StepEnd::optimizer_s, &StepEnd::offload_s})
+      slowest_.*part = std::max(slowest_.*part, priced.end.*part);
   }
 
   const auto [near_s, far_s] = send_times(problem, layout, placements);
@@ -80,6 +83,11 @@ void Step::set_split(PricedStages& stages, const Chunks& chunks) {
     if (chunks.stage_of(chunk + 1) == chunks.stage_of(chunk)) sends_[chunk] = 0;  // a V's turn
   }
   held_by_sends_ = held_by_sends(problem, pipeline_);
+  chunk_start_s_ = chunk_start(problem);
+  hiding_passes_ = layout.dp_overlap ? pipeline_.schedule->hiding_passes(pipeline_) : 0;
+  passes_.resize(chunks.first_of_makeups().size());
+  times_.resize(pipeline_.chunks());
+  windows_.resize(layout.pp);
 }
 
 PassCost Step::pass_through(int chunk) const {
@@ -88,25 +96,28 @@ PassCost Step::pass_through(int chunk) const {
       chunk, recomputation_.layers_per_chunk, [&](int kind, int times, bool whole) {
         pass.append((*(whole ? recomputation_.recomputed : recomputation_.kept))[kind].pass, times);
       });
-  pass.forward_s += chunk_start(*problem_);
+  pass.forward_s += chunk_start_s_;
   return pass;
 }
 
 void Step::set_recomputation(const Recomputation& recomputation) {
   recomputation_ = recomputation;
-  const int count = pipeline_.chunks();
-  passes_.resize(count);
-  times_.resize(count);
-  windows_.assign(pipeline_.pp, {});
-  const double rounds = layout_->dp_overlap ? pipeline_.schedule->hiding_passes(pipeline_) : 0;
+  std::ranges::transform(chunks_->first_of_makeups(), passes_.begin(),
+                         [this](int chunk) { return pass_through(chunk); });
+  for (int stage = 0; stage < pipeline_.pp; ++stage) {
+    const std::span<const int> counts = chunks_->makeups_on(stage);
+    Window all;
+    for (std::size_t makeup = 0; makeup < counts.size(); ++makeup) {
+      all.forward_s += counts[makeup] * passes_[makeup].forward_s;
+      all.backward_s += counts[makeup] * passes_[makeup].backward_s;
+    }
+    windows_[stage] = {hiding_passes_ * all.forward_s, hiding_passes_ * all.backward_s};
+  }
+  const ChunkCosts chunks = costs();
   const double held = held_by_sends_;
   Seconds back_s = 0;
-  for (int chunk = 0; chunk < count; ++chunk) {
-    const int like = chunks_->first_like(chunk);
-    const PassCost& pass = passes_[chunk] = like < chunk ? passes_[like] : pass_through(chunk);
-    Window& window = windows_[chunks_->stage_of(chunk)];
-    window.forward_s += rounds * pass.forward_s;
-    window.backward_s += rounds * pass.backward_s;
+  for (int chunk = 0; chunk < pipeline_.chunks(); ++chunk) {
+    const PassCost& pass = chunks.pass(chunk);
     const Seconds on_s = sends_[chunk];
     times_[chunk] = {pass.forward_s + held * on_s, pass.backward_s + held * back_s,
                      (1 - held) * on_s};
@@ -116,9 +127,9 @@ void Step::set_recomputation(const Recomputation& recomputation) {
 }
 
 void Step::split_backward_passes() {
-  splits_.assign(passes_.size(), {});
-  for (int chunk = 0; chunk < pipeline_.chunks(); ++chunk) {
-    SplitCost& split = splits_[chunk];
+  splits_.clear();
+  for (const int chunk : chunks_->first_of_makeups()) {
+    SplitCost& split = splits_.emplace_back();
     Usage before;
     chunks_->for_each_run(chunk, recomputation_.layers_per_chunk,
                           [&](int kind, int times, bool whole) {
@@ -128,12 +139,14 @@ void Step::split_backward_passes() {
                             before = before.plus(layer.pass.kept, times);
                           });
     split.weights_peak.raise_to({.transient = split.weights_peak.transient + split.left});
-    // Autograd finds no input to differentiate in the first chunk, and puts its whole pass off.
-    const PassCost& pass = passes_[chunk];
-    if (chunk == 0 && problem_->spec().splits_by_autograd)
-      split = {pass.backward_s, 0, pass.kept, pass.kept, pass.backward_peak};
-    times_[chunk].weights_s = split.weights_s;
-    times_[chunk].rerun_s = split.rerun_s;
+  }
+  // Autograd finds no input to differentiate in the first chunk, and puts its whole pass off.
+  if (const PassCost& pass = passes_.front(); problem_->spec().splits_by_autograd)
+    splits_.front() = {pass.backward_s, 0, pass.kept, pass.kept, pass.backward_peak};
+  const ChunkCosts chunks = costs();
+  for (int chunk = 0; chunk < pipeline_.chunks(); ++chunk) {
+    times_[chunk].weights_s = chunks.split(chunk).weights_s;
+    times_[chunk].rerun_s = chunks.split(chunk).rerun_s;
   }
 }
 
@@ -178,16 +191,16 @@ Usage Step::last_backward() const {
 
 StageMemory Step::memory(int stage) const {
   const StageState& state = states_[stage];
-  return stage_memory(*problem_, state,
-                      pipeline_.schedule->peak_in_flight(pipeline_, stage, passes_, splits_)
-                          .plus(paired_layer(stage)),
-                      state.late_gradients + state.held_inputs > 0 ? last_backward() : Usage{});
+  return stage_memory(
+      *problem_, state,
+      pipeline_.schedule->peak_in_flight(pipeline_, stage, costs()).plus(paired_layer(stage)),
+      state.late_gradients + state.held_inputs > 0 ? last_backward() : Usage{});
 }
 
 Usage Step::kept_by(int stage) const {
   Usage sum;
   for (int own = 0; own < pipeline_.vpp; ++own)
-    sum = sum.plus(passes_[pipeline_.chunk_on(stage, own)].kept);
+    sum = sum.plus(costs().pass(pipeline_.chunk_on(stage, own)).kept);
   return sum;
 }
 
@@ -195,14 +208,16 @@ Usage Step::kept_by(int stage) const {
 Fit Step::fit(double limit) const {
   const Cluster& cluster = problem_->cluster;
   Fit fit;
+  double headroom = kNoLimit;
   for (int stage = 0; stage < pipeline_.pp && fit.required <= limit; ++stage) {
     const StageMemory peak = memory(stage);
     fit.required = std::max(fit.required,
                             std::round(peak.required) + static_cast<double>(cluster.memory_margin));
     fit.evicted = std::max(fit.evicted, peak.evicted);
     fit.refilled = std::max(fit.refilled, peak.refilled);
-    fit.oom_risk = std::max(fit.oom_risk, oom_risk(peak, static_cast<double>(cluster.gpu.memory)));
+    headroom = std::min(headroom, headroom_of(peak, static_cast<double>(cluster.gpu.memory)));
   }
+  fit.oom_risk = oom_risk(headroom);
   return fit;
 }
 
@@ -249,20 +264,23 @@ Seconds Step::reduction_tail(bool optimistic) const {
   return reduced_s - finish_[0];
 }
 
-// The gradient norm joins all stages, so the next step waits for the slowest optimizer and gather.
-TimeByCause Step::after_reduction() const {
-  const RunConstants& run = problem_->calibration.run;
-  TimeByCause causes{.host = run.step_host_s};
+Seconds Step::exposed_gather() const {
+  Seconds longest_s = 0;
   for (int stage = 0; stage < pipeline_.pp; ++stage) {
     const StepEnd& end = ends_[stage];
-    causes.dp_communication =
-        std::max(causes.dp_communication,
-                 exposed(end.gather_s, end.gather_hideable, windows_[stage].forward_s, run));
-    causes.pp_communication = std::max(causes.pp_communication, end.shared_s);
-    causes.optimizer = std::max(causes.optimizer, end.optimizer_s);
-    causes.offload = std::max(causes.offload, end.offload_s);
+    longest_s = std::max(longest_s, exposed(end.gather_s, end.gather_hideable,
+                                            windows_[stage].forward_s, problem_->calibration.run));
   }
-  return causes;
+  return longest_s;
+}
+
+// The gradient norm joins all stages, so the next step waits for the slowest optimizer and gather.
+TimeByCause Step::after_reduction() const {
+  return {.host = problem_->calibration.run.step_host_s,
+          .pp_communication = slowest_.shared_s,
+          .dp_communication = exposed_gather(),
+          .optimizer = slowest_.optimizer_s,
+          .offload = slowest_.offload_s};
 }
 
 // Freeing the cache waits for the GPU, and the slowest stage sets the pace.
@@ -327,10 +345,10 @@ TimeByCause Step::time_by_cause() {
             const LayerCosts& costs = *(whole ? recomputation_.recomputed : recomputation_.kept);
             add_causes(causes, costs[kind].causes, 1.0 * times * micro_batches);
           });
-      causes.host += micro_batches * chunk_start(*problem_);
+      causes.host += micro_batches * chunk_start_s_;
       const Seconds with_sends = times_[chunk].forward_s + times_[chunk].backward_s;
-      causes.pp_communication +=
-          micro_batches * (with_sends - (passes_[chunk].forward_s + passes_[chunk].backward_s));
+      const PassCost& pass = costs().pass(chunk);
+      causes.pp_communication += micro_batches * (with_sends - (pass.forward_s + pass.backward_s));
       busy_s += micro_batches * with_sends;
     }
     causes.bubble += std::max(0.0, finish_[0] - busy_s);

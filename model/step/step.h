@@ -100,12 +100,14 @@ class Step {
   };
 
   void walk() { pipeline_.schedule->finish_times(pipeline_, times_, finish_, storage_); }
+  [[nodiscard]] ChunkCosts costs() const { return {chunks_->makeups(), passes_, splits_}; }
   [[nodiscard]] PassCost pass_through(int chunk) const;
   void split_backward_passes();
   [[nodiscard]] Seconds reruns_on(int stage) const;
   [[nodiscard]] Usage paired_layer(int stage) const;
   [[nodiscard]] Usage last_backward() const;
   [[nodiscard]] double offloaded_activations() const;
+  [[nodiscard]] Seconds exposed_gather() const;
   [[nodiscard]] Seconds reduction_tail(bool optimistic) const;
   [[nodiscard]] TimeByCause after_reduction() const;
   [[nodiscard]] Seconds allocator_stalls(const Fit& fit) const;
@@ -120,6 +122,8 @@ class Step {
   const Chunks* chunks_ = nullptr;
   Recomputation recomputation_;
   Pipeline pipeline_;
+  Seconds chunk_start_s_ = 0;
+  double hiding_passes_ = 0;
   double held_by_sends_ = 1;    // the share of a send for which its stage waits
   std::vector<Seconds> sends_;  // from each chunk to the next
   int bottleneck_ = 0;
@@ -127,7 +131,8 @@ class Step {
   PricedStages own_stages_;
   std::vector<StageState> states_;
   std::vector<StepEnd> ends_;
-  std::vector<PassCost> passes_;
+  StepEnd slowest_;                // of all stages, in what no pass can hide
+  std::vector<PassCost> passes_;   // by makeup, like `splits_`
   std::vector<SplitCost> splits_;  // if the schedule defers weights
   std::vector<ChunkTime> times_;
   std::vector<Seconds> finish_;

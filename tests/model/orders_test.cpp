@@ -76,9 +76,10 @@ TEST_CASE(
   const auto held = [](PipelineSchedule kind, int vpp, int stage) {
     const Usage one{.activations = 1.0 / vpp};
     const Pipeline pipeline{4, vpp, 40, &schedule_of(kind)};
-    const std::vector<PassCost> whole(8, {.kept = one, .forward_peak = one, .backward_peak = one});
-    const std::vector<SplitCost> split(8, {.kept = one, .input_peak = one, .weights_peak = one});
-    return pipeline.schedule->peak_in_flight(pipeline, stage, whole, split).total();
+    const std::vector<PassCost> whole(1, {.kept = one, .forward_peak = one, .backward_peak = one});
+    const std::vector<SplitCost> split(1, {.kept = one, .input_peak = one, .weights_peak = one});
+    return pipeline.schedule->peak_in_flight(pipeline, stage, {std::vector(8, 0), whole, split})
+        .total();
   };
   for (int stage = 0; stage < 4; ++stage) {
     CHECK(held(gpipe, 1, stage) == 40);
@@ -111,7 +112,9 @@ TEST_CASE("a schedule's peak is that of its whole order, and least_in_flight is 
     const Pipeline pipeline = random_shape(dice, 12);
     std::vector<PassCost> whole(pipeline.chunks());
     std::vector<SplitCost> split(pipeline.chunks());
+    std::vector<int> makeups;
     for (int chunk = 0; chunk < pipeline.chunks(); ++chunk) {
+      makeups.push_back(chunk);
       const Usage kept{1.0 * dice.between(1, 100)};
       const Usage between{1.0 * dice.between(1, 100)};
       whole[chunk] = {.kept = kept, .forward_peak = kept, .backward_peak = kept};
@@ -137,7 +140,8 @@ TEST_CASE("a schedule's peak is that of its whole order, and least_in_flight is 
     }
     CAPTURE(trial, pipeline.pp, pipeline.vpp, pipeline.micro_batches, stage);
     REQUIRE(held == 0);
-    REQUIRE(pipeline.schedule->peak_in_flight(pipeline, stage, whole, split).total() == peak);
+    REQUIRE(pipeline.schedule->peak_in_flight(pipeline, stage, {makeups, whole, split}).total() ==
+            peak);
     REQUIRE(pipeline.schedule->least_in_flight(pipeline, stage) <= most_in_all);
   }
 }

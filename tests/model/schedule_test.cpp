@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <limits>
 #include <map>
+#include <numeric>
 #include <tuple>
 
 #include "model/pipeline/pass_graph.h"
@@ -22,8 +23,8 @@ Pipeline random_pipeline(Dice& dice) {
 }
 
 // Whole numbers, whose sums are exact.
-std::vector<PassCost> random_costs(Dice& dice, const Pipeline& pipeline) {
-  std::vector<PassCost> chunks(static_cast<std::size_t>(pipeline.pp) * pipeline.vpp);
+std::vector<PassCost> random_costs(Dice& dice, int count) {
+  std::vector<PassCost> chunks(count);
   for (PassCost& chunk : chunks) {
     chunk.kept.activations = dice.chance(0.1) ? 0 : dice.between(1, 100);
     chunk.kept.logits = dice.chance(0.1) ? dice.between(1, 300) : 0;
@@ -77,7 +78,9 @@ std::vector<Pass> stage_order(const Pipeline& pipeline, int stage) {
 }
 
 double peak_in_flight(const Pipeline& pipeline, int stage, const std::vector<PassCost>& chunks) {
-  return pipeline.schedule->peak_in_flight(pipeline, stage, chunks, {}).total();
+  std::vector<int> makeups(chunks.size());
+  std::iota(makeups.begin(), makeups.end(), 0);
+  return pipeline.schedule->peak_in_flight(pipeline, stage, {makeups, chunks}).total();
 }
 
 std::vector<Seconds> finish_times(const Pipeline& pipeline, ChunkTimes chunks) {
@@ -142,10 +145,16 @@ TEST_CASE("the closed-form peak equals a walk through the schedule, with unequal
   Dice dice(1);
   for (int trial = 0; trial < kPipelines; ++trial) {
     const Pipeline pipeline = random_pipeline(dice);
-    const std::vector<PassCost> chunks = random_costs(dice, pipeline);
+    const std::vector<PassCost> costs = random_costs(dice, dice.pick({1, 2, 3, 40}));
+    std::vector<int> makeups(pipeline.chunks());
+    std::vector<PassCost> chunks;
+    for (int& makeup : makeups) {
+      makeup = dice.between(0, static_cast<int>(costs.size()) - 1);
+      chunks.push_back(costs[makeup]);
+    }
     for (int stage = 0; stage < pipeline.pp; ++stage) {
       CAPTURE(trial, pipeline.pp, pipeline.vpp, pipeline.micro_batches, stage);
-      REQUIRE(peak_in_flight(pipeline, stage, chunks) ==
+      REQUIRE(one_f_one_b().peak_in_flight(pipeline, stage, {makeups, costs}).total() ==
               peak_in_flight(walked(pipeline), stage, chunks));
     }
   }
@@ -193,6 +202,7 @@ TEST_CASE(
   Dice dice(4);
   for (int trial = 0; trial < kPipelines; ++trial) {
     Pipeline pipeline = random_pipeline(dice);
+    pipeline.micro_batches *= pipeline.vpp > 1 ? dice.between(1, 2) : 1;
     pipeline.micro_batches =
         std::min(pipeline.micro_batches, 10 * pipeline.pp);  // none is extended
     const std::vector<ChunkTime> chunks = random_times(dice, pipeline, 0.9);
