@@ -112,9 +112,9 @@ class Adviser {
 
   [[nodiscard]] std::optional<Suggestion> best(const Problem& changed, const LayoutChoices& choices,
                                                const char* key, int value) const {
-    SearchResult result = rank_layouts(changed, choices, options_, false);
-    if (result.plans.empty() || result.plans.front().tight) return std::nullopt;
-    return Suggestion{key, value, std::move(result.plans.front())};
+    std::optional<Estimate> plan = best_safe_plan(changed, choices, options_);
+    if (!plan) return std::nullopt;
+    return Suggestion{key, value, std::move(*plan)};
   }
 
   const Problem& problem_;

@@ -1,6 +1,7 @@
 #include "search/balancer.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <limits>
 #include <numeric>
@@ -55,7 +56,7 @@ void Balancer::set_costs(const Layout& layout, const Placements& placements,
 }
 
 // All that a chunk runs but its layers.
-Balancer::Cost Balancer::ends_in(int chunk) const {
+inline Balancer::Cost Balancer::ends_in(int chunk) const {
   const Cost cost = chunk == 0 ? embedding_ : Cost{};
   return chunk + 1 == split_.chunks() ? cost.plus(tail_) : cost;
 }
@@ -69,16 +70,15 @@ Balancer::Boundary Balancer::layers_within(Boundary start, Seconds work_s) const
 
 // Returns the slowest stage's optimizer.
 Seconds Balancer::price_chunks() {
-  const Seconds held_s = send_s_ * held_by_sends(problem_, pipeline_);
-  optimizers_.assign(pipeline_.pp, 0);
+  std::ranges::fill(optimizers_, 0.0);
+  const bool puts_first_off = problem_.spec().splits_by_autograd;
   int layer = 0;
   for (int chunk = 0; chunk < split_.chunks(); ++chunk) {
     const int end = layer + split_.layers[chunk];
     const Cost cost = before_[end].plus(before_[layer], -1).plus(ends_in(chunk));
-    times_[chunk] = {
-        cost.forward_s + (chunk + 1 < split_.chunks() ? held_s : 0),
-        cost.backward_s + (chunk > 0 ? held_s : 0), send_s_ - held_s,
-        chunk == 0 && problem_.spec().splits_by_autograd ? cost.backward_s : cost.weights_s};
+    times_[chunk] = {cost.forward_s + (chunk + 1 < split_.chunks() ? held_s_ : 0),
+                     cost.backward_s + (chunk > 0 ? held_s_ : 0), send_s_ - held_s_,
+                     chunk == 0 && puts_first_off ? cost.backward_s : cost.weights_s};
     optimizers_[stages_[chunk]] += cost.optimizer_s;
     layer = end;
   }
@@ -187,15 +187,30 @@ Balancer::Key Balancer::key() const {
   return key;
 }
 
+// For one micro-batch, in a split that is climbed.
+Seconds Balancer::busiest_stage() const {
+  std::array<Seconds, kMostClimbedChunks> work{embedding_.passes()};
+  work[stages_.back()] += tail_.passes();
+  Seconds most_s = 0;
+  auto start = before_.begin();
+  for (int chunk = 0; chunk < split_.chunks(); ++chunk) {
+    const auto end = start + split_.layers[chunk];
+    most_s = std::max(most_s, work[stages_[chunk]] += end->passes() - start->passes());
+    start = end;
+  }
+  return most_s;
+}
+
 // Endless if it surely does not beat `to_beat`, or if the climb has been there.
 Seconds Balancer::step_time(Seconds to_beat) {
+  if (pipeline_.micro_batches * busiest_stage() >= to_beat) return kEndless;
+  const Key own = key();
+  if (const auto walked = walked_.find(own); walked != walked_.end()) return walked->second;
   const Seconds optimizer_s = price_chunks();
   pipeline_.schedule->earliest_finish(pipeline_, times_, finish_);
   if (finish_[0] + optimizer_s >= to_beat) return kEndless;
-  const auto [walked, is_new] = walked_.try_emplace(key());
-  if (!is_new) return walked->second;
   pipeline_.schedule->finish_times(pipeline_, times_, finish_, storage_);
-  return walked->second = finish_[0] + optimizer_s;
+  return walked_[own] = finish_[0] + optimizer_s;
 }
 
 // Moves one layer, to the fastest split that is not yet visited. Endless if there is none.
@@ -249,6 +264,8 @@ std::vector<Split> Balancer::splits(const Pipeline& pipeline, bool climbs) {
   for (int chunk = 0; chunk < chunks; ++chunk) stages_[chunk] = pipeline.stage_of(chunk);
   times_.resize(chunks);
   finish_.resize(pipeline.pp);
+  optimizers_.resize(pipeline.pp);
+  held_s_ = send_s_ * held_by_sends(problem_, pipeline);
   std::vector<Split> splits;
   const auto keep = [&] {
     if (climbs && chunks <= kMostClimbedChunks) climb();

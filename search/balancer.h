@@ -3,7 +3,7 @@
 // Splits a model's layers over a pipeline's chunks by what each costs.
 
 #include <cstdint>
-#include <map>
+#include <unordered_map>
 #include <vector>
 
 #include "model/pipeline/split.h"
@@ -42,7 +42,10 @@ class Balancer {
   };
 
   using Key = std::pair<std::uint64_t, std::uint64_t>;  // of a split that is climbed
-  using Boundary = std::vector<Cost>::const_iterator;   // in before_
+  struct KeyHash {
+    std::size_t operator()(const Key& key) const noexcept { return key.first * 1021 + key.second; }
+  };
+  using Boundary = std::vector<Cost>::const_iterator;  // in before_
 
   void level();
   void fill_below_mean();
@@ -52,6 +55,7 @@ class Balancer {
   void climb();
   Seconds take_best_move();
   [[nodiscard]] Key key() const;
+  [[nodiscard]] Seconds busiest_stage() const;
   Seconds price_chunks();
   Seconds step_time(Seconds to_beat);
   [[nodiscard]] Boundary layers_within(Boundary start, Seconds work_s) const;
@@ -66,13 +70,15 @@ class Balancer {
   Seconds send_s_ = 0;
 
   Pipeline pipeline_;
+  Seconds held_s_ = 0;       // the part of a send for which its stage waits
   std::vector<int> stages_;  // of each chunk
   Split split_;
   std::vector<ChunkTime> times_;
   std::vector<Seconds> optimizers_;  // of each stage
   std::vector<Seconds> finish_;
-  std::map<Key, Seconds> walked_;  // in this climb, which comes by many splits again and again
-  std::any storage_;               // the schedule's
+  // In this climb, which comes by many splits again and again.
+  std::unordered_map<Key, Seconds, KeyHash> walked_;
+  WalkStorage storage_;
 };
 
 }  // namespace autotune

@@ -4,65 +4,32 @@
 #include <cmath>
 
 #include "model/core/layout_keys.h"
-#include "model/layers/counts.h"
 
 namespace autotune {
 namespace {
 
-// For a parameter, in every precision and sharding.
-constexpr double kLeastAdamBytes = 16;
-constexpr double kLeastTrainedBytes = 6;  // under any optimizer
-constexpr double kLeastFrozenBytes = 0.5;
-
-double nodes_of(const Cluster& cluster) { return ceil_div(cluster.gpus, cluster.gpus_per_node); }
-
-// On the mean GPU. What the hosts have no room for stays there.
-double least_state(const Problem& problem, bool may_offload) {
-  const Training& training = problem.training;
-  const Cluster& cluster = problem.cluster;
-  Model decoder = problem.model;  // a vision tower may be frozen, or not loaded
-  decoder.vision = {};
-  const double each =
-      training.lora.rank > 0 || (training.frozen & frozen::language) != 0 ? kLeastFrozenBytes
-      : training.optimizer == Optimizer::adam && training.master_weights  ? kLeastAdamBytes
-                                                                          : kLeastTrainedBytes;
-  const double hosts =
-      may_offload ? nodes_of(cluster) * static_cast<double>(cluster.host_memory) : 0;
-  return std::max(0.0, each * count_parameters(decoder).total - hosts) / cluster.gpus;
-}
-
-// The bounds count bytes as the operators do, and a calibration may have found that fewer suffice.
-double room_of(const Problem& problem) {
-  const MemoryScales& scales = problem.calibration.memory;
-  return static_cast<double>(problem.cluster.gpu.memory - problem.cluster.memory_margin) /
-         std::min(1.0, scales.activations) / std::min(1.0, scales.needed);
-}
-
 constexpr auto both = [](const PassCost& pass) { return pass.forward_s + pass.backward_s; };
 
-double sum_over(const auto& layers, const LayerCosts& costs, auto amount) {
-  double sum = 0;
-  for (std::size_t kind = 0; kind < costs.size(); ++kind)
-    sum += layers[kind] * amount(costs[kind].pass);
-  return sum;
-}
+constexpr auto forward = [](const PassCost& pass) { return pass.forward_s; };
+constexpr auto backward = [](const PassCost& pass) { return pass.backward_s; };
 
 }  // namespace
 
-Bounds::Bounds(const Problem& problem, bool may_offload)
+int commonest_kind(const Problem& problem) {
+  const Towers& towers = problem.towers;
+  const std::vector<int> layers = towers.counts(problem.model.mtp_layers);
+  int commonest = towers.kind_at(Place::body);
+  for (int kind = 0; kind < std::ssize(layers); ++kind) {
+    if (towers.kinds[kind].in_body() && layers[kind] > layers[commonest]) commonest = kind;
+  }
+  return commonest;
+}
+
+Bounds::Bounds(const Problem& problem)
     : problem_(problem),
       layers_(problem.towers.counts(problem.model.mtp_layers)),
-      commonest_(problem.towers.kind_at(Place::body)),
-      one_commonest_(layers_.size()),
-      room_(room_of(problem)),
-      straggling_(straggling_share(problem)),
-      least_state_(least_state(problem, may_offload)) {
-  for (int kind = 0; kind < std::ssize(layers_); ++kind) {
-    if (problem.towers.kinds[kind].in_body() && layers_[kind] > layers_[commonest_])
-      commonest_ = kind;
-  }
-  one_commonest_[commonest_] = 1;
-}
+      commonest_(commonest_kind(problem)),
+      straggling_(straggling_share(problem)) {}
 
 Seconds Bounds::spread(const Layout& layout, Seconds work) const {
   return work * problem_.training.global_batch / layout.micro_batch / layout.dp / layout.pp *
@@ -102,17 +69,35 @@ Seconds Bounds::time_of_fullest(const Layout& layout, const LayerCosts& costs) c
   return problem_.micro_batches(layout) * least * (1 + straggling_);
 }
 
-// A stage sends each chunk's output and gradient on, but for the model's ends and a V's turn. The
-// slowest optimizer takes at least the mean.
-Seconds Bounds::overhead(PricedStages& stages) const {
-  const Layout& layout = stages.layout();
+StepEnd Bounds::mean_end(const Layout& layout, const Placements& placements,
+                         const PricedBlocks& blocks) const {
+  StepEnd end =
+      least_step_end(problem_, layout, placements, stage_state(problem_, layout, blocks, layers_));
+  for (Seconds* part : {&end.reduce_s, &end.gather_s, &end.optimizer_s}) *part /= layout.pp;
+  return end;
+}
+
+// A stage sends each chunk's output and gradient on, but for the model's ends and a V's turn. At
+// the step's end, the slowest stage takes at least the mean.
+Bounds::Overhead Bounds::overhead(const Layout& layout, const Placements& placements,
+                                  const LayerCosts& plain, const StepEnd& end) const {
+  const RunConstants& run = problem_.calibration.run;
   const Pipeline pipeline = pipeline_of(problem_, layout);
-  const auto [near_s, far_s] = send_times(problem_, layout, stages.placements());
-  const Seconds send_s = stages.placements().pp.local == 1 ? far_s : std::min(near_s, far_s);
+  const auto [near_s, far_s] = send_times(problem_, layout, placements);
+  const Seconds send_s = placements.pp.local == 1 ? far_s : std::min(near_s, far_s);
   const int sends = 2 * layout.vpp - (is_vee(layout.schedule) ? 2 : 1);
-  return pipeline.micro_batches * (layout.vpp * chunk_start(problem_) +
-                                   sends * held_by_sends(problem_, pipeline) * send_s) +
-         stages.with(layers_).end.optimizer_s / layout.pp + problem_.calibration.run.step_host_s;
+  const Seconds starts_s = layout.vpp * chunk_start(problem_);
+  const Seconds always_s =
+      pipeline.micro_batches * (starts_s + sends * held_by_sends(problem_, pipeline) * send_s) +
+      end.optimizer_s + run.step_host_s;
+  const Seconds work_s = spread(layout, sum_over(layers_, plain, both));
+  if (layout.pp == 1) return {always_s, work_s};
+
+  const double hiding = layout.dp_overlap ? pipeline.schedule->hiding_passes(pipeline) : 0;
+  const Seconds forward_s = sum_over(layers_, plain, forward) / layout.pp + starts_s;
+  const Seconds backward_s = sum_over(layers_, plain, backward) / layout.pp;
+  return {always_s + exposed(end.gather_s, end.gather_hideable, hiding * forward_s, run),
+          work_s + exposed(end.reduce_s, end.reduce_hideable, hiding * backward_s, run)};
 }
 
 Seconds Bounds::time(const Layout& layout, const LayerCosts& costs, const Chunks& chunks) const {
@@ -159,20 +144,7 @@ Seconds Bounds::time(const Layout& layout, std::span<const BlockTimes> blocks) c
   return time_of_blocks(layout, [blocks](int index) { return blocks[index]; });
 }
 
-double Bounds::memory_of_slice(const PricedBlocks& blocks) const {
-  double most = least_state_;
-  // A profile may have measured less than the operators say.
-  for (int block = 0; !problem_.layers && block < blocks.size(); ++block) {
-    for (const Operator& op : blocks[block].operators) {
-      // A routed operator's transient can shrink with ep; what it keeps cannot.
-      most = std::max(most, op.kept + (op.routed ? 0 : op.backward_transient));
-    }
-  }
-  return most + problem_.calibration.outside.context_bytes;
-}
-
 Seconds Bounds::extra_work(LayerCounts layers, const LayerCosts& plain, const LayerCosts& costs) {
-  const auto backward = [](const PassCost& pass) { return pass.backward_s; };
   return sum_over(layers, costs, backward) - sum_over(layers, plain, backward);
 }
 
@@ -187,98 +159,6 @@ Seconds Bounds::extra_work(const Chunks& chunks, const Pipeline& pipeline, int s
         });
   }
   return extra;
-}
-
-double Bounds::state(const Layout& layout, const PricedBlocks& blocks) const {
-  const StageState whole = stage_state(problem_, layout, blocks, layers_);
-  return whole.model.total() / layout.pp + whole.outside;
-}
-
-bool Bounds::state_can_fit(const Layout& layout, const PricedBlocks& blocks) const {
-  constexpr double kRounding = 1 - 1e-9;
-  const Cluster& cluster = problem_.cluster;
-  const StageState whole = stage_state(problem_, layout, blocks, layers_);
-  const double host = whole.model.host / layout.pp * cluster.gpus / nodes_of(cluster);
-  return (whole.model.total() / layout.pp + whole.outside) * kRounding <= room_ &&
-         host * kRounding <= static_cast<double>(cluster.host_memory);
-}
-
-double Bounds::state(const Layout& layout, int block, const Parameters& experts) const {
-  const double each = Sharding(problem_, layout).state(experts).total();
-  return each * problem_.towers.occurrences(block, layers_) / layout.pp;
-}
-
-double Bounds::layer_state(const Layout& layout, const PricedBlocks& blocks) const {
-  const StageState layer = stage_state(problem_, layout, blocks, one_commonest_);
-  return layer.model.total() - layer.late_gradients;
-}
-
-bool Bounds::layers_can_fit(const Layout& layout, double layer_state,
-                            const LayerCosts& costs) const {
-  return has_room(layout, layer_state, costs[commonest_].pass.kept.total());
-}
-
-bool Bounds::layers_can_fit(const Layout& layout, double layer_state, const PricedBlocks& blocks,
-                            Modules recomputed) const {
-  // A profile may have measured less than the operators say.
-  if (problem_.layers || offloads_activations(layout.offload)) return true;
-  double kept = 0;
-  for (const int block : problem_.towers.kinds[commonest_].blocks) {
-    for (const Operator& op : blocks[block].operators)
-      kept += (op.freed_by & recomputed) == 0 ? op.kept : 0;
-  }
-  return has_room(layout, layer_state, kept);
-}
-
-bool Bounds::has_room(const Layout& layout, double layer_state, double kept) const {
-  const Pipeline pipeline = pipeline_of(problem_, layout);
-  const auto fitting_on = [&](int stage) {
-    return std::floor(room_ /
-                      (layer_state + pipeline.schedule->least_in_flight(pipeline, stage) * kept));
-  };
-  const double at_least = fitting_on(0);
-  double layers = 0;
-  for (int stage = layout.pp - 1; stage >= 0 && layers < layers_[commonest_]; --stage) {
-    const double fitting = fitting_on(stage);
-    // No earlier stage holds fewer micro-batches.
-    if (layers + fitting * (stage + 1) < layers_[commonest_]) return false;
-    // Nor more than the first.
-    if (layers + at_least * (stage + 1) >= layers_[commonest_]) return true;
-    layers += fitting;
-  }
-  return layers >= layers_[commonest_];
-}
-
-double Bounds::excess(const Chunks& chunks, const Step& step, const LayerCosts& costs,
-                      int stage) const {
-  const Pipeline& pipeline = step.pipeline();
-  const StageState& state = step.state(stage);
-  return sum_over(chunks.on_stage(stage), costs,
-                  [](const PassCost& pass) { return pass.kept.activations; }) -
-         (room_ - state.allocated() - state.outside) /
-             pipeline.schedule->least_in_flight(pipeline, stage);
-}
-
-bool Bounds::split_can_fit(const Layout& layout, const Chunks& chunks, const Step& step,
-                           const LayerCosts& costs) const {
-  for (int stage = 0; stage < layout.pp; ++stage) {
-    if (excess(chunks, step, costs, stage) > 0) return false;
-  }
-  return true;
-}
-
-int Bounds::fewest_recomputed(const Layout& layout, const Chunks& chunks, const Step& step,
-                              const LayerCosts& plain, const LayerCosts& whole) const {
-  double saving = 1;  // of the layer that saves most
-  for (std::size_t kind = 0; kind < plain.size(); ++kind) {
-    if (!problem_.towers.kinds[kind].in_body()) continue;
-    saving =
-        std::max(saving, plain[kind].pass.kept.activations - whole[kind].pass.kept.activations);
-  }
-  double layers = 0;
-  for (int stage = 0; stage < layout.pp; ++stage)
-    layers = std::max(layers, excess(chunks, step, plain, stage) / saving / layout.vpp);
-  return static_cast<int>(std::min<double>(layers, chunks.largest()));
 }
 
 }  // namespace autotune

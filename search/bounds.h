@@ -1,6 +1,7 @@
 #pragma once
 
-// What no split of the layers can beat. Each bound is safe: pruning by it never changes the plans.
+// What time no split of the layers can beat. Each bound is safe: pruning by it never changes the
+// plans.
 
 #include "model/step/step.h"
 
@@ -13,9 +14,19 @@ struct BlockTimes {
   Seconds dp_s = 0;
 };
 
+// Of the kinds of layer in the body.
+int commonest_kind(const Problem& problem);
+
+double sum_over(const auto& layers, const LayerCosts& costs, auto amount) {
+  double sum = 0;
+  for (std::size_t kind = 0; kind < costs.size(); ++kind)
+    sum += layers[kind] * amount(costs[kind].pass);
+  return sum;
+}
+
 class Bounds {
  public:
-  explicit Bounds(const Problem& problem, bool may_offload = false);
+  explicit Bounds(const Problem& problem);
 
   // The mean of the stages' work and of their waits at the step's two ends.
   [[nodiscard]] Seconds time(const Layout& layout, const LayerCosts& costs,
@@ -35,42 +46,23 @@ class Bounds {
   // For every split too: whole layers cannot be shared out evenly, and one stage has the heads.
   [[nodiscard]] Seconds time_of_fullest(const Layout& layout, const LayerCosts& costs) const;
 
-  // What a step takes besides any of those: to start and send each chunk's micro-batches, and the
-  // host's and the optimizer's work at its end.
-  [[nodiscard]] Seconds overhead(PricedStages& stages) const;
+  // The least of the stages' mean, under any split.
+  [[nodiscard]] StepEnd mean_end(const Layout& layout, const Placements& placements,
+                                 const PricedBlocks& blocks) const;
+
+  struct Overhead {
+    // What a step takes besides any of the bounds here: to start and send each chunk's
+    // micro-batches, and at its end the host's and the optimizer's work and the weights' gather.
+    Seconds always_s = 0;
+    // One more such bound. A stage may reduce its gradients while the pipeline drains, so this
+    // counts no wait.
+    Seconds until_reduced_s = 0;
+  };
+  [[nodiscard]] Overhead overhead(const Layout& layout, const Placements& placements,
+                                  const LayerCosts& plain, const StepEnd& end) const;
 
   // By how much filling and draining the pipeline must lengthen that mean, under any split.
   [[nodiscard]] double stretch(const Layout& layout) const;
-
-  // For every ep, etp, pp and zero_stage: the state spread over all GPUs, or the hungriest
-  // operator.
-  [[nodiscard]] double memory_of_slice(const PricedBlocks& blocks) const;
-
-  // The mean of the stages' memory before any micro-batch.
-  [[nodiscard]] double state(const Layout& layout, const PricedBlocks& blocks) const;
-
-  // Whether that fits, and the mean of what the nodes offload of it too.
-  [[nodiscard]] bool state_can_fit(const Layout& layout, const PricedBlocks& blocks) const;
-
-  // The state of the routed experts alone, of which one block has these.
-  [[nodiscard]] double state(const Layout& layout, int block, const Parameters& experts) const;
-
-  // Whether the stages have room for the model's commonest layers, with their state and with the
-  // activations of the micro-batches in flight.
-  [[nodiscard]] bool layers_can_fit(const Layout& layout, double layer_state,
-                                    const LayerCosts& costs) const;
-  // The same under recomputed modules, from the operators alone and so much sooner.
-  [[nodiscard]] bool layers_can_fit(const Layout& layout, double layer_state,
-                                    const PricedBlocks& blocks, Modules recomputed) const;
-  [[nodiscard]] double layer_state(const Layout& layout, const PricedBlocks& blocks) const;
-
-  // The same for a given split, whose stages' state `step` has.
-  [[nodiscard]] bool split_can_fit(const Layout& layout, const Chunks& chunks, const Step& step,
-                                   const LayerCosts& costs) const;
-
-  // The fewest layers of each chunk that must be recomputed for that to hold.
-  [[nodiscard]] int fewest_recomputed(const Layout& layout, const Chunks& chunks, const Step& step,
-                                      const LayerCosts& plain, const LayerCosts& whole) const;
 
   // What a stage computes more for each micro-batch under `costs` than under `plain`.
   static Seconds extra_work(LayerCounts layers, const LayerCosts& plain, const LayerCosts& costs);
@@ -79,13 +71,7 @@ class Bounds {
   static Seconds extra_work(const Chunks& chunks, const Pipeline& pipeline, int stage, int layers,
                             const LayerCosts& plain, const LayerCosts& whole);
 
-  [[nodiscard]] double room() const { return room_; }
-
  private:
-  // The bytes that each micro-batch in flight on a stage must give up.
-  [[nodiscard]] double excess(const Chunks& chunks, const Step& step, const LayerCosts& costs,
-                              int stage) const;
-  [[nodiscard]] bool has_room(const Layout& layout, double layer_state, double kept) const;
   // A step, from the work of one micro-batch through the whole model.
   [[nodiscard]] Seconds spread(const Layout& layout, Seconds work) const;
   template <class TimesOf>
@@ -93,11 +79,8 @@ class Bounds {
 
   const Problem& problem_;
   std::vector<int> layers_;  // of the whole model, by kind
-  int commonest_;            // of the kinds in the body
-  std::vector<int> one_commonest_;
-  double room_;  // the capacity less the margin
+  int commonest_;
   double straggling_;
-  double least_state_;
 };
 
 }  // namespace autotune

@@ -24,18 +24,23 @@ double rounded_up(double cost) {
   return std::ldexp(std::ceil(std::ldexp(fraction, kCostBits)), exponent - kCostBits);
 }
 
+bool may_offload(const Space& space) {
+  return std::ranges::any_of(space.variants(), [](const Variant& each) {
+    return offloads_optimizer(each.values.offload);
+  });
+}
+
 }  // namespace
 
-Explorer::Explorer(const Space& space, const SearchOptions& options)
+Explorer::Explorer(const Space& space, const SearchOptions& options, Ranking ranking)
     : space_(space),
       problem_(space.problem()),
+      ranking_(ranking),
       prune_(options.prune),
       stop_(options.stop),
-      bounds_(problem_, std::ranges::any_of(space.variants(),
-                                            [](const Variant& each) {
-                                              return offloads_optimizer(each.values.offload);
-                                            })),
-      screen_(space, bounds_, prune_),
+      bounds_(problem_),
+      room_(problem_, may_offload(space), ranking == Ranking::safe_only),
+      screen_(space, room_, prune_),
       step_(problem_),
       prices_(space.variants().size(), Prices{.blocks = PricedBlocks(problem_)}),
       balancer_(problem_) {
@@ -128,7 +133,7 @@ double Explorer::guess_least_memory(const Sizes& sizes, double most) {
     const double inputs = problem_.model.layers * hidden_state_bytes(problem_, layout);
     if (inputs > most) continue;
     Prices& prices = *prices_for(variant, sizes);
-    const double state = bounds_.state(layout, prices.blocks);
+    const double state = room_.state(layout, prices.blocks);
     if (state + inputs > most) continue;
     price_recomputed_layers(prices);
     Usage largest;
@@ -151,12 +156,11 @@ double Explorer::to_beat(const Leaders& leaders) const {
 }
 
 bool Explorer::layers_can_fit(const Prices& prices, const LayerCosts& costs) const {
-  return !prune_ || bounds_.layers_can_fit(prices.layout, prices.layer_state, costs);
+  return !prune_ || room_.holds_layers(prices.layout, prices.needs, costs);
 }
 
 bool Explorer::modules_can_fit(const Prices& prices, Modules recomputed) const {
-  return !prune_ ||
-         bounds_.layers_can_fit(prices.layout, prices.layer_state, prices.blocks, recomputed);
+  return !prune_ || room_.holds_layers(prices.layout, prices.needs, prices.blocks, recomputed);
 }
 
 // Asked before the option is priced.
@@ -217,6 +221,7 @@ void Explorer::try_split(Branch& branch, const Chunks& chunks, std::size_t split
   const std::size_t variant = branch.variant;
   effort_ -= chunks.split().chunks();
   step_.set_split(prices.stages, chunks);
+  if (prune_ && recomputes_layers_ && !room_.holds_split(chunks, step_, prices.whole)) return;
   step_.set_recomputation({&prices.plain, &prices.whole, 0});
   const Seconds least_plain = step_.least_time();
   if (beaten(least_plain, to_beat(leaders))) return;
@@ -249,11 +254,10 @@ void Explorer::try_recomputation(Prices& prices, const Chunks& chunks, Position 
   const RecomputeOption& option = space_.recompute()[position.option];
   const LayerCosts& costs = costs_under(prices, position.option);
   const bool full = option.mode == Recompute::full;
-  if (prune_ && !bounds_.split_can_fit(layout, chunks, step_, full ? prices.whole : costs)) return;
+  if (prune_ && !room_.holds_split(chunks, step_, full ? prices.whole : costs)) return;
   auto [fewest, most] = option.chunk_layers(layout.vpp, chunks.largest());
   if (prune_ && full)
-    fewest =
-        std::max(fewest, bounds_.fewest_recomputed(layout, chunks, step_, costs, prices.whole));
+    fewest = std::max(fewest, room_.fewest_recomputed(chunks, step_, costs, prices.whole));
 
   const auto capacity = static_cast<double>(problem_.cluster.gpu.memory);
   for (position.layers = fewest; position.layers <= most; ++position.layers) {
@@ -285,14 +289,15 @@ void Explorer::add_branches(std::size_t variant, Prices& prices, double to_beat,
   Layout& layout = prices.layout;
   const Seconds work_s = bounds_.time(layout, prices.blocks);
   bool measured = false;
+  std::optional<StepEnd> end;
   for (const Interleaving& interleaving : space_.interleavings(layout.pp)) {
     interleaving.apply_to(layout);
     if (beaten(work_s * bounds_.stretch(layout), to_beat) ||
         !legal_schedule(problem_, layout, OnRefusal::answer))
       continue;
     if (!std::exchange(measured, true)) {
-      if (prune_ && !bounds_.state_can_fit(layout, prices.blocks)) return;
-      prices.layer_state = bounds_.layer_state(layout, prices.blocks);
+      if (prune_ && !room_.holds_state(layout, prices.blocks)) return;
+      prices.needs = room_.needs(layout, prices.blocks);
     }
     const bool modules_suffice = modules_can_fit(prices, all_modules_);
     if (!modules_suffice && !recomputes_layers_) continue;
@@ -300,12 +305,15 @@ void Explorer::add_branches(std::size_t variant, Prices& prices, double to_beat,
     const Seconds least_s =
         std::max(bounds_.time(layout, prices.plain), bounds_.time_of_fullest(layout, prices.plain));
     if (beaten(least_s, to_beat)) continue;
-    const Seconds overhead_s = bounds_.overhead(prices.stages);
-    if (beaten(least_s + overhead_s, to_beat)) continue;
+    if (!end) end = bounds_.mean_end(layout, prices.placements, prices.blocks);
+    const auto [overhead_s, until_reduced_s] =
+        bounds_.overhead(layout, prices.placements, prices.plain, *end);
+    const Seconds whole_s = std::max(least_s, until_reduced_s) + overhead_s;
+    if (beaten(whole_s, to_beat)) continue;
     if (recomputes_layers_) price_recomputed_layers(prices);
     if (!recomputes_layers_ || layers_can_fit(prices, prices.whole))
-      branches.push_back({variant, &interleaving, interleaving.waited_for, modules_suffice,
-                          overhead_s, least_s + overhead_s});
+      branches.push_back(
+          {variant, &interleaving, interleaving.waited_for, modules_suffice, overhead_s, whole_s});
   }
 }
 
@@ -339,7 +347,8 @@ void Explorer::try_splits_by_count(std::vector<Branch>& branches, const Leaders&
   for (const auto& [least, index, split] : order) {
     if (effort_ <= 0 || beaten(least, to_beat(leaders))) break;
     Branch& branch = branches[index];
-    if (!has_hopeful_options(branch, to_beat(leaders))) continue;
+    if (beaten(branch.least_s, to_beat(leaders)) || !has_hopeful_options(branch, to_beat(leaders)))
+      continue;
     try_split(branch, branch.interleaving->splits[split], split, leaders);
   }
 }
@@ -350,7 +359,7 @@ const LayerCosts& Explorer::likely_costs(const Prices& prices) const {
   const auto full = std::ranges::count(options, Recompute::full, &RecomputeOption::mode);
   const bool recomputes =
       full == std::ssize(options) ||
-      (full > 0 && !bounds_.layers_can_fit(prices.layout, prices.layer_state, prices.plain));
+      (full > 0 && !room_.holds_layers(prices.layout, prices.needs, prices.plain));
   return recomputes ? prices.whole : prices.plain;
 }
 

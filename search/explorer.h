@@ -13,15 +13,14 @@ namespace autotune {
 
 enum class Ranking {
   safe_first,  // and then by expected throughput
-  fastest      // of all that fit
+  safe_only,
+  fastest  // of all that fit
 };
 
 // One thread's view of a space, with the prices that it has already worked out.
 class Explorer {
  public:
-  Explorer(const Space& space, const SearchOptions& options);
-
-  void rank_by(Ranking ranking) { ranking_ = ranking; }
+  Explorer(const Space& space, const SearchOptions& options, Ranking ranking);
 
   void spare_long_walks() { climbs_any_ = false; }
 
@@ -64,7 +63,7 @@ class Explorer {
     Placements placements;
     PricedBlocks blocks;
     PricedStages stages;
-    double layer_state = 0;
+    Room::Needs needs;
     // What follows is empty until it is needed.
     LayerCosts plain;
     LayerCosts whole;                                  // every layer recomputed
@@ -112,10 +111,11 @@ class Explorer {
 
   const Space& space_;
   const Problem& problem_;
-  Ranking ranking_ = Ranking::safe_first;
+  Ranking ranking_;
   bool prune_;
   std::stop_token stop_;
   Bounds bounds_;
+  Room room_;
   Screen screen_;
   Step step_;
   std::optional<Slice> slice_;  // in hand

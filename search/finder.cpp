@@ -29,10 +29,11 @@ void share_out(std::size_t threads, std::size_t count, Work work) {
   for (std::future<void>& other : others) other.get();
 }
 
-std::vector<Explorer> explorers_of(const Space& space, const SearchOptions& options) {
+std::vector<Explorer> explorers_of(const Space& space, const SearchOptions& options,
+                                   Ranking ranking) {
   const unsigned threads =
       options.threads > 0 ? options.threads : std::max(1U, std::thread::hardware_concurrency());
-  return {threads, Explorer(space, options)};
+  return {threads, Explorer(space, options, ranking)};
 }
 
 Sizes sizes_in(const Layout& layout) {
@@ -79,7 +80,8 @@ std::vector<Candidate> Finder::search_space(const Combination& each, const Found
                                             const Aim& aim, std::int64_t* layouts) {
   const Space& space = each.space.value();
   const std::vector<Slice>& slices = space.slices();
-  std::vector<Explorer> explorers = explorers_of(space, options_);
+  std::vector<Explorer> explorers =
+      explorers_of(space, options_, aim.advises ? Ranking::safe_only : Ranking::safe_first);
   const auto ceiling = [&](const Sizes& sizes) {
     const auto rival = std::ranges::find(earlier.plans, tied(sizes), [](const FoundPlan& plan) {
       return tied(sizes_in(plan.layout));
@@ -99,6 +101,7 @@ std::vector<Candidate> Finder::search_space(const Combination& each, const Found
   const double enough = aim.any_safe ? kMostSafeCost : 0;
   std::atomic<std::int64_t> counted = 0;
   Leaders scouted(top, enough);
+  if (aim.advises) scouted.lower_threshold(kMostSafeCost);
   if (options_.prune && std::ssize(earlier.plans) == top)
     scouted.lower_threshold(earlier.plans.back().cost);
   Leaders leaders(top, enough);
@@ -180,8 +183,7 @@ std::optional<Estimate> Finder::find_tight(Seconds most_s) const {
     if (!trails_.contains(each)) continue;
     Prospects prospects = trails_.at(each).tight;
     std::ranges::sort(prospects, {}, &Prospect::least_s);
-    Explorer explorer(each->space.value(), options_);
-    explorer.rank_by(Ranking::fastest);
+    Explorer explorer(each->space.value(), options_, Ranking::fastest);
     Leaders fastest(1);
     fastest.lower_threshold(found.plans.empty() ? most_s : found.plans.front().cost);
     explorer.find_fastest(prospects, fastest);
@@ -195,7 +197,7 @@ std::optional<Estimate> Finder::find_tight(Seconds most_s) const {
 // Only the sizes with the lowest guesses are worked out. No speed-up saves memory.
 std::optional<Estimate> Finder::find_closest() const {
   const Space& space = plainest();
-  std::vector<Explorer> explorers = explorers_of(space, options_);
+  std::vector<Explorer> explorers = explorers_of(space, options_, Ranking::safe_first);
   Leaders guesses(kClosestGuesses);
   share_out(explorers.size(), space.slices().size(), [&](std::size_t thread, std::size_t index) {
     for (const Sizes& sizes : space.sizes_of(space.slices()[index])) {

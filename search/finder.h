@@ -22,7 +22,8 @@ struct Aim {
   int top = 1;
   Count count = Count::nothing;
   bool any_safe = false;  // the first safe plan will do
-  bool advises = false;   // splits are improved move by move only under 1F1B, whose walk is short
+  // Only safe plans count. Splits are improved move by move only under 1F1B, whose walk is short.
+  bool advises = false;
   const Layout* hint = nullptr;  // a good plan of a like job, whose slice is tried first
 };
 

@@ -42,10 +42,11 @@ bool can_overlap(const Problem& problem, Layout& layout) {
 
 }  // namespace
 
-Screen::Screen(const Space& space, const Bounds& bounds, bool prune)
+Screen::Screen(const Space& space, Room room, bool prune)
     : space_(space),
       problem_(space.problem()),
-      bounds_(bounds),
+      bounds_(problem_),
+      room_(std::move(room)),
       prune_(prune),
       experts_(block_priced_apart(space)),
       unhidden_(without_overlap(problem_)),
@@ -90,7 +91,7 @@ SliceFloor Screen::floor_of(const Slice& slice) {
     layout.shard_size = 0;
     const bool changed = blocks_.update(layout, place_groups(problem_.cluster, layout));
     if (!changed && !floor.ways.empty()) continue;
-    if (prune_ && exceeds(bounds_.memory_of_slice(blocks_), bounds_.room())) continue;
+    if (prune_ && !room_.holds_slice(blocks_)) continue;
     const SliceFloor::Way& way = floor.ways.emplace_back(way_of(layout));
     floor.least_s = std::min(floor.least_s, bounds_.time(layout, way.with_gemms));
   }
@@ -158,8 +159,7 @@ bool Screen::experts_fit_in(double bytes, const Sizes& sizes,
   const Parameters& experts = routed_at(layout_).experts;
   Layout layout = layout_;
   return std::ranges::any_of(variants, [&](std::size_t variant) {
-    return space_.apply_variant(variant, layout) &&
-           bounds_.state(layout, experts_, experts) <= bytes;
+    return space_.apply_variant(variant, layout) && room_.state(layout, experts_, experts) <= bytes;
   });
 }
 
@@ -180,7 +180,7 @@ std::vector<Prospect> Screen::prospects_of(const Slice& slice, const SliceFloor&
     if (std::exchange(experts, own) != own || problem_.training.ep_overlap)
       work_s = least_work(sizes, floor);
     const Seconds least = work_s * stretches[sizes.pp];
-    if (!prune_ || (!exceeds(least, most_s) && experts_fit_in(bounds_.room(), sizes, variants)))
+    if (!prune_ || (!exceeds(least, most_s) && experts_fit_in(room_.most_state(), sizes, variants)))
       prospects.push_back({least, sizes});
   }
   std::ranges::stable_sort(prospects, {}, &Prospect::least_s);

@@ -9,6 +9,7 @@
 
 #include "search/bounds.h"
 #include "search/leaders.h"
+#include "search/room.h"
 #include "search/space.h"
 
 namespace autotune {
@@ -33,7 +34,7 @@ struct Prospect {
 // Not for several threads.
 class Screen {
  public:
-  Screen(const Space& space, const Bounds& bounds, bool prune);
+  Screen(const Space& space, Room room, bool prune);
 
   SliceFloor floor_of(const Slice& slice);
 
@@ -60,6 +61,7 @@ class Screen {
   const Space& space_;
   const Problem& problem_;
   Bounds bounds_;
+  Room room_;
   bool prune_;
   int experts_;  // the block whose routed operators are priced apart; -1 if none is
   std::shared_ptr<const Problem> unhidden_;  // the same without ep_overlap

@@ -193,11 +193,16 @@ SearchResult rank_layouts(const Problem& problem, const LayoutChoices& choices,
   check_options(options);
   Finder finder(problem, choices, choices, options);
   SearchResult result =
-      rank_found(finder, {.top = options.top,
-                          .count = whole_answer ? Aim::Count::all : Aim::Count::nothing,
-                          .advises = !whole_answer});
+      rank_found(finder, {options.top, whole_answer ? Aim::Count::all : Aim::Count::nothing});
   add_closest(result, finder);
   return result;
+}
+
+std::optional<Estimate> best_safe_plan(const Problem& problem, const LayoutChoices& choices,
+                                       const SearchOptions& options) {
+  Finder finder(problem, choices, choices, options);
+  SearchResult result = rank_found(finder, {.advises = true});
+  return leads_safely(result) ? std::optional(std::move(result.plans.front())) : std::nullopt;
 }
 
 bool has_safe_layout(const Problem& problem, const LayoutChoices& choices,

@@ -11,7 +11,11 @@ void check_options(const SearchOptions& options);
 SearchResult rank_layouts(const Problem& problem, const LayoutChoices& choices,
                           const SearchOptions& options, bool whole_answer);
 
-// Whether `rank_layouts` has a plan that is not tight. It stops at the first.
+// For advice, which has no use for a tight plan.
+std::optional<Estimate> best_safe_plan(const Problem& problem, const LayoutChoices& choices,
+                                       const SearchOptions& options);
+
+// Whether there is one. It stops at the first.
 bool has_safe_layout(const Problem& problem, const LayoutChoices& choices,
                      const SearchOptions& options);
 

@@ -21,7 +21,8 @@ class Buckets {
       if (op.parameters + op.padding + op.adapter_parameters == 0) continue;
       const auto* matmul = std::get_if<Matmul>(&op.work);
       const int tensors = matmul == nullptr ? 1 : matmul->parts;
-      for (int i = 0; i < tensors; ++i) add(parameters_of(problem_, op).all() / tensors);
+      const double each = parameters_of(problem_, op).all() / tensors;
+      for (int i = 0; i < tensors; ++i) add(each);
     }
   }
 

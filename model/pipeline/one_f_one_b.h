@@ -24,7 +24,7 @@ class OneFOneB final : public Schedule {
                                      const ChunkCosts& chunks) const override;
   // A long step's steady state is extended from that of a shorter one.
   void finish_times(const Pipeline& pipeline, ChunkTimes chunks, std::span<Seconds> finish,
-                    std::any& storage) const override;
+                    WalkStorage& storage) const override;
   [[nodiscard]] int least_in_flight(const Pipeline& pipeline, int stage) const override;
   [[nodiscard]] bool waits_at_both_ends() const override { return true; }
   int earliest_finish(const Pipeline& pipeline, ChunkTimes chunks,

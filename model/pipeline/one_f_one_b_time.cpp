@@ -34,7 +34,7 @@ struct Station {  // a stage, at one tick
   }
 };
 
-struct WalkStorage {
+struct Scratch {
   std::vector<Seconds> gradients;
   std::vector<Seconds> other;
   std::vector<Hop> hops;
@@ -144,7 +144,7 @@ void walk_interleaved(Stations stations, std::span<Station> before, int rounds,
 
 // A short pipeline's stations stay in the CPU's registers.
 void walk_interleaved(const Pipeline& pipeline, ChunkTimes chunks, std::span<Seconds> finish,
-                      WalkStorage& storage) {
+                      Scratch& storage) {
   const std::size_t count = chunks.size();
   const std::size_t pp = finish.size();
   std::vector<Hop>& hops = storage.hops;
@@ -168,10 +168,10 @@ void walk_interleaved(const Pipeline& pipeline, ChunkTimes chunks, std::span<Sec
 }  // namespace
 
 void OneFOneB::finish_times(const Pipeline& pipeline, ChunkTimes chunks, std::span<Seconds> finish,
-                            std::any& storage) const {
+                            WalkStorage& storage) const {
   const int pp = pipeline.pp;
   if (pp == 1) return static_cast<void>(earliest_finish(pipeline, chunks, finish));
-  auto& kept = kept_in<WalkStorage>(storage);
+  auto& kept = kept_in<Scratch>(storage.closed_form);
   if (pipeline.vpp > 1) return walk_interleaved(pipeline, chunks, finish, kept);
   if (pipeline.micro_batches <= kMostRounds * pp)
     return walk_plain(pipeline.micro_batches, chunks, finish, kept.gradients);

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <deque>
 
 #include "model/pipeline/schedule.h"
 
@@ -13,7 +12,10 @@ namespace {
 class PassList {
  public:
   explicit PassList(const Pipeline& pipeline)
-      : micro_batches_(pipeline.micro_batches), next_(2 * static_cast<std::size_t>(pipeline.vpp)) {}
+      : micro_batches_(pipeline.micro_batches), next_(2 * static_cast<std::size_t>(pipeline.vpp)) {
+    passes_.reserve(3 * static_cast<std::size_t>(pipeline.vpp) * micro_batches_);
+    put_off_.reserve(2 * static_cast<std::size_t>(pipeline.pp));
+  }
 
   void forward(int chunk) { add({.chunk = chunk}); }
   void backward(int chunk) { add({.backward = true, .chunk = chunk}); }
@@ -50,7 +52,7 @@ class PassList {
   int micro_batches_;
   std::vector<int> next_;
   std::vector<Pass> passes_;
-  std::deque<Pass> put_off_;
+  std::vector<Pass> put_off_;
 };
 
 void repeat(int times, const auto& work) {

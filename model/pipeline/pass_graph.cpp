@@ -12,20 +12,18 @@
 namespace autotune {
 namespace {
 
-// A walk looks its times up in a table, with a row for each chunk.
+// The table of a walk starts with a time that is always 0, and one that nothing reads. A row for
+// each chunk follows, and then an arrival for each place.
+enum Start { kZero, kUnread, kRows };
 enum Column { kForward, kBackward, kInput, kWeights, kSend, kColumns };
+
+int cell_of(int chunk, Column column) { return kRows + chunk * kColumns + column; }
 
 int duration_of(const Pass& pass, int chunk) {
   const Column backward = pass.gradients == Gradients::both    ? kBackward
                           : pass.gradients == Gradients::input ? kInput
                                                                : kWeights;
-  return chunk * kColumns + (pass.backward ? backward : kForward);
-}
-
-// -1 if nothing waits for the pass on another chunk.
-int send_of(const Pass& pass, int chunk) {
-  const int link = pass.backward ? chunk - 1 : chunk;
-  return link < 0 || pass.gradients == Gradients::weights ? -1 : link * kColumns + kSend;
+  return cell_of(chunk, pass.backward ? backward : kForward);
 }
 
 int place_of(const Pass& pass, int chunk, int way) {
@@ -57,10 +55,17 @@ std::vector<std::size_t> sorted_places(const std::vector<std::pair<int, int>>& w
 }  // namespace
 
 // A micro-batch goes up the chunks and down again, so a pass's input is at the place before its
-// own. Weight gradients have places after all those, as nothing waits for them.
+// own. Weight gradients have places after all those, as nothing waits for them. A paired forward
+// pass sends its output once more when its partner has ended.
 PassGraph::PassGraph(const Pipeline& pipeline) : pipeline_(pipeline) {
   const int way = 2 * pipeline.chunks();
-  std::vector<Node> nodes(static_cast<std::size_t>(way) * pipeline.micro_batches);
+  const int arrivals = cell_of(pipeline.chunks(), kForward);
+  struct Placed {
+    Pass pass;
+    Node node;
+    int partner = -1;
+  };
+  std::vector<Placed> places(static_cast<std::size_t>(way) * pipeline.micro_batches);
   std::vector<std::pair<int, int>> waits_for;
   for (int stage = 0; stage < pipeline.pp; ++stage) {
     int before = -1;
@@ -69,11 +74,17 @@ PassGraph::PassGraph(const Pipeline& pipeline) : pipeline_(pipeline) {
       const int chunk = pipeline.chunk_on(stage, pass.chunk);
       int place = place_of(pass, chunk, way);
       int input = place % way > 0 ? place - 1 : -1;
+      Node node{stage, kZero, kUnread, duration_of(pass, chunk), kZero};
       if (pass.gradients == Gradients::weights) {
-        input = std::exchange(place, static_cast<int>(nodes.size()));
-        nodes.emplace_back();
+        input = std::exchange(place, static_cast<int>(places.size()));
+        places.emplace_back();
+      } else {
+        const int link = pass.backward ? chunk - 1 : chunk;
+        if (input >= 0) node.input = arrivals + input;
+        node.output = arrivals + place;
+        if (link >= 0 && link + 1 < pipeline.chunks()) node.send = cell_of(link, kSend);
       }
-      nodes[place] = {pass, stage, duration_of(pass, chunk), send_of(pass, chunk), place, partner};
+      places[place] = {pass, node, partner};
       if (partner >= 0) waits_for.emplace_back(partner + 1, place);
       if (before >= 0) waits_for.emplace_back(place, before);
       if (input >= 0) waits_for.emplace_back(place, input);
@@ -81,48 +92,53 @@ PassGraph::PassGraph(const Pipeline& pipeline) : pipeline_(pipeline) {
       partner = pass.paired ? place : -1;
     }
   }
-  for (const std::size_t place : sorted_places(waits_for, nodes.size()))
-    sorted_.push_back(nodes[place]);
+  for (const std::size_t index : sorted_places(waits_for, places.size())) {
+    const auto& [pass, node, partner] = places[index];
+    sorted_.push_back(node);
+    passes_.emplace_back(pass);
+    if (partner < 0) continue;
+    const Node& paired = places[partner].node;
+    sorted_.push_back({node.stage, kZero, paired.output, kZero, paired.send});
+    passes_.emplace_back();
+  }
 }
 
 template <class Visit>
-void PassGraph::run(ChunkTimes chunks, std::span<Seconds> finish, std::vector<Seconds>& storage,
+void PassGraph::run(ChunkTimes chunks, std::span<Seconds> finish, std::vector<Seconds>& times,
                     Visit visit) const {
   const int count = pipeline_.chunks();
-  const std::size_t places = sorted_.size() + 1;
-  storage.assign(places + chunks.size() * kColumns, 0);
-  const std::span arrivals = std::span(storage).first(places);
-  const std::span times = std::span(storage).subspan(places);
+  const std::size_t size = cell_of(count, kForward) + sorted_.size();
+  if (times.size() < size) times.resize(size);
   for (int index = 0; index < count; ++index) {
     const ChunkTime& chunk = chunks[index];
     const std::array<Seconds, kColumns> row{
         chunk.forward_s, chunk.backward_s, chunk.of({true, 0, 0, Gradients::input}),
-        chunk.of({true, 0, 0, Gradients::weights}), index + 1 < count ? chunk.send_s : 0};
-    std::ranges::copy(row, times.begin() + 1LL * index * kColumns);
+        chunk.of({true, 0, 0, Gradients::weights}), chunk.send_s};
+    std::ranges::copy(row, times.begin() + cell_of(index, kForward));
   }
   std::ranges::fill(finish, 0.0);
-  for (const auto& [pass, stage, duration, send, place, partner] : sorted_) {
-    const Seconds start_s = std::max(arrivals[place], finish[stage]);
-    const Seconds end_s = finish[stage] = start_s + times[duration];
-    if (send >= 0) arrivals[place + 1] = end_s + times[send];
-    if (partner >= 0)
-      arrivals[partner + 1] = end_s + times[partner % (2 * count) * kColumns + kSend];
-    visit(stage, TimedPass{pass, start_s, end_s});
+  for (const Node& node : sorted_) {
+    const Seconds start_s = std::max(times[node.input], finish[node.stage]);
+    const Seconds end_s = finish[node.stage] = start_s + times[node.duration];
+    times[node.output] = end_s + times[node.send];
+    visit(node, start_s, end_s);
   }
 }
 
 std::vector<std::vector<TimedPass>> PassGraph::walk(ChunkTimes chunks) const {
   std::vector<std::vector<TimedPass>> stages(pipeline_.pp);
   std::vector<Seconds> finish(pipeline_.pp);
-  std::vector<Seconds> arrivals;
-  run(chunks, finish, arrivals,
-      [&stages](int stage, const TimedPass& timed) { stages[stage].push_back(timed); });
+  std::vector<Seconds> times;
+  run(chunks, finish, times, [&](const Node& node, Seconds start_s, Seconds end_s) {
+    if (const std::optional<Pass>& pass = passes_[&node - sorted_.data()])
+      stages[node.stage].push_back({*pass, start_s, end_s});
+  });
   return stages;
 }
 
 void PassGraph::finish_times(ChunkTimes chunks, std::span<Seconds> finish,
-                             std::vector<Seconds>& arrivals) const {
-  run(chunks, finish, arrivals, [](int /*stage*/, const TimedPass& /*timed*/) {});
+                             std::vector<Seconds>& times) const {
+  run(chunks, finish, times, [](const Node& /*node*/, Seconds /*start_s*/, Seconds /*end_s*/) {});
 }
 
 }  // namespace autotune

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include "model/pipeline/schedule.h"
 
 namespace autotune {
@@ -16,30 +18,30 @@ class PassGraph {
   // Throws if the stages would wait for each other forever.
   explicit PassGraph(const Pipeline& pipeline);
 
-  [[nodiscard]] const Pipeline& pipeline() const { return pipeline_; }
   [[nodiscard]] std::size_t size() const { return sorted_.size(); }
   // By stage. Each runs its next pass as soon as that pass's input has arrived.
   [[nodiscard]] std::vector<std::vector<TimedPass>> walk(ChunkTimes chunks) const;
-  // Only when each stage ends. `arrivals` is storage for the walk.
+  // Only when each stage ends. `times` is storage for the walk.
   void finish_times(ChunkTimes chunks, std::span<Seconds> finish,
-                    std::vector<Seconds>& arrivals) const;
+                    std::vector<Seconds>& times) const;
 
  private:
+  // A walk has one table of times. These are places in it.
   struct Node {
-    Pass pass;
     int stage = 0;
-    int duration = 0;  // like `send`, where the walk's table has it
+    int input = 0;  // when it arrives, like `output`
+    int output = 0;
+    int duration = 0;
     int send = 0;
-    int place = 0;     // among all passes, by how far its micro-batch has come
-    int partner = -1;  // the place of the forward pass that it is paired with
   };
 
   template <class Visit>
-  void run(ChunkTimes chunks, std::span<Seconds> finish, std::vector<Seconds>& storage,
+  void run(ChunkTimes chunks, std::span<Seconds> finish, std::vector<Seconds>& times,
            Visit visit) const;
 
   Pipeline pipeline_;
   std::vector<Node> sorted_;
+  std::vector<std::optional<Pass>> passes_;  // of each node; none if it only sends
 };
 
 }  // namespace autotune

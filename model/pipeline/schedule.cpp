@@ -1,6 +1,8 @@
 #include "model/pipeline/schedule.h"
 
 #include <algorithm>
+#include <map>
+#include <tuple>
 
 #include "model/pipeline/pass_graph.h"
 
@@ -26,20 +28,22 @@ Pipeline shortened(Pipeline pipeline, int periods) {
 class Graphs {
  public:
   void walk(const Pipeline& pipeline, ChunkTimes chunks, std::span<Seconds> finish) {
-    auto graph = std::ranges::find(graphs_, pipeline, &PassGraph::pipeline);
+    const auto key = std::tuple(pipeline.pp, pipeline.vpp, pipeline.micro_batches, pipeline.round,
+                                pipeline.schedule);
+    auto graph = graphs_.find(key);
     if (graph == graphs_.end()) {
       if (passes_ > kMostKeptPasses) *this = {};
-      graph = graphs_.emplace(graphs_.end(), pipeline);
-      passes_ += graph->size();
+      graph = graphs_.emplace(key, pipeline).first;
+      passes_ += graph->second.size();
     }
-    graph->finish_times(chunks, finish, arrivals_);
+    graph->second.finish_times(chunks, finish, times_);
     finish[0] = std::ranges::max(finish);
   }
 
  private:
-  std::vector<PassGraph> graphs_;
+  std::map<std::tuple<int, int, int, int, const Schedule*>, PassGraph> graphs_;
   std::size_t passes_ = 0;
-  std::vector<Seconds> arrivals_;
+  std::vector<Seconds> times_;
 };
 
 }  // namespace
@@ -85,8 +89,8 @@ Usage Schedule::peak_in_flight(const Pipeline& pipeline, int stage,
 
 // A long step's steady state is extended from that of a shorter one.
 void Schedule::finish_times(const Pipeline& pipeline, ChunkTimes chunks, std::span<Seconds> finish,
-                            std::any& storage) const {
-  auto& graphs = kept_in<Graphs>(storage);
+                            WalkStorage& storage) const {
+  auto& graphs = kept_in<Graphs>(storage.graphs);
   if (pipeline.micro_batches <= (kWalkedPeriods + kEarlierPeriods) * period(pipeline))
     return graphs.walk(pipeline, chunks, finish);
   const Pipeline earlier = shortened(pipeline, kEarlierPeriods);

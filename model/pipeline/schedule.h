@@ -78,6 +78,12 @@ struct ChunkCosts {
 // What a stage computes for one micro-batch.
 Seconds stage_work(const Pipeline& pipeline, ChunkTimes chunks, int stage);
 
+// What the schedules keep from one walk to the next. Not for several threads.
+struct WalkStorage {
+  std::any graphs;
+  std::any closed_form;
+};
+
 class Schedule {
  public:
   Schedule() = default;
@@ -114,10 +120,9 @@ class Schedule {
   // The most that the micro-batches in flight occupy on a stage at any moment of a step.
   [[nodiscard]] virtual Usage peak_in_flight(const Pipeline& pipeline, int stage,
                                              const ChunkCosts& chunks) const;
-  // When each stage ends its last pass. The first stage counts as the last to end. `storage` is the
-  // schedule's own, which one thread keeps for it from call to call.
+  // When each stage ends its last pass. The first stage counts as the last to end.
   virtual void finish_times(const Pipeline& pipeline, ChunkTimes chunks, std::span<Seconds> finish,
-                            std::any& storage) const;
+                            WalkStorage& storage) const;
 
   // Bounds, for the search. The defaults hold for any order.
 
@@ -138,7 +143,7 @@ inline int Pipeline::chunk_on(int stage, int index) const {
   return schedule->chunk_on(*this, stage, index);
 }
 
-// What a schedule keeps in its storage, made anew if that holds another's.
+// What a schedule keeps in its storage, made on the first walk.
 template <class Kept>
 Kept& kept_in(std::any& storage) {
   auto* kept = std::any_cast<Kept>(&storage);

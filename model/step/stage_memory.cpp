@@ -222,7 +222,8 @@ StageState stage_state(const Problem& problem, const Layout& layout, const Price
   if (held.expert > 0) state.buffers += grouped_gemm_workspaces(problem);
   const double casts = cast_bytes(problem, layout, blocks, layers);  // gone when the step ends
   state.optimizer_transient = std::max(0.0, state.optimizer_transient - casts);
-  state.buffers += casts + bucket_bytes(problem, layout, held) + holdings.graph_pool;
+  state.copies = casts + bucket_bytes(problem, layout, held);
+  state.buffers += state.copies + holdings.graph_pool;
   const double hidden = hidden_state_bytes(problem, layout);
   if (problem.spec().keeps_dummy_gradients)
     state.buffers += holdings.weight_shapes * problem.activation_bytes();

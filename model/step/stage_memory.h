@@ -13,6 +13,7 @@ struct StageState {
   int ddp_buckets = 0;
   State model;
   double buffers = 0;
+  double copies = 0;  // those of the buffers that copy every weight or gradient
   double optimizer_transient = 0;
   double gathered = 0;  // by sequence parallelism in one pass, into buffers that are not reused
   double outside = 0;   // of PyTorch's allocator: the CUDA context and communication buffers
@@ -23,6 +24,8 @@ struct StageState {
 
   // When the backward pass starts.
   [[nodiscard]] double allocated() const { return model.total() - late_gradients + buffers; }
+  // The part of that which is a sum over the layers.
+  [[nodiscard]] double of_layers() const { return model.total() - late_gradients + copies; }
 };
 
 // It is the same for every vpp and schedule, so its buffers lack the `receive_buffers`.

@@ -29,6 +29,25 @@ Reducer reducer_of(const Sharding& sharding, const StageState& state) {
                                   {held.all(), state.layer_parameters, state.ddp_buckets, tensor});
 }
 
+Seconds optimizer_time(const Sharding& sharding, const StageState& state) {
+  const Problem& problem = sharding.problem;
+  const Layout& layout = sharding.layout;
+  const Parameters& held = state.parameters;
+  const double update =
+      offloads_optimizer(layout.offload)
+          ? 0
+          : sharding.optimized(held) * kOptimizerTraffic + 2 * sharding.moment_bytes(held);
+  const double passes =
+      kGradientPasses * state.model.gradients +
+      (state.ddp_buckets > 0 ? kBucketPasses * held.all() * weight_bytes(problem, layout) : 0);
+  const Device& gpu = problem.cluster.gpu;
+  const Seconds streams_s =
+      stream_time(update, kOptimizerKernels, gpu, problem.calibration, StreamKernel::adam) +
+      stream_time(passes, 0, gpu, problem.calibration);
+  const double slowdown = problem.table ? problem.table->optimizer.slowdown({1.0 * layout.tp}) : 1;
+  return slowdown * streams_s + sharding.orthogonalization(held);
+}
+
 }  // namespace
 
 EndTransfers end_transfers(const Problem& problem, const Layout& layout,
@@ -74,21 +93,26 @@ StepEnd step_end(const Problem& problem, const Layout& layout, const Placements&
     buckets = std::min(buckets, held.all() / state.embedding_parameters);
   if (reducer.hides_reduction) end.reduce_hideable = 1 - 1 / buckets;
   if (reducer.hides_gather) end.gather_hideable = 1 - 1 / buckets;
-  const double update =
-      offloads_optimizer(layout.offload)
-          ? 0
-          : sharding.optimized(held) * kOptimizerTraffic + 2 * sharding.moment_bytes(held);
-  const double passes =
-      kGradientPasses * state.model.gradients +
-      (state.ddp_buckets > 0 ? kBucketPasses * held.all() * weight_bytes(problem, layout) : 0);
-  const Device& gpu = problem.cluster.gpu;
-  const Seconds streams_s =
-      stream_time(update, kOptimizerKernels, gpu, problem.calibration, StreamKernel::adam) +
-      stream_time(passes, 0, gpu, problem.calibration);
-  const double slowdown = problem.table ? problem.table->optimizer.slowdown({1.0 * layout.tp}) : 1;
-  end.optimizer_s = slowdown * streams_s + sharding.orthogonalization(held);
+  end.optimizer_s = optimizer_time(sharding, state);
   end.offload_s = sharding.host_work(held).step_s;
   return end;
+}
+
+StepEnd least_step_end(const Problem& problem, const Layout& layout, const Placements& placements,
+                       const StageState& state) {
+  const Sharding sharding(problem, layout);
+  const EndTransfers transfers = end_transfers(problem, layout, placements, state);
+  const Reducer reducer = reducer_of(sharding, state);
+  // A stage's share of weights that travel quantised may be larger than the whole's.
+  const double narrowing = state.parameters.fp8 > 0 ? element_bytes(problem.training.precision) /
+                                                          problem.activation_bytes()
+                                                    : 1;
+  return {.reduce_s = busy_time(transfers.shards.reductions, problem) +
+                      busy_time(transfers.replicas.reductions, problem),
+          .gather_s = narrowing * busy_time(transfers.shards.gathers, problem),
+          .optimizer_s = optimizer_time(sharding, state),
+          .reduce_hideable = reducer.hides_reduction ? 1.0 : 0.0,
+          .gather_hideable = reducer.hides_gather ? 1.0 : 0.0};
 }
 
 Seconds exposed(Seconds transfer_s, double hideable, Seconds window_s, const RunConstants& run) {

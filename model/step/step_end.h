@@ -30,6 +30,11 @@ struct StepEnd {
 StepEnd step_end(const Problem& problem, const Layout& layout, const Placements& placements,
                  const StageState& state);
 
+// The same if no call had a latency, and all that the sharder hides could be. However the layers
+// are split over stages, their sum is no less.
+StepEnd least_step_end(const Problem& problem, const Layout& layout, const Placements& placements,
+                       const StageState& state);
+
 // What the step pays for a transfer, of which a share can run beside `window_s` of computation.
 Seconds exposed(Seconds transfer_s, double hideable, Seconds window_s, const RunConstants& run);
 

@@ -67,9 +67,12 @@ std::optional<Remedy> try_changes(Job job, Changes changes, const SearchOptions&
   if (remedy.settings.empty()) return std::nullopt;
   SearchResult found = search_ways(job, 1, [&](LayoutChoices choices) {
     if (job.layout.offload.empty()) choices.offload.clear();
-    return rank_layouts(problem_of(job), choices, options, false);
+    SearchResult result;
+    if (auto plan = best_safe_plan(problem_of(job), choices, options))
+      result.plans.push_back(std::move(*plan));
+    return result;
   });
-  if (found.plans.empty() || found.plans.front().tight) return std::nullopt;
+  if (found.plans.empty()) return std::nullopt;
   remedy.changes_training = !effects.empty();
   remedy.effect =
       effects.empty() ? "the training stays the same" : fmt::format("{}", fmt::join(effects, "; "));

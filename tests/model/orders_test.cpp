@@ -35,7 +35,7 @@ std::vector<ChunkTime> uneven_times(Dice& dice, const Pipeline& pipeline) {
 
 Seconds step_of(const Pipeline& pipeline, ChunkTimes chunks) {
   std::vector<Seconds> finish(pipeline.pp);
-  std::any storage;
+  WalkStorage storage;
   pipeline.schedule->finish_times(pipeline, chunks, finish, storage);
   return finish[0];
 }

@@ -85,7 +85,7 @@ double peak_in_flight(const Pipeline& pipeline, int stage, const std::vector<Pas
 
 std::vector<Seconds> finish_times(const Pipeline& pipeline, ChunkTimes chunks) {
   std::vector<Seconds> finish(pipeline.pp);
-  std::any storage;
+  WalkStorage storage;
   pipeline.schedule->finish_times(pipeline, chunks, finish, storage);
   return finish;
 }
