@@ -73,7 +73,8 @@ StepEnd Bounds::mean_end(const Layout& layout, const Placements& placements,
                          const PricedBlocks& blocks) const {
   StepEnd end =
       least_step_end(problem_, layout, placements, stage_state(problem_, layout, blocks, layers_));
-  for (Seconds* part : {&end.reduce_s, &end.gather_s, &end.optimizer_s}) *part /= layout.pp;
+  for (Seconds* part : {&end.reduce_s, &end.gather_s, &end.optimizer_s, &end.offload_s})
+    *part /= layout.pp;
   return end;
 }
 
@@ -89,7 +90,7 @@ Bounds::Overhead Bounds::overhead(const Layout& layout, const Placements& placem
   const Seconds starts_s = layout.vpp * chunk_start(problem_);
   const Seconds always_s =
       pipeline.micro_batches * (starts_s + sends * held_by_sends(problem_, pipeline) * send_s) +
-      end.optimizer_s + run.step_host_s;
+      end.optimizer_s + end.offload_s + run.step_host_s;
   const Seconds work_s = spread(layout, sum_over(layers_, plain, both));
   if (layout.pp == 1) return {always_s, work_s};
 

@@ -20,8 +20,8 @@ class OneFOneB final : public Schedule {
     return ((pipeline.vpp - 1.0) * pipeline.pp + 1) / pipeline.vpp;
   }
   [[nodiscard]] int warmup_passes(const Pipeline& pipeline, int stage) const override;
-  [[nodiscard]] Usage peak_in_flight(const Pipeline& pipeline, int stage,
-                                     const ChunkCosts& chunks) const override;
+  [[nodiscard]] Usage peak_in_flight(const Pipeline& pipeline, int stage, const ChunkCosts& chunks,
+                                     WalkStorage& storage) const override;
   // A long step's steady state is extended from that of a shorter one.
   void finish_times(const Pipeline& pipeline, ChunkTimes chunks, std::span<Seconds> finish,
                     WalkStorage& storage) const override;

@@ -65,8 +65,8 @@ class RunningSum {
 // Slot n of the schedule is forward pass n, if there is one, and then backward pass n - warmup.
 // While neither changes its makeup, memory is linear in n, so only the ends of such stretches can
 // be the peak. After the warm-up the pattern repeats every pp * vpp slots.
-Usage OneFOneB::peak_in_flight(const Pipeline& pipeline, int stage,
-                               const ChunkCosts& chunks) const {
+Usage OneFOneB::peak_in_flight(const Pipeline& pipeline, int stage, const ChunkCosts& chunks,
+                               WalkStorage& /*storage*/) const {
   const int warmup = warmup_passes(pipeline, stage);
   const int period = pipeline.pp * pipeline.vpp;
   const int passes = static_cast<int>(

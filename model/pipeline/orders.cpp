@@ -74,8 +74,8 @@ class GPipe final : public Schedule {
     return pipeline.micro_batches * pipeline.vpp - 1;
   }
   // Memory grows to the turn and falls from there, so only a chunk's last pass can be the peak.
-  [[nodiscard]] Usage peak_in_flight(const Pipeline& pipeline, int stage,
-                                     const ChunkCosts& chunks) const override {
+  [[nodiscard]] Usage peak_in_flight(const Pipeline& pipeline, int stage, const ChunkCosts& chunks,
+                                     WalkStorage& /*storage*/) const override {
     Usage peak;
     double held = 0;
     for (int index = 0; index < pipeline.vpp; ++index) {

@@ -24,26 +24,46 @@ Pipeline shortened(Pipeline pipeline, int periods) {
   return pipeline;
 }
 
-// The graphs that one thread has sorted.
-class Graphs {
+// Every stage's order.
+struct Orders {
+  explicit Orders(const Pipeline& pipeline) {
+    for (int stage = 0; stage < pipeline.pp; ++stage)
+      stages.push_back(pipeline.schedule->order(pipeline, stage));
+  }
+  [[nodiscard]] std::size_t size() const { return stages.size() * stages.front().size(); }
+
+  std::vector<std::vector<Pass>> stages;
+};
+
+// What one thread has built from the passes of each pipeline.
+template <class Built>
+class ByPipeline {
  public:
-  void walk(const Pipeline& pipeline, ChunkTimes chunks, std::span<Seconds> finish) {
-    const auto key = std::tuple(pipeline.pp, pipeline.vpp, pipeline.micro_batches, pipeline.round,
-                                pipeline.schedule);
-    auto graph = graphs_.find(key);
-    if (graph == graphs_.end()) {
-      if (passes_ > kMostKeptPasses) *this = {};
-      graph = graphs_.emplace(key, pipeline).first;
-      passes_ += graph->second.size();
-    }
-    graph->second.finish_times(chunks, finish, times_);
-    finish[0] = std::ranges::max(finish);
+  // Valid until the next call.
+  const Built& of(const Pipeline& pipeline) {
+    const std::tuple key{pipeline.pp, pipeline.vpp, pipeline.micro_batches, pipeline.round,
+                         pipeline.schedule};
+    if (const auto found = built_.find(key); found != built_.end()) return found->second;
+    if (passes_ > kMostKeptPasses) *this = {};
+    const Built& built = built_.emplace(key, pipeline).first->second;
+    passes_ += built.size();
+    return built;
   }
 
  private:
-  std::map<std::tuple<int, int, int, int, const Schedule*>, PassGraph> graphs_;
+  std::map<std::tuple<int, int, int, int, const Schedule*>, Built> built_;
   std::size_t passes_ = 0;
-  std::vector<Seconds> times_;
+};
+
+struct Walks {
+  void walk(const Pipeline& pipeline, ChunkTimes chunks, std::span<Seconds> finish) {
+    graphs.of(pipeline).finish_times(chunks, finish, times);
+    finish[0] = std::ranges::max(finish);
+  }
+
+  ByPipeline<Orders> orders;
+  ByPipeline<PassGraph> graphs;
+  std::vector<Seconds> times;
 };
 
 }  // namespace
@@ -62,8 +82,8 @@ int Schedule::warmup_passes(const Pipeline& pipeline, int stage) const {
   return static_cast<int>(std::ranges::find_if(passes, &Pass::backward) - passes.begin()) - 1;
 }
 
-Usage Schedule::peak_in_flight(const Pipeline& pipeline, int stage,
-                               const ChunkCosts& chunks) const {
+Usage Schedule::peak_in_flight(const Pipeline& pipeline, int stage, const ChunkCosts& chunks,
+                               WalkStorage& storage) const {
   Usage peak;
   double held = 0;  // by the other passes
   const auto run = [&](const Usage& before, const Usage& most, const Usage& after) {
@@ -71,7 +91,9 @@ Usage Schedule::peak_in_flight(const Pipeline& pipeline, int stage,
     if (held + most.total() > peak.total()) peak = most.plus({held});
     held += after.total();
   };
-  for (const Pass& pass : order(shortened(pipeline, kPeriodsToPeak), stage)) {
+  const Orders& orders =
+      kept_in<Walks>(storage.walks).orders.of(shortened(pipeline, kPeriodsToPeak));
+  for (const Pass& pass : orders.stages[stage]) {
     const int index = pipeline.chunk_on(stage, pass.chunk);
     const PassCost& chunk = chunks.pass(index);
     if (!pass.backward) {
@@ -90,14 +112,14 @@ Usage Schedule::peak_in_flight(const Pipeline& pipeline, int stage,
 // A long step's steady state is extended from that of a shorter one.
 void Schedule::finish_times(const Pipeline& pipeline, ChunkTimes chunks, std::span<Seconds> finish,
                             WalkStorage& storage) const {
-  auto& graphs = kept_in<Graphs>(storage.graphs);
+  auto& walks = kept_in<Walks>(storage.walks);
   if (pipeline.micro_batches <= (kWalkedPeriods + kEarlierPeriods) * period(pipeline))
-    return graphs.walk(pipeline, chunks, finish);
+    return walks.walk(pipeline, chunks, finish);
   const Pipeline earlier = shortened(pipeline, kEarlierPeriods);
   const Pipeline walked = shortened(pipeline, kWalkedPeriods);
   std::vector<Seconds> other(pipeline.pp);
-  graphs.walk(earlier, chunks, other);
-  graphs.walk(walked, chunks, finish);
+  walks.walk(earlier, chunks, other);
+  walks.walk(walked, chunks, finish);
   const Seconds each = (finish[0] - other[0]) / (walked.micro_batches - earlier.micro_batches);
   earliest_finish(pipeline, chunks, other);
   for (int stage = 0; stage < pipeline.pp; ++stage)

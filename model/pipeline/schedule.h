@@ -80,7 +80,7 @@ Seconds stage_work(const Pipeline& pipeline, ChunkTimes chunks, int stage);
 
 // What the schedules keep from one walk to the next. Not for several threads.
 struct WalkStorage {
-  std::any graphs;
+  std::any walks;
   std::any closed_form;
 };
 
@@ -119,7 +119,7 @@ class Schedule {
 
   // The most that the micro-batches in flight occupy on a stage at any moment of a step.
   [[nodiscard]] virtual Usage peak_in_flight(const Pipeline& pipeline, int stage,
-                                             const ChunkCosts& chunks) const;
+                                             const ChunkCosts& chunks, WalkStorage& storage) const;
   // When each stage ends its last pass. The first stage counts as the last to end.
   virtual void finish_times(const Pipeline& pipeline, ChunkTimes chunks, std::span<Seconds> finish,
                             WalkStorage& storage) const;

@@ -191,10 +191,10 @@ Usage Step::last_backward() const {
 
 StageMemory Step::memory(int stage) const {
   const StageState& state = states_[stage];
-  return stage_memory(
-      *problem_, state,
-      pipeline_.schedule->peak_in_flight(pipeline_, stage, costs()).plus(paired_layer(stage)),
-      state.late_gradients + state.held_inputs > 0 ? last_backward() : Usage{});
+  return stage_memory(*problem_, state,
+                      pipeline_.schedule->peak_in_flight(pipeline_, stage, costs(), storage_)
+                          .plus(paired_layer(stage)),
+                      state.late_gradients + state.held_inputs > 0 ? last_backward() : Usage{});
 }
 
 Usage Step::kept_by(int stage) const {

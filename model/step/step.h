@@ -136,7 +136,7 @@ class Step {
   std::vector<SplitCost> splits_;  // if the schedule defers weights
   std::vector<ChunkTime> times_;
   std::vector<Seconds> finish_;
-  WalkStorage storage_;
+  mutable WalkStorage storage_;
 };
 
 }  // namespace autotune

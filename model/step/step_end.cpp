@@ -111,6 +111,7 @@ StepEnd least_step_end(const Problem& problem, const Layout& layout, const Place
                       busy_time(transfers.replicas.reductions, problem),
           .gather_s = narrowing * busy_time(transfers.shards.gathers, problem),
           .optimizer_s = optimizer_time(sharding, state),
+          .offload_s = sharding.host_work(state.parameters).step_s,
           .reduce_hideable = reducer.hides_reduction ? 1.0 : 0.0,
           .gather_hideable = reducer.hides_gather ? 1.0 : 0.0};
 }

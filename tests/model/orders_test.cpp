@@ -74,11 +74,13 @@ TEST_CASE(
     "ZB-H1 and ZBV keep what 1F1B's first stage does, and DualPipeV half a micro-batch more") {
   using enum PipelineSchedule;
   const auto held = [](PipelineSchedule kind, int vpp, int stage) {
+    WalkStorage storage;
     const Usage one{.activations = 1.0 / vpp};
     const Pipeline pipeline{4, vpp, 40, &schedule_of(kind)};
     const std::vector<PassCost> whole(1, {.kept = one, .forward_peak = one, .backward_peak = one});
     const std::vector<SplitCost> split(1, {.kept = one, .input_peak = one, .weights_peak = one});
-    return pipeline.schedule->peak_in_flight(pipeline, stage, {std::vector(8, 0), whole, split})
+    return pipeline.schedule
+        ->peak_in_flight(pipeline, stage, {std::vector(8, 0), whole, split}, storage)
         .total();
   };
   for (int stage = 0; stage < 4; ++stage) {
@@ -108,6 +110,7 @@ TEST_CASE("no bound of a schedule exceeds its walk, and a long step is extended 
 
 TEST_CASE("a schedule's peak is that of its whole order, and least_in_flight is reached") {
   Dice dice(2);
+  WalkStorage storage;
   for (int trial = 0; trial < kShapes; ++trial) {
     const Pipeline pipeline = random_shape(dice, 12);
     std::vector<PassCost> whole(pipeline.chunks());
@@ -140,8 +143,8 @@ TEST_CASE("a schedule's peak is that of its whole order, and least_in_flight is 
     }
     CAPTURE(trial, pipeline.pp, pipeline.vpp, pipeline.micro_batches, stage);
     REQUIRE(held == 0);
-    REQUIRE(pipeline.schedule->peak_in_flight(pipeline, stage, {makeups, whole, split}).total() ==
-            peak);
+    REQUIRE(pipeline.schedule->peak_in_flight(pipeline, stage, {makeups, whole, split}, storage)
+                .total() == peak);
     REQUIRE(pipeline.schedule->least_in_flight(pipeline, stage) <= most_in_all);
   }
 }

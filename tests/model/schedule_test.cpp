@@ -80,7 +80,8 @@ std::vector<Pass> stage_order(const Pipeline& pipeline, int stage) {
 double peak_in_flight(const Pipeline& pipeline, int stage, const std::vector<PassCost>& chunks) {
   std::vector<int> makeups(chunks.size());
   std::iota(makeups.begin(), makeups.end(), 0);
-  return pipeline.schedule->peak_in_flight(pipeline, stage, {makeups, chunks}).total();
+  WalkStorage storage;
+  return pipeline.schedule->peak_in_flight(pipeline, stage, {makeups, chunks}, storage).total();
 }
 
 std::vector<Seconds> finish_times(const Pipeline& pipeline, ChunkTimes chunks) {
@@ -143,6 +144,7 @@ std::vector<Seconds> simulate(const Pipeline& pipeline, const std::vector<ChunkT
 
 TEST_CASE("the closed-form peak equals a walk through the schedule, with unequal chunks") {
   Dice dice(1);
+  WalkStorage storage;
   for (int trial = 0; trial < kPipelines; ++trial) {
     const Pipeline pipeline = random_pipeline(dice);
     const std::vector<PassCost> costs = random_costs(dice, dice.pick({1, 2, 3, 40}));
@@ -154,7 +156,7 @@ TEST_CASE("the closed-form peak equals a walk through the schedule, with unequal
     }
     for (int stage = 0; stage < pipeline.pp; ++stage) {
       CAPTURE(trial, pipeline.pp, pipeline.vpp, pipeline.micro_batches, stage);
-      REQUIRE(one_f_one_b().peak_in_flight(pipeline, stage, {makeups, costs}).total() ==
+      REQUIRE(one_f_one_b().peak_in_flight(pipeline, stage, {makeups, costs}, storage).total() ==
               peak_in_flight(walked(pipeline), stage, chunks));
     }
   }
