@@ -46,14 +46,15 @@ Problem usual_update(const RlProblem& problem, Problem update, const Layout& lay
 }
 
 // The busiest stage runs every micro-batch, and the first of them passes the other stages too.
-Seconds forward_time(const Problem& problem, const Step& step) {
+Seconds forward_time(const Problem& problem, Step& step) {
+  const ChunkTimes times = step.chunk_times();
   const Pipeline& pipeline = step.pipeline();
   Seconds busiest_s = 0;
   Seconds all_s = 0;
   for (int stage = 0; stage < pipeline.pp; ++stage) {
     Seconds own_s = 0;
     for (int chunk = 0; chunk < pipeline.vpp; ++chunk)
-      own_s += step.chunk_times()[pipeline.chunk_on(stage, chunk)].forward_s;
+      own_s += times[pipeline.chunk_on(stage, chunk)].forward_s;
     busiest_s = std::max(busiest_s, own_s);
     all_s += own_s;
   }

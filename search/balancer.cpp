@@ -5,7 +5,6 @@
 #include <cmath>
 #include <limits>
 #include <numeric>
-#include <queue>
 
 #include "model/core/layout_keys.h"
 #include "model/hardware/collective_time.h"
@@ -110,28 +109,24 @@ void Balancer::fill_below_mean() {
 // Each goes to the lightest chunk of the stage with the least work. Of equals the later one takes
 // it, since it holds fewer activations.
 void Balancer::deal_out(int layers) {
-  const int pp = pipeline_.pp;
-  const Seconds layer_s = before_.back().passes() / static_cast<double>(layers_.size());
-  const auto load = [layer_s](Seconds work_s) { return std::round(work_s / layer_s * 1024); };
-  std::vector<double> loads(times_.size());
-  std::vector<std::pair<double, int>> stages(pp);  // the load negated, so that the least is on top
+  constexpr std::int64_t kLayer = 1024;  // loads are whole numbers, so that like ones are equal
+  const double per_second = kLayer * static_cast<double>(layers_.size()) / before_.back().passes();
+  loads_.resize(times_.size());
+  stage_loads_.assign(pipeline_.pp, 0);
   for (int chunk = 0; chunk < split_.chunks(); ++chunk) {
-    loads[chunk] = load(times_[chunk].forward_s + times_[chunk].backward_s);
-    const int stage = stages_[chunk];
-    stages[stage] = {stages[stage].first - loads[chunk], stage};
+    loads_[chunk] = std::llrint((times_[chunk].forward_s + times_[chunk].backward_s) * per_second);
+    stage_loads_[stages_[chunk]] += loads_[chunk];
   }
-  std::priority_queue lightest(std::less<>(), std::move(stages));
   for (; layers > 0; --layers) {
-    const auto [negated, stage] = lightest.top();
-    int best = pipeline_.chunk_on(stage, 0);
-    for (int index = 1; index < pipeline_.vpp; ++index) {
-      const int chunk = pipeline_.chunk_on(stage, index);
-      if (loads[chunk] <= loads[best]) best = chunk;
-    }
+    const auto lightest = std::min_element(stage_loads_.rbegin(), stage_loads_.rend());
+    const int stage = static_cast<int>(stage_loads_.rend() - lightest) - 1;
+    const std::span own =
+        std::span(own_chunks_).subspan(1UL * stage * pipeline_.vpp, pipeline_.vpp);
+    const int best = *std::min_element(own.rbegin(), own.rend(),
+                                       [this](int a, int b) { return loads_[a] < loads_[b]; });
     ++split_.layers[best];
-    loads[best] += load(layer_s);
-    lightest.pop();
-    lightest.emplace(negated - load(layer_s), stage);
+    loads_[best] += kLayer;
+    *lightest += kLayer;
   }
 }
 
@@ -261,7 +256,11 @@ std::vector<Split> Balancer::splits(const Pipeline& pipeline, bool climbs) {
   pipeline_ = pipeline;
   const int chunks = pipeline.chunks();
   stages_.resize(chunks);
-  for (int chunk = 0; chunk < chunks; ++chunk) stages_[chunk] = pipeline.stage_of(chunk);
+  own_chunks_.clear();
+  for (int stage = 0; stage < pipeline.pp; ++stage) {
+    for (int index = 0; index < pipeline.vpp; ++index)
+      stages_[own_chunks_.emplace_back(pipeline.chunk_on(stage, index))] = stage;
+  }
   times_.resize(chunks);
   finish_.resize(pipeline.pp);
   optimizers_.resize(pipeline.pp);

@@ -70,9 +70,12 @@ class Balancer {
   Seconds send_s_ = 0;
 
   Pipeline pipeline_;
-  Seconds held_s_ = 0;       // the part of a send for which its stage waits
-  std::vector<int> stages_;  // of each chunk
+  Seconds held_s_ = 0;           // the part of a send for which its stage waits
+  std::vector<int> stages_;      // of each chunk
+  std::vector<int> own_chunks_;  // of each stage in turn
   Split split_;
+  std::vector<std::int64_t> loads_;  // of each chunk
+  std::vector<std::int64_t> stage_loads_;
   std::vector<ChunkTime> times_;
   std::vector<Seconds> optimizers_;  // of each stage
   std::vector<Seconds> finish_;

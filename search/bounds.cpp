@@ -80,12 +80,13 @@ StepEnd Bounds::mean_end(const Layout& layout, const Placements& placements,
 
 // A stage sends each chunk's output and gradient on, but for the model's ends and a V's turn. At
 // the step's end, the slowest stage takes at least the mean.
-Bounds::Overhead Bounds::overhead(const Layout& layout, const Placements& placements,
-                                  const LayerCosts& plain, const StepEnd& end) const {
+Bounds::Overhead Bounds::overhead(PricedStages& stages, const LayerCosts& plain,
+                                  const StepEnd& end) const {
+  const Layout& layout = stages.layout();
   const RunConstants& run = problem_.calibration.run;
   const Pipeline pipeline = pipeline_of(problem_, layout);
-  const auto [near_s, far_s] = send_times(problem_, layout, placements);
-  const Seconds send_s = placements.pp.local == 1 ? far_s : std::min(near_s, far_s);
+  const auto [near_s, far_s] = stages.sends();
+  const Seconds send_s = stages.placements().pp.local == 1 ? far_s : std::min(near_s, far_s);
   const int sends = 2 * layout.vpp - (is_vee(layout.schedule) ? 2 : 1);
   const Seconds starts_s = layout.vpp * chunk_start(problem_);
   const Seconds always_s =

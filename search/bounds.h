@@ -58,8 +58,8 @@ class Bounds {
     // counts no wait.
     Seconds until_reduced_s = 0;
   };
-  [[nodiscard]] Overhead overhead(const Layout& layout, const Placements& placements,
-                                  const LayerCosts& plain, const StepEnd& end) const;
+  [[nodiscard]] Overhead overhead(PricedStages& stages, const LayerCosts& plain,
+                                  const StepEnd& end) const;
 
   // By how much filling and draining the pipeline must lengthen that mean, under any split.
   [[nodiscard]] double stretch(const Layout& layout) const;

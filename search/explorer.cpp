@@ -1,7 +1,7 @@
 #include "search/explorer.h"
 
 #include <algorithm>
-#include <cmath>
+#include <bit>
 #include <limits>
 #include <utility>
 
@@ -13,15 +13,14 @@ namespace {
 
 constexpr std::int64_t kScoutedChunks = 2000;
 constexpr std::int64_t kEveryChunk = std::numeric_limits<std::int64_t>::max();
-constexpr int kCostBits = 24;
+constexpr unsigned kDroppedBits = 29;       // of a cost's 53
 constexpr double kAfterSafePlans = 0x1p64;  // more than the ratio of any two steps
 
 // Traffic can hide all recomputation, and a sum's last digits must not then ask for some. Rounding
 // up keeps every bound below the cost.
 double rounded_up(double cost) {
-  int exponent = 0;
-  const double fraction = std::frexp(cost, &exponent);
-  return std::ldexp(std::ceil(std::ldexp(fraction, kCostBits)), exponent - kCostBits);
+  constexpr std::uint64_t kDropped = (std::uint64_t{1} << kDroppedBits) - 1;
+  return std::bit_cast<double>((std::bit_cast<std::uint64_t>(cost) + kDropped) & ~kDropped);
 }
 
 bool may_offload(const Space& space) {
@@ -221,11 +220,15 @@ void Explorer::try_split(Branch& branch, const Chunks& chunks, std::size_t split
   const std::size_t variant = branch.variant;
   effort_ -= chunks.split().chunks();
   step_.set_split(prices.stages, chunks);
-  if (prune_ && recomputes_layers_ && !room_.holds_split(chunks, step_, prices.whole)) return;
-  step_.set_recomputation({&prices.plain, &prices.whole, 0});
-  const Seconds least_plain = step_.least_time();
-  if (beaten(least_plain, to_beat(leaders))) return;
-  const Step::Bottleneck bottleneck = step_.bottleneck();
+  Seconds least_plain = 0;
+  Step::Bottleneck bottleneck;
+  if (prune_) {
+    if (recomputes_layers_ && !room_.holds_split(chunks, step_, prices.whole)) return;
+    step_.set_recomputation({&prices.plain, &prices.whole, 0});
+    least_plain = step_.least_time();
+    if (beaten(least_plain, to_beat(leaders))) return;
+    bottleneck = step_.bottleneck();
+  }
 
   const bool listed = space_.splits_are_listed();
   for (const auto& [least, index] : *branch.hopeful) {
@@ -238,7 +241,7 @@ void Explorer::try_split(Branch& branch, const Chunks& chunks, std::size_t split
     if (beaten(std::max(least, least_plain), limit)) continue;
     const LayerCosts& costs = costs_under(prices, index);
     const Seconds extra_s =
-        Bounds::extra_work(chunks.on_stage(bottleneck.stage), prices.plain, costs);
+        prune_ ? Bounds::extra_work(chunks.on_stage(bottleneck.stage), prices.plain, costs) : 0;
     if (beaten(bottleneck.least_s + bottleneck.slope * extra_s, limit)) continue;
     try_recomputation(prices, chunks, {{layout.schedule, layout.vpp}, variant, split, index, 0},
                       bottleneck, leaders, winner);
@@ -268,15 +271,17 @@ void Explorer::try_recomputation(Prices& prices, const Chunks& chunks, Position 
                                 : 0;
     if (beaten(bottleneck.least_s + bottleneck.slope * extra_s, to_beat)) break;
     step_.set_recomputation({&costs, &prices.whole, position.layers});
-    const Seconds bound = step_.least_time();
+    const Seconds bound = prune_ ? step_.least_time() : 0;
     if (beaten(bound, to_beat)) break;
     const Fit fit = step_.fit(capacity);
-    if (fit.required <= capacity && fit.oom_risk > kSafeRisk)
-      least_tight_s_ = std::min(least_tight_s_, bound);
-    if (fit.required > capacity || beaten(bound * risk_weight(fit.oom_risk), to_beat)) continue;
-    if (!step_.fits_host()) continue;
+    if (fit.required > capacity) continue;
+    const double risk = oom_risk(fit.headroom);
+    const bool wanted = !beaten(bound * risk_weight(risk), to_beat) && step_.fits_host();
+    const Seconds step_s = wanted ? step_.time(fit) : bound;
+    if (risk > kSafeRisk) least_tight_s_ = std::min(least_tight_s_, step_s);
+    if (!wanted) continue;
 
-    const double cost = rounded_up(step_.time(fit) * risk_weight(fit.oom_risk));
+    const double cost = rounded_up(step_s * risk_weight(risk));
     if (std::tie(cost, position) >= std::tie(winner.cost, winner.position)) continue;
     winner = {cost, layout, chunks.split(), position};
     option.apply_to(winner.layout, position.layers);
@@ -306,8 +311,7 @@ void Explorer::add_branches(std::size_t variant, Prices& prices, double to_beat,
         std::max(bounds_.time(layout, prices.plain), bounds_.time_of_fullest(layout, prices.plain));
     if (beaten(least_s, to_beat)) continue;
     if (!end) end = bounds_.mean_end(layout, prices.placements, prices.blocks);
-    const auto [overhead_s, until_reduced_s] =
-        bounds_.overhead(layout, prices.placements, prices.plain, *end);
+    const auto [overhead_s, until_reduced_s] = bounds_.overhead(prices.stages, prices.plain, *end);
     const Seconds whole_s = std::max(least_s, until_reduced_s) + overhead_s;
     if (beaten(whole_s, to_beat)) continue;
     if (recomputes_layers_) price_recomputed_layers(prices);

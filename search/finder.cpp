@@ -176,14 +176,15 @@ Found Finder::find_plans(const Aim& aim) {
   return found;
 }
 
-// `find_plans` has seen every layout that fits and may be faster than its best.
+// `find_plans` has seen every layout that fits and may be faster than its best. So this always
+// prunes: it would only price those a second time.
 std::optional<Estimate> Finder::find_tight(Seconds most_s) const {
   Found found;
   for (const Combination* each : spaces_.all()) {
     if (!trails_.contains(each)) continue;
     Prospects prospects = trails_.at(each).tight;
     std::ranges::sort(prospects, {}, &Prospect::least_s);
-    Explorer explorer(each->space.value(), options_, Ranking::fastest);
+    Explorer explorer(each->space.value(), {.stop = options_.stop}, Ranking::fastest);
     Leaders fastest(1);
     fastest.lower_threshold(found.plans.empty() ? most_s : found.plans.front().cost);
     explorer.find_fastest(prospects, fastest);

@@ -1,107 +1,95 @@
 #include <algorithm>
+#include <limits>
+#include <utility>
 
 #include "model/pipeline/one_f_one_b.h"
 
 namespace autotune {
 namespace {
 
-// The running sum of what a stage's passes keep (forward) or free (backward). They come pp at a
-// time on one chunk, and a run is as long as the chunks have one makeup. It only moves on, so that
-// a whole sweep costs one step a run.
-template <bool kBackward>
-class RunningSum {
- public:
-  RunningSum(const Pipeline& pipeline, int stage, const ChunkCosts& chunks)
-      : chunks_(chunks),
-        pp_(pipeline.pp),
-        first_(kBackward ? stage + pipeline.chunks() - pp_ : stage),
-        end_(kBackward ? stage - pp_ : stage + pipeline.chunks()),
-        next_(first_) {
-    enter_run();
-  }
-
-  // The sum over the passes before pass n, which becomes the current one.
-  double before(int n) {
-    while (n >= run_end_) {
-      sum_ += (run_end_ - run_start_) * kept_;
-      enter_run();
-    }
-    return sum_ + (n - run_start_) * kept_;
-  }
-
-  // Of the current pass.
-  [[nodiscard]] double kept() const { return kept_; }
-  [[nodiscard]] const Usage& peak() const { return *peak_; }
-  [[nodiscard]] int last_of_run() const { return run_end_ - 1; }
-
- private:
-  void enter_run() {
-    const int makeup = chunks_.makeups[next_];
-    run_start_ = run_end_;
-    do {
-      run_end_ += pp_;
-      next_ += kBackward ? -pp_ : pp_;
-    } while (next_ != end_ && chunks_.makeups[next_] == makeup);
-    if (next_ == end_) next_ = first_;
-    const PassCost& chunk = chunks_.passes[makeup];
-    kept_ = chunk.kept.total();
-    peak_ = kBackward ? &chunk.backward_peak : &chunk.forward_peak;
-  }
-
-  const ChunkCosts& chunks_;
-  int pp_;
-  int first_;  // a chunk, like the next two
-  int end_;
-  int next_;
-  int run_start_ = 0;
-  int run_end_ = 0;
-  double sum_ = 0;
-  double kept_ = 0;
-  const Usage* peak_ = nullptr;
+// A pass through a chunk of one makeup, in bytes.
+struct Footprint {
+  double kept = 0;
+  double forward = 0;  // what each pass's peak adds to that
+  double backward = 0;
+  const PassCost* pass = nullptr;
 };
+
+// The last stands for the forward passes that a step no longer has.
+std::span<const Footprint> footprints_of(std::span<const PassCost> passes, WalkStorage& storage) {
+  auto& all = kept_in<std::vector<Footprint>>(storage.footprints);
+  if (all.size() <= passes.size()) all.resize(passes.size() + 1);
+  auto own = all.begin();
+  for (const PassCost& pass : passes) {
+    const double kept = pass.kept.total();
+    *own++ = {kept, pass.forward_peak.total() - kept, pass.backward_peak.total() - kept, &pass};
+  }
+  *own++ = {.forward = -std::numeric_limits<double>::infinity()};
+  return {all.begin(), own};
+}
 
 }  // namespace
 
 // Slot n of the schedule is forward pass n, if there is one, and then backward pass n - warmup.
-// While neither changes its makeup, memory is linear in n, so only the ends of such stretches can
-// be the peak. After the warm-up the pattern repeats every pp * vpp slots.
+// Passes come in runs of pp on one chunk. While neither run ends, memory is linear in n, so only
+// the ends of such a stretch can be the peak. After the warm-up the pattern repeats every vpp runs.
 Usage OneFOneB::peak_in_flight(const Pipeline& pipeline, int stage, const ChunkCosts& chunks,
-                               WalkStorage& /*storage*/) const {
+                               WalkStorage& storage) const {
+  const int pp = pipeline.pp;
   const int warmup = warmup_passes(pipeline, stage);
-  const int period = pipeline.pp * pipeline.vpp;
-  const int passes = static_cast<int>(
-      std::min<long long>(1LL * pipeline.micro_batches * pipeline.vpp, warmup + period));
-  const int slots = warmup + std::min(passes, period);
-  RunningSum<false> forward(pipeline, stage, chunks);
-  RunningSum<true> backward(pipeline, stage, chunks);
-  const Usage* peak = &forward.peak();
-  double beside = 0;
-  double most = 0;
-  const auto raise = [&](const Usage& own, double held) {
-    if (held + own.total() <= most) return;
-    most = held + own.total();
-    peak = &own;
-    beside = held;
+  if (pipeline.vpp == 1) {
+    const PassCost& chunk = chunks.pass(stage);
+    Usage own = chunk.forward_peak;
+    own.raise_to(chunk.backward_peak);
+    return own.plus({std::min(warmup, pipeline.micro_batches - 1) * chunk.kept.total()});
+  }
+
+  const std::span footprints = footprints_of(chunks.passes, storage);
+  const int* makeups = chunks.makeups.data();
+  const int count = pipeline.chunks();
+  int rounds = pipeline.micro_batches / pp;  // of forward passes, with the current one
+  int next = stage;
+  const auto next_run = [&] {
+    if (next >= count) {
+      next = stage;
+      --rounds;
+    }
+    const int makeup = makeups[std::exchange(next, next + pp)];
+    return rounds > 0 ? &footprints[makeup] : &footprints.back();
   };
 
-  // In the warm-up memory only grows, so a run's last pass is its peak.
-  for (int n = 0; n < warmup; ++n) {
-    forward.before(n);
-    n = std::min(forward.last_of_run(), warmup - 1);
-    raise(forward.peak(), forward.before(n));
+  const Footprint* forward = next_run();
+  const Usage* peak = &forward->pass->forward_peak;
+  double most = 0;
+  double held = 0;
+  int begun = warmup;  // passes of the forward run, when a backward run starts
+  for (; begun >= pp; begun -= pp) {
+    held += pp * forward->kept;
+    if (held + forward->forward > most) {
+      most = held + forward->forward;
+      peak = &forward->pass->forward_peak;
+    }
+    forward = next_run();
   }
+  held += begun * forward->kept;
 
-  for (int n = warmup; n < slots; ++n) {
-    const double held = forward.before(std::min(n, passes)) - backward.before(n - warmup);
-    int last = std::min(slots - 1, warmup + backward.last_of_run());
-    if (n < passes) last = std::min({last, passes - 1, forward.last_of_run()});
-    const double growth = (n < passes ? forward.kept() : 0) - backward.kept();
-    const double highest = held + (last - n) * std::max(growth, 0.0);
-    if (n < passes) raise(forward.peak(), highest);
-    raise(backward.peak(), highest + growth);
-    n = last;
+  const auto stretch = [&](const Footprint& backward, double slots) {
+    const double first = held + forward->kept;
+    held += slots * (forward->kept - backward.kept);
+    const double highest =
+        std::max(first, held + backward.kept) + std::max(forward->forward, backward.backward);
+    if (highest <= most) return;
+    most = highest;
+    peak = forward->forward >= backward.backward ? &forward->pass->forward_peak
+                                                 : &backward.pass->backward_peak;
+  };
+  for (int chunk = stage + count - pp; chunk >= 0; chunk -= pp) {
+    const Footprint& backward = footprints[makeups[chunk]];
+    stretch(backward, pp - begun);
+    forward = next_run();
+    if (begun > 0) stretch(backward, begun);
   }
-  return peak->plus({.activations = beside});
+  return peak->plus({std::max(0.0, most - peak->total())});
 }
 
 int OneFOneB::least_in_flight(const Pipeline& pipeline, int stage) const {

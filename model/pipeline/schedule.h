@@ -82,6 +82,7 @@ Seconds stage_work(const Pipeline& pipeline, ChunkTimes chunks, int stage);
 struct WalkStorage {
   std::any walks;
   std::any closed_form;
+  std::any footprints;
 };
 
 class Schedule {

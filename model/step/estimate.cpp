@@ -70,7 +70,7 @@ void report_memory(Estimate& result, const Problem& problem, const Step& step, c
     result.required_bytes = std::max(result.required_bytes, stage.required_bytes);
   }
   result.capacity_bytes = problem.cluster.gpu.memory;
-  result.oom_risk = step.fit(std::numeric_limits<double>::infinity()).oom_risk;
+  result.oom_risk = oom_risk(step.fit(std::numeric_limits<double>::infinity()).headroom);
   if (result.layout.ep == 1 || problem.training.capacity_factor > 0) return;
   result.expert_imbalance = imbalance_of(problem.model, problem.training, result.layout.ep);
   result.survives_imbalance = survived_imbalance(problem, result.layout, split);
@@ -151,7 +151,6 @@ Figures figures_of(const Problem& problem, Step& step, double flops) {
   Fit fit;
   Figures figures{.capacity_bytes = problem.cluster.gpu.memory};
   const auto capacity = static_cast<double>(figures.capacity_bytes);
-  double headroom = std::numeric_limits<double>::infinity();
   for (int index = 0; index < step.pipeline().pp; ++index) {
     const StageMemory memory = step.memory(index);
     const Stage stage = stage_bytes(problem, step.state(index), memory);
@@ -161,9 +160,9 @@ Figures figures_of(const Problem& problem, Step& step, double flops) {
         std::max(figures.peak_allocated_bytes, stage.peak_allocated_bytes);
     figures.peak_reserved_bytes = std::max(figures.peak_reserved_bytes, stage.peak_reserved_bytes);
     figures.required_bytes = std::max(figures.required_bytes, stage.required_bytes);
-    headroom = std::min(headroom, headroom_of(memory, capacity));
+    fit.headroom = std::min(fit.headroom, headroom_of(memory, capacity));
   }
-  figures.oom_risk = oom_risk(headroom);
+  figures.oom_risk = oom_risk(fit.headroom);
   figures.step_s = step.time(fit);
   figures.fits = figures.required_bytes <= figures.capacity_bytes && step.fits_host();
   figures.tight = figures.fits && figures.oom_risk > kSafeRisk;

@@ -11,6 +11,7 @@ void PricedStages::reset(const Problem& problem, const Layout& layout, const Pla
   layout_ = &layout;
   placements_ = &placements;
   blocks_ = &blocks;
+  sends_.reset();
   stages_.clear();
   counts_.clear();
 }
@@ -24,6 +25,11 @@ const PricedStage& PricedStages::with(LayerCounts layers) {
   stages_.push_back({state, step_end(*problem_, *layout_, *placements_, state)});
   counts_.insert(counts_.end(), layers.begin(), layers.end());
   return stages_.back();
+}
+
+SendTimes PricedStages::sends() {
+  if (!sends_) sends_ = send_times(*problem_, *layout_, *placements_);
+  return *sends_;
 }
 
 }  // namespace autotune

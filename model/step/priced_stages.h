@@ -1,7 +1,9 @@
 #pragma once
 
+#include <optional>
 #include <vector>
 
+#include "model/step/sends.h"
 #include "model/step/step_end.h"
 
 namespace autotune {
@@ -21,6 +23,7 @@ class PricedStages {
 
   // Valid until the next call.
   const PricedStage& with(LayerCounts layers);
+  SendTimes sends();
 
   [[nodiscard]] const Layout& layout() const { return *layout_; }
   [[nodiscard]] const Placements& placements() const { return *placements_; }
@@ -31,6 +34,7 @@ class PricedStages {
   const Layout* layout_ = nullptr;
   const Placements* placements_ = nullptr;
   const PricedBlocks* blocks_ = nullptr;
+  std::optional<SendTimes> sends_;
   std::vector<PricedStage> stages_;
   std::vector<int> counts_;  // by stage and kind
 };

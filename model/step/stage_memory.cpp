@@ -242,13 +242,12 @@ StageState stage_state(const Problem& problem, const Layout& layout, const Price
 }
 
 // The embedding and the head each receive nothing in one direction.
-double receive_buffers(const Problem& problem, const Layout& layout, LayerCounts layers) {
+double received_ahead(const Problem& problem, const Layout& layout, LayerCounts layers) {
   if (layout.pp == 1) return 0;
-  const double hidden = hidden_state_bytes(problem, layout);
-  if (!problem.spec().keeps_receive_buffers) return hidden * (layout.vpp > 1 ? 4 : 1);
+  if (!problem.spec().keeps_receive_buffers) return layout.vpp > 1 ? 4 : 1;
   const auto has = [&](Place place) { return has_place(problem, layers, place) ? 1 : 0; };
   const int ends = has(Place::embedding) + has(Place::head);
-  return hidden * ((2.0 * layout.vpp - ends) * problem.micro_batches(layout));
+  return (2.0 * layout.vpp - ends) * problem.micro_batches(layout);
 }
 
 StageMemory stage_memory(const Problem& problem, const StageState& state, const Usage& modelled,

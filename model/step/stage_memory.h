@@ -28,12 +28,12 @@ struct StageState {
   [[nodiscard]] double of_layers() const { return model.total() - late_gradients + copies; }
 };
 
-// It is the same for every vpp and schedule, so its buffers lack the `receive_buffers`.
+// It is the same for every vpp and schedule, so its buffers lack what is `received_ahead`.
 StageState stage_state(const Problem& problem, const Layout& layout, const PricedBlocks& blocks,
                        LayerCounts layers);
 
-// Bytes of the tensors that a stage receives ahead of their turn.
-double receive_buffers(const Problem& problem, const Layout& layout, LayerCounts layers);
+// The hidden states that a stage receives ahead of their turn.
+double received_ahead(const Problem& problem, const Layout& layout, LayerCounts layers);
 
 struct StageMemory {
   Usage usage;           // at the peak, above the state

@@ -5,7 +5,6 @@
 #include <limits>
 #include <utility>
 
-#include "model/hardware/collective_time.h"
 #include "model/hardware/factors.h"
 #include "model/layers/graphs.h"
 #include "model/state/offload.h"
@@ -21,29 +20,6 @@ Seconds chunk_start(const Problem& problem) {
 // Every collective waits for its slowest rank, and more GPUs have a slower one.
 double straggling_share(const Problem& problem) {
   return problem.calibration.run.straggling * std::log2(problem.cluster.gpus);
-}
-
-Handover handover(const Problem& problem, const Layout& layout, const Placements& placements) {
-  const double bytes = hidden_state_bytes(problem, layout);
-  if (!problem.spec().scatters_sends || layout.sequence_parallel) return {bytes};
-  return {bytes / layout.tp, {Collective::all_gather, bytes, Party::tp, placements.tp}};
-}
-
-// Whoever puts weight gradients off also sends without waiting, so that they run meanwhile.
-double held_by_sends(const Problem& problem, const Pipeline& pipeline) {
-  const Schedule& schedule = *pipeline.schedule;
-  const bool overlaps = (problem.spec().overlaps_sends || schedule.defers_weights()) &&
-                        schedule.overlaps_sends(pipeline);
-  return overlaps ? problem.calibration.run.overlap_cost : 1;
-}
-
-SendTimes send_times(const Problem& problem, const Layout& layout, const Placements& placements) {
-  if (layout.pp == 1) return {};
-  const auto [sent, regather] = handover(problem, layout, placements);
-  const Seconds regather_s = transfer_time(regather, problem);
-  const Seconds near_s = regather_s + collective_time(Collective::send, sent, {2, 2}, problem);
-  if (placements.pp.domains() == 1) return {near_s, near_s};
-  return {near_s, regather_s + collective_time(Collective::send, sent, {2, 1}, problem)};
 }
 
 void Step::set_split(const Layout& layout, const Placements& placements, const PricedBlocks& blocks,
@@ -65,64 +41,50 @@ void Step::set_split(PricedStages& stages, const Chunks& chunks) {
   ends_.resize(layout.pp);
   finish_.resize(layout.pp);
   slowest_ = {};
+  const double hidden = hidden_state_bytes(problem, layout);
   for (int stage = 0; stage < layout.pp; ++stage) {
     const PricedStage& priced = stages.with(chunks.on_stage(stage));
     states_[stage] = priced.state;
-    states_[stage].buffers += receive_buffers(problem, layout, chunks.on_stage(stage));
+    states_[stage].buffers += hidden * received_ahead(problem, layout, chunks.on_stage(stage));
     ends_[stage] = priced.end;
     for (const auto part : {&StepEnd::shared_s, &StepEnd::optimizer_s, &StepEnd::offload_s})
       slowest_.*part = std::max(slowest_.*part, priced.end.*part);
   }
 
-  const auto [near_s, far_s] = send_times(problem, layout, placements);
-  sends_.assign(pipeline_.chunks(), 0);
+  const auto [near_s, far_s] = stages.sends();
+  const double held = held_by_sends(problem, pipeline_);
+  const int count = pipeline_.chunks();
+  sends_.resize(count);
+  times_.resize(count);
   int domain = 0;
-  for (int chunk = 0; chunk + 1 < pipeline_.chunks(); ++chunk) {
-    const int next = chunks.stage_of(chunk + 1) / placements.pp.local;
-    sends_[chunk] = std::exchange(domain, next) == next ? near_s : far_s;
-    if (chunks.stage_of(chunk + 1) == chunks.stage_of(chunk)) sends_[chunk] = 0;  // a V's turn
+  for (int chunk = 0; chunk < count; ++chunk) {
+    const int next = chunks.stage_of(std::min(chunk + 1, count - 1));
+    const int next_domain = placements.pp.local == layout.pp ? 0 : next / placements.pp.local;
+    Seconds send_s = std::exchange(domain, next_domain) == next_domain ? near_s : far_s;
+    if (next == chunks.stage_of(chunk)) send_s = 0;  // the model's end, or a V's turn
+    sends_[chunk] = held * send_s;
+    times_[chunk] = {.send_s = (1 - held) * send_s};
   }
-  held_by_sends_ = held_by_sends(problem, pipeline_);
   chunk_start_s_ = chunk_start(problem);
   hiding_passes_ = layout.dp_overlap ? pipeline_.schedule->hiding_passes(pipeline_) : 0;
   passes_.resize(chunks.first_of_makeups().size());
-  times_.resize(pipeline_.chunks());
   windows_.resize(layout.pp);
 }
 
-PassCost Step::pass_through(int chunk) const {
-  PassCost pass;
+void Step::price(PassCost& pass, int chunk) const {
+  PassCost sum;
+  sum.forward_s = chunk_start_s_;
   chunks_->for_each_run(
       chunk, recomputation_.layers_per_chunk, [&](int kind, int times, bool whole) {
-        pass.append((*(whole ? recomputation_.recomputed : recomputation_.kept))[kind].pass, times);
+        sum.append((*(whole ? recomputation_.recomputed : recomputation_.kept))[kind].pass, times);
       });
-  pass.forward_s += chunk_start_s_;
-  return pass;
+  pass = sum;
 }
 
 void Step::set_recomputation(const Recomputation& recomputation) {
   recomputation_ = recomputation;
-  std::ranges::transform(chunks_->first_of_makeups(), passes_.begin(),
-                         [this](int chunk) { return pass_through(chunk); });
-  for (int stage = 0; stage < pipeline_.pp; ++stage) {
-    const std::span<const int> counts = chunks_->makeups_on(stage);
-    Window all;
-    for (std::size_t makeup = 0; makeup < counts.size(); ++makeup) {
-      all.forward_s += counts[makeup] * passes_[makeup].forward_s;
-      all.backward_s += counts[makeup] * passes_[makeup].backward_s;
-    }
-    windows_[stage] = {hiding_passes_ * all.forward_s, hiding_passes_ * all.backward_s};
-  }
-  const ChunkCosts chunks = costs();
-  const double held = held_by_sends_;
-  Seconds back_s = 0;
-  for (int chunk = 0; chunk < pipeline_.chunks(); ++chunk) {
-    const PassCost& pass = chunks.pass(chunk);
-    const Seconds on_s = sends_[chunk];
-    times_[chunk] = {pass.forward_s + held * on_s, pass.backward_s + held * back_s,
-                     (1 - held) * on_s};
-    back_s = on_s;
-  }
+  for (std::size_t makeup = 0; makeup < passes_.size(); ++makeup)
+    price(passes_[makeup], chunks_->first_of_makeups()[makeup]);
   if (pipeline_.schedule->defers_weights()) split_backward_passes();
 }
 
@@ -143,11 +105,40 @@ void Step::split_backward_passes() {
   // Autograd finds no input to differentiate in the first chunk, and puts its whole pass off.
   if (const PassCost& pass = passes_.front(); problem_->spec().splits_by_autograd)
     splits_.front() = {pass.backward_s, 0, pass.kept, pass.kept, pass.backward_peak};
+}
+
+void Step::find_windows() {
+  for (int stage = 0; stage < pipeline_.pp; ++stage) {
+    const std::span<const int> counts = chunks_->makeups_on(stage);
+    Window all;
+    for (std::size_t makeup = 0; makeup < counts.size(); ++makeup) {
+      all.forward_s += counts[makeup] * passes_[makeup].forward_s;
+      all.backward_s += counts[makeup] * passes_[makeup].backward_s;
+    }
+    windows_[stage] = {hiding_passes_ * all.forward_s, hiding_passes_ * all.backward_s};
+  }
+}
+
+const std::vector<ChunkTime>& Step::chunk_times() {
   const ChunkCosts chunks = costs();
+  Seconds back_s = 0;
+  for (std::size_t chunk = 0; chunk < times_.size(); ++chunk) {
+    const PassCost& pass = chunks.passes[chunks.makeups[chunk]];
+    const Seconds on_s = sends_[chunk];
+    times_[chunk].forward_s = pass.forward_s + on_s;
+    times_[chunk].backward_s = pass.backward_s + std::exchange(back_s, on_s);
+  }
+  if (!pipeline_.schedule->defers_weights()) return times_;
   for (int chunk = 0; chunk < pipeline_.chunks(); ++chunk) {
     times_[chunk].weights_s = chunks.split(chunk).weights_s;
     times_[chunk].rerun_s = chunks.split(chunk).rerun_s;
   }
+  return times_;
+}
+
+void Step::walk() {
+  find_windows();
+  pipeline_.schedule->finish_times(pipeline_, chunk_times(), finish_, storage_);
 }
 
 // Of the recomputation that weight gradients repeat in a step.
@@ -208,16 +199,15 @@ Usage Step::kept_by(int stage) const {
 Fit Step::fit(double limit) const {
   const Cluster& cluster = problem_->cluster;
   Fit fit;
-  double headroom = kNoLimit;
   for (int stage = 0; stage < pipeline_.pp && fit.required <= limit; ++stage) {
     const StageMemory peak = memory(stage);
     fit.required = std::max(fit.required,
                             std::round(peak.required) + static_cast<double>(cluster.memory_margin));
     fit.evicted = std::max(fit.evicted, peak.evicted);
     fit.refilled = std::max(fit.refilled, peak.refilled);
-    headroom = std::min(headroom, headroom_of(peak, static_cast<double>(cluster.gpu.memory)));
+    fit.headroom =
+        std::min(fit.headroom, headroom_of(peak, static_cast<double>(cluster.gpu.memory)));
   }
-  fit.oom_risk = oom_risk(headroom);
   return fit;
 }
 
@@ -309,7 +299,8 @@ Seconds Step::without_reduction() const {
 }
 
 Seconds Step::least_time() {
-  bottleneck_ = pipeline_.schedule->earliest_finish(pipeline_, times_, finish_);
+  find_windows();
+  bottleneck_ = pipeline_.schedule->earliest_finish(pipeline_, chunk_times(), finish_);
   return without_reduction() + reduction_tail(true);
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <limits>
 #include <vector>
 
 #include "autotune/estimate.h"
@@ -16,32 +17,13 @@ struct Recomputation {
 
 struct Fit {
   double required = 0;  // on the worst stage, with memory_margin
-  double oom_risk = 0;
+  double headroom = std::numeric_limits<double>::infinity();  // the least of any stage
   double evicted = 0;  // the most of any stage, like `refilled`
   double refilled = 0;
 };
 
 // The share by which a pipeline takes longer than its ranks would each on their own.
 double straggling_share(const Problem& problem);
-
-// A micro-batch on its way between two stages.
-struct Handover {
-  double sent_bytes = 0;
-  Transfer regather;  // by the receivers, if each got only its share
-};
-
-Handover handover(const Problem& problem, const Layout& layout, const Placements& placements);
-
-// A blocking send holds its stage up. An overlapped one delays only its receiver, and slows the
-// computation beside it by this share.
-double held_by_sends(const Problem& problem, const Pipeline& pipeline);
-
-// From one chunk to the next, within a domain and between two.
-struct SendTimes {
-  Seconds near_s = 0;
-  Seconds far_s = 0;
-};
-SendTimes send_times(const Problem& problem, const Layout& layout, const Placements& placements);
 
 // The host's time to start a micro-batch on a chunk.
 Seconds chunk_start(const Problem& problem);
@@ -90,7 +72,7 @@ class Step {
   };
   Ending ending();
   [[nodiscard]] const Pipeline& pipeline() const { return pipeline_; }
-  [[nodiscard]] const std::vector<ChunkTime>& chunk_times() const { return times_; }
+  const std::vector<ChunkTime>& chunk_times();
 
  private:
   // The passes of a stage that run beside its gather, and beside its reduction.
@@ -99,10 +81,11 @@ class Step {
     Seconds backward_s = 0;
   };
 
-  void walk() { pipeline_.schedule->finish_times(pipeline_, times_, finish_, storage_); }
+  void walk();
   [[nodiscard]] ChunkCosts costs() const { return {chunks_->makeups(), passes_, splits_}; }
-  [[nodiscard]] PassCost pass_through(int chunk) const;
+  void price(PassCost& pass, int chunk) const;
   void split_backward_passes();
+  void find_windows();
   [[nodiscard]] Seconds reruns_on(int stage) const;
   [[nodiscard]] Usage paired_layer(int stage) const;
   [[nodiscard]] Usage last_backward() const;
@@ -124,8 +107,7 @@ class Step {
   Pipeline pipeline_;
   Seconds chunk_start_s_ = 0;
   double hiding_passes_ = 0;
-  double held_by_sends_ = 1;    // the share of a send for which its stage waits
-  std::vector<Seconds> sends_;  // from each chunk to the next
+  std::vector<Seconds> sends_;  // from each chunk to the next: the part for which its stage waits
   int bottleneck_ = 0;
   std::vector<Window> windows_;
   PricedStages own_stages_;

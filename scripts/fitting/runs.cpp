@@ -241,7 +241,7 @@ std::vector<std::pair<double, bool>> RunFitter::outcomes(const RunFit& fit) {
   std::vector<std::pair<double, bool>> all;
   all.reserve(cases_.size());
   for (Case& each : cases_)
-    all.emplace_back(each.step_under(fit).fit(HUGE_VAL).oom_risk, !each.run->ran);
+    all.emplace_back(oom_risk(each.step_under(fit).fit(HUGE_VAL).headroom), !each.run->ran);
   return all;
 }
 
