@@ -39,6 +39,7 @@ Explorer::Explorer(const Space& space, const SearchOptions& options, Ranking ran
       stop_(options.stop),
       bounds_(problem_),
       room_(problem_, may_offload(space), ranking == Ranking::safe_only),
+      any_room_(problem_, may_offload(space), false),
       screen_(space, room_, prune_),
       step_(problem_),
       prices_(space.variants().size(), Prices{.blocks = PricedBlocks(problem_)}),
@@ -363,7 +364,7 @@ const LayerCosts& Explorer::likely_costs(const Prices& prices) const {
   const auto full = std::ranges::count(options, Recompute::full, &RecomputeOption::mode);
   const bool recomputes =
       full == std::ssize(options) ||
-      (full > 0 && !room_.holds_layers(prices.layout, prices.needs, prices.plain));
+      (full > 0 && !any_room_.holds_layers(prices.layout, prices.needs, prices.plain));
   return recomputes ? prices.whole : prices.plain;
 }
 

@@ -116,6 +116,7 @@ class Explorer {
   std::stop_token stop_;
   Bounds bounds_;
   Room room_;
+  Room any_room_;  // under every ranking, so that all of them try the same splits
   Screen screen_;
   Step step_;
   std::optional<Slice> slice_;  // in hand

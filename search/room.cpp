@@ -66,8 +66,8 @@ Room::Room(const Problem& problem, bool may_offload, bool safe_only)
       of_kept_(1 + least_slack(problem.calibration.*problem.slack())),
       least_state_(least_state(problem, may_offload)) {}
 
-double Room::need_of(double allocated, double frozen) const {
-  return allocated + of_state_ * std::max(0.0, allocated - frozen);
+double Room::need_of(const Part& part) const {
+  return part.allocated + of_state_ * std::max(0.0, part.allocated - part.frozen);
 }
 
 bool Room::holds_slice(const PricedBlocks& blocks) const {
@@ -91,7 +91,7 @@ bool Room::holds_state(const Layout& layout, const PricedBlocks& blocks) const {
   const Cluster& cluster = problem_.cluster;
   const StageState whole = stage_state(problem_, layout, blocks, layers_);
   const double host = whole.model.host / layout.pp * cluster.gpus / nodes_of(cluster);
-  const double all = std::max(whole.model.total(), need_of(whole.of_layers(), whole.frozen));
+  const double all = std::max(whole.model.total(), need_of({whole.of_layers(), whole.frozen}));
   return all / layout.pp + whole.outside <= room_ &&
          host <= static_cast<double>(cluster.host_memory) * (1 + kRounding);
 }
@@ -119,13 +119,14 @@ Room::Needs Room::needs(const Layout& layout, const PricedBlocks& blocks) const 
     return state;
   };
   const StageState layer = state_of(commonest_);
-  Needs needs{.layer = need_of(layer.of_layers(), layer.frozen),
-              .stage = need_of(layer.buffers - layer.copies, 0) + layer.outside};
+  Needs needs{.layer = {layer.of_layers(), layer.frozen},
+              .buffers = {layer.buffers - layer.copies},
+              .outside = layer.outside};
   if (layout.pp == 1) return needs;
   const StageState embedding = state_of(problem_.towers.kind_at(Place::embedding));
   const StageState head = state_of(problem_.towers.kind_at(Place::head));
-  needs.embedding = need_of(embedding.of_layers(), embedding.frozen);
-  needs.head = need_of(head.of_layers(), head.frozen);
+  needs.embedding = {embedding.of_layers(), embedding.frozen};
+  needs.head = {head.of_layers(), head.frozen};
   return needs;
 }
 
@@ -150,13 +151,16 @@ bool Room::holds_layers(const Layout& layout, const Needs& needs, double kept) c
   const Pipeline pipeline = pipeline_of(problem_, layout);
   const int last = pipeline.stage_of(pipeline.chunks() - 1);
   const int wanted = layers_[commonest_];
+  const double free = room_ - needs.outside - need_of(needs.buffers);
+  const double layer = need_of(needs.layer);
+  const double head = need_of(needs.head);
   const auto fitting = [&](int stage, double ends) {
-    const double left = std::max(0.0, room_ - needs.stage - ends);
+    const double left = std::max(0.0, free - ends);
     const double held = of_kept_ * pipeline.schedule->least_in_flight(pipeline, stage) * kept;
-    return std::floor(left / (needs.layer + held));
+    return std::floor(left / (layer + held));
   };
-  double layers = fitting(0, std::max(needs.embedding, last == 0 ? needs.head : 0));
-  if (last > 0) layers += fitting(last, needs.head);
+  double layers = fitting(0, std::max(need_of(needs.embedding), last == 0 ? head : 0));
+  if (last > 0) layers += fitting(last, head);
   const double at_least = fitting(0, 0);
   for (int stage = layout.pp - (last > 0 ? 2 : 1); stage > 0; --stage) {
     // No stage holds more micro-batches than the first, nor fewer than a later one.
@@ -174,7 +178,7 @@ double Room::excess(const Chunks& chunks, const Step& step, const LayerCosts& co
   const StageState& state = step.state(stage);
   return sum_over(chunks.on_stage(stage), costs,
                   [](const PassCost& pass) { return pass.kept.activations; }) -
-         (room_ - need_of(state.allocated(), state.frozen) - state.outside) /
+         (room_ - need_of({state.allocated(), state.frozen}) - state.outside) /
              (of_kept_ * pipeline.schedule->least_in_flight(pipeline, stage));
 }
 

@@ -28,12 +28,17 @@ class Room {
   [[nodiscard]] double state(const Layout& layout, int block, const Parameters& experts) const;
   [[nodiscard]] double most_state() const;
 
-  // What the parts of the model need, under any split and schedule.
+  // The state that each part of the model brings to a stage, under any split and schedule.
+  struct Part {
+    double allocated = 0;
+    double frozen = 0;  // of that
+  };
   struct Needs {
-    double layer = 0;  // one of the commonest
-    double stage = 0;  // beside them, if it has any
-    double embedding = 0;
-    double head = 0;
+    Part layer;    // one of the commonest
+    Part buffers;  // beside them, if the stage has any
+    Part embedding;
+    Part head;
+    double outside = 0;
   };
   [[nodiscard]] Needs needs(const Layout& layout, const PricedBlocks& blocks) const;
 
@@ -54,7 +59,7 @@ class Room {
                                       const LayerCosts& plain, const LayerCosts& whole) const;
 
  private:
-  [[nodiscard]] double need_of(double allocated, double frozen) const;
+  [[nodiscard]] double need_of(const Part& part) const;
   // The bytes that each micro-batch in flight on a stage must give up.
   [[nodiscard]] double excess(const Chunks& chunks, const Step& step, const LayerCosts& costs,
                               int stage) const;

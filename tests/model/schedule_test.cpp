@@ -249,7 +249,9 @@ TEST_CASE("equal stages lose a bubble of (pp - 1) / (vpp m) of their work") {
   }
 }
 
-TEST_CASE("a long step that is extended from a short one ends within 3% of its full walk") {
+TEST_CASE(
+    "a long step that is extended from a short one ends no sooner than its full walk, and within "
+    "3%") {
   Dice dice(6);
   double worst = 0;
   for (int trial = 0; trial < kPipelines; ++trial) {
@@ -260,7 +262,8 @@ TEST_CASE("a long step that is extended from a short one ends within 3% of its f
     const std::vector<Seconds> whole = simulate(pipeline, chunks);
     const std::vector<Seconds> extended = finish_times(pipeline, chunks);
     for (int stage = 0; stage < pipeline.pp; ++stage) {
-      worst = std::max(worst, std::abs(extended[stage] / whole[stage] - 1));
+      REQUIRE(extended[stage] >= whole[stage] * (1 - 1e-12));
+      worst = std::max(worst, extended[stage] / whole[stage] - 1);
     }
   }
   CHECK(worst < 0.03);

@@ -239,6 +239,31 @@ TEST_CASE("pruning and threads change none of the top plans") {
   CHECK(risky >= 2);
 }
 
+TEST_CASE("pruning changes none of the top plans where the state and its traffic decide") {
+  int pipelines = 0;
+  for (unsigned seed = 0; seed < kJobs; ++seed) {
+    Dice dice(seed);
+    Overrides keys = random_job(dice);
+    add(keys, {"cluster.gpus=8", "cluster.gpus_per_node=2", "training.seq_len=256", "layout.cp=1",
+               fmt::format("training.global_batch={}", dice.pick({8, 32})),
+               fmt::format("cluster.node_network_gbit={}", dice.pick({5, 50})),
+               dice.pick({"layout.dp_overlap=true", "layout.dp_overlap=false"})});
+    INFO(fmt::format("seed {}: {}", seed, fmt::join(keys, " ")));
+    Case job(kSmall, keys);
+    squeeze(job, dice.real(0.6, 1.2));
+    const auto rank = [&job](bool prune) {
+      return rank_layouts(job.problem, job.choices, {.top = 3, .threads = 1, .prune = prune}, true);
+    };
+    const SearchResult all = rank(false);
+    require_same_plans(rank(true), all);
+    REQUIRE(has_safe_layout(job.problem, job.choices, {}) ==
+            (!all.plans.empty() && !all.plans[0].tight));
+    for (const Estimate& plan : all.plans)
+      pipelines += plan.layout.pp > 1 && plan.layout.dp > 1 ? 1 : 0;
+  }
+  CHECK(pipelines >= 10);
+}
+
 TEST_CASE("a sweep's search and the advice's find what the whole search does") {
   int safe = 0;
   Layout last;
@@ -247,6 +272,10 @@ TEST_CASE("a sweep's search and the advice's find what the whole search does") {
     const SearchResult ranked = rank_layouts(job.problem, job.choices, best, true);
     const bool has_safe = !ranked.plans.empty() && !ranked.plans[0].tight;
     REQUIRE(has_safe_layout(job.problem, job.choices, best) == has_safe);
+    const std::optional<Estimate> advised = best_safe_plan(job.problem, job.choices, best);
+    REQUIRE(advised.has_value() == has_safe);
+    if (advised && job.problem.spec().schedules != kEverySchedule)
+      REQUIRE(advised->layout == ranked.plans[0].layout);
     if (ranked.candidates == 0) return;
     const SearchResult whole = search_layouts(job.problem, job.choices, best);
     const SearchResult alone = plans_alone(job.problem, job.choices, best, &last);
