@@ -19,9 +19,6 @@ constexpr double kHour = 3600;
 constexpr double kDay = 24 * kHour;
 constexpr double kUnmeasured = 1.5;  // how much wider a range is where no run checks it
 
-double in_gib(double bytes) { return bytes / kGiB; }
-double in_gib(Bytes bytes) { return static_cast<double>(bytes) / kGiB; }
-
 bool is_split(const RlProblem& problem, const RlPlan& plan) {
   return plan.trainer->gpus < problem.cluster().gpus;
 }
@@ -125,12 +122,8 @@ std::string overflow_of(const RlProblem& problem, const RlPlan& plan) {
         phase.name, in_gib(phase.required_bytes), in_gib(phase.required_bytes - capacity),
         in_gib(capacity), in_gib(phase.others_bytes));
   }
-  if (plan.generator == nullptr || plan.engine.holds_request) {
-    return fmt::format(
-        "A node needs {:.1f} GiB of host memory, more than its cluster.host_memory of {:.1f} GiB; "
-        "offload less, or use more nodes.",
-        in_gib(plan.host_bytes), in_gib(problem.cluster().host_memory));
-  }
+  if (plan.generator == nullptr || plan.engine.holds_request)
+    return host_memory_note(plan.host_bytes, problem.cluster());
   return fmt::format(
       "The phase that overflows is generation. At a memory fraction of {:.2f}, the engine's "
       "{:.1f} GiB of weights leave no cache for a request of {} tokens.",
@@ -151,21 +144,18 @@ std::vector<std::string> notes_of(const RlProblem& problem, const RlPlan& plan) 
       fmt::format("A replica's requests would take {:.1f} times its cache, so some wait, and some "
                   "are computed twice.",
                   plan.drained.cache_use));
-  add(plan.host_bytes > 0 && plan.fits,
-      fmt::format("A node needs {:.1f} GiB of host memory, and cluster.host_memory is {:.1f} GiB.",
-                  in_gib(plan.host_bytes), in_gib(problem.cluster().host_memory)));
+  add(plan.host_bytes > 0 && plan.fits, host_memory_note(plan.host_bytes, problem.cluster()));
   add(plan.generator != nullptr && plan.generator->extrapolates_profile(),
       std::string(kBeyondTable));
   add(!problem.engine, "No measured run checks the time of DPO's reference pass.");
   add(problem.engine && !is_measured(problem, plan),
       "The range is wider: no measured step is like this one. Those are of colocated GRPO, on "
       "Megatron and vLLM.");
+  const Problem& policy = plan.trainer->policy.problem();
+  if (!problem.engine) add_moe_note(notes, policy);  // only then is the range the trainer's
   std::vector<std::string> evidence;
-  add_evidence_notes(evidence, plan.trainer->policy.problem(), plan.trainer->policy.layout());
-  if (problem.engine) {  // its range does not follow the trainer's
-    std::erase_if(evidence, [](const std::string& note) {
-      return note.starts_with("The range is wider for");
-    });
+  add_evidence_notes(evidence, policy, plan.trainer->policy.layout());
+  if (problem.engine) {
     const std::vector<std::string>& caveats = problem.engine->calibration.caveats;
     for (const std::string& note : caveats) add(std::ranges::count(evidence, note) == 0, note);
   }
@@ -178,11 +168,11 @@ std::vector<std::string> notes_of(const RlProblem& problem, const RlPlan& plan) 
 Estimate estimate_plan(const RlProblem& problem, const RlPlan& plan) {
   TrainedModel& policy = plan.trainer->policy;
   const Resolved& resolved = plan.trainer->resolved;
-  Estimate result = estimate_layout(policy.problem(), policy.layout(), resolved.split);
+  PricedLayout priced(policy.problem(), policy.layout(), resolved.split);
+  Estimate result = bare_estimate(policy.problem(), priced);
   result.layout = resolved.layout;
   result.micro_batches = policy.micro_batches;
   result.time = policy.causes;
-  result.survives_imbalance = 0;  // that would be of the policy alone
 
   result.fits = plan.fits;
   result.oom_risk = plan.oom_risk;

@@ -290,7 +290,17 @@ Estimate estimate_choices(const RlProblem& problem, const LayoutChoices& choices
   if (problem.rl.placement != RlPlacement::split)
     return estimate_plan(problem, search.pinned_plan(0));
   const std::vector<int> counts = splits_to_try(problem, choices);
-  return estimate_plan(problem, search.pinned_plan(counts[counts.size() / 2]));
+  const int engine_gpus = counts[counts.size() / 2];
+  try {
+    return estimate_plan(problem, search.pinned_plan(engine_gpus));
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::illegal_layout) throw;
+    throw Error(error.key(),
+                fmt::format("{}. The engine has {} of the {} GPUs, and the trainer the other {}",
+                            error.what(), engine_gpus, problem.cluster().gpus,
+                            problem.cluster().gpus - engine_gpus),
+                error.kind());
+  }
 }
 
 SearchResult search_layouts(const RlProblem& problem, const LayoutChoices& choices,

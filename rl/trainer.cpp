@@ -127,12 +127,11 @@ StageMemory TrainedModel::forward_memory(int stage, const State& resident, bool 
   StageState own = state(stage);
   if (amid_update) {
     usage = usage.plus(priced_.step().kept_by(stage));
+    own.model.gradients -= own.late_gradients;
   } else {
     own.model = resident;
-    own.late_gradients = 0;
   }
-  own.optimizer_transient = own.held_inputs = 0;
-  own.model.gradients -= std::exchange(own.late_gradients, 0);
+  own.optimizer_transient = own.held_inputs = own.late_gradients = 0;
   return stage_memory(fullest_, own, usage, {});
 }
 

@@ -73,7 +73,6 @@ void report_memory(Estimate& result, const Problem& problem, const Step& step, c
   result.oom_risk = oom_risk(step.fit(std::numeric_limits<double>::infinity()).headroom);
   if (result.layout.ep == 1 || problem.training.capacity_factor > 0) return;
   result.expert_imbalance = imbalance_of(problem.model, problem.training, result.layout.ep);
-  result.survives_imbalance = survived_imbalance(problem, result.layout, split);
 }
 
 void report_rates(Estimate& result, const Problem& problem, const PricedLayout& priced) {
@@ -114,20 +113,11 @@ void note_vision(Estimate& result, const Problem& problem) {
 void report_host(Estimate& result, const Problem& problem, const Step& step) {
   if (result.layout.offload == Offload::none) return;
   const double bytes = step.host_bytes();
-  const double has = static_cast<double>(problem.cluster.host_memory) / kGiB;
   result.host_required_bytes = to_bytes(bytes);
-  if (!step.fits_host()) {
-    result.fits = result.tight = false;
-    result.notes.insert(
-        result.notes.begin(),
-        fmt::format("A node needs {:.1f} GiB of host memory, more than its cluster.host_memory of "
-                    "{:.1f} GiB; offload less, or use more nodes.",
-                    bytes / kGiB, has));
-  } else {
-    result.notes.push_back(fmt::format(
-        "A node needs {:.1f} GiB of host memory, and cluster.host_memory is {:.1f} GiB.",
-        bytes / kGiB, has));
-  }
+  const bool has_room = step.fits_host();
+  if (!has_room) result.fits = result.tight = false;
+  result.notes.insert(has_room ? result.notes.end() : result.notes.begin(),
+                      host_memory_note(bytes, problem.cluster));
   result.notes.emplace_back(
       "Offload's time rests on assumed rates for the host's link and memory; few measured runs "
       "check it.");
@@ -190,11 +180,11 @@ void record_split(Layout& layout, const Split& split, const Model& model) {
   layout.last_stage_layers = split.stage_layers(pipeline_of(layout), layout.pp - 1);
 }
 
-Estimate estimate_layout(const Problem& problem, Layout layout, const Split& split) {
+Estimate bare_estimate(const Problem& problem, PricedLayout& priced) {
+  const Split& split = priced.chunks().split();
+  Layout layout = priced.layout();
   record_split(layout, split, problem.model);
   record_speedups(layout, problem);
-  PricedLayout priced(problem, layout, split);
-
   const ParameterCount parameters = count_parameters(problem.model);
   Estimate result{.parameters = std::llround(parameters.total),
                   .active_parameters = std::llround(parameters.active),
@@ -212,6 +202,14 @@ Estimate estimate_layout(const Problem& problem, Layout layout, const Split& spl
   result.fits = result.required_bytes <= result.capacity_bytes;
   result.tight = result.fits && result.oom_risk > kSafeRisk;
   report_rates(result, problem, priced);
+  return result;
+}
+
+Estimate estimate_layout(const Problem& problem, const Layout& layout, const Split& split) {
+  PricedLayout priced(problem, layout, split);
+  Estimate result = bare_estimate(problem, priced);
+  if (result.expert_imbalance > 0)
+    result.survives_imbalance = survived_imbalance(problem, result.layout, split);
   const std::vector<std::string> notes = notes_on(problem, priced.placements(), result);
   result.notes.insert(result.notes.end(), notes.begin(), notes.end());
   note_vision(result, problem);

@@ -4,12 +4,15 @@
 #include "autotune/estimator.h"
 #include "model/layers/problem.h"
 #include "model/pipeline/split.h"
-#include "model/step/step.h"
+#include "model/step/priced_layout.h"
 
 namespace autotune {
 
 // The layout must be legal. Its own fields for the split are not read, but filled in from `split`.
-Estimate estimate_layout(const Problem& problem, Layout layout, const Split& split);
+Estimate estimate_layout(const Problem& problem, const Layout& layout, const Split& split);
+
+// The same without its notes, the host's memory and the imbalance that it survives.
+Estimate bare_estimate(const Problem& problem, PricedLayout& priced);
 
 // Writes the split into the layout's fields.
 void record_split(Layout& layout, const Split& split, const Model& model);

@@ -17,8 +17,6 @@ namespace {
 
 constexpr double kMuchWaiting = 0.1;
 
-double gib(Bytes bytes) { return static_cast<double>(bytes) / kGiB; }
-
 struct Kind {
   const char* name;
   Bytes bytes;
@@ -33,7 +31,7 @@ std::string memory_note(const Estimate& result) {
   if (result.fits) {
     return fmt::format(
         "Tight: stage {} has {:.1f} GiB to spare, and a {:.1f}% risk of running out.", index,
-        gib(result.capacity_bytes - result.required_bytes), 100 * result.oom_risk);
+        in_gib(result.capacity_bytes - result.required_bytes), 100 * result.oom_risk);
   }
   const MemoryByKind& memory = worst->memory;
   const std::array kinds{Kind{"weights, gradients and optimizer state",
@@ -48,8 +46,8 @@ std::string memory_note(const Estimate& result) {
   return fmt::format(
       "Stage {} needs {:.1f} GiB, {:.1f} GiB more than the GPU's {:.1f}. The largest "
       "part is {} ({:.1f} GiB), which shrink with {}.",
-      index, gib(result.required_bytes), gib(result.required_bytes - result.capacity_bytes),
-      gib(result.capacity_bytes), largest.name, gib(largest.bytes), largest.cure);
+      index, in_gib(result.required_bytes), in_gib(result.required_bytes - result.capacity_bytes),
+      in_gib(result.capacity_bytes), largest.name, in_gib(largest.bytes), largest.cure);
 }
 
 std::string routing_note(const Problem& problem, const Estimate& result) {
@@ -124,12 +122,24 @@ void add_unused_speedups(std::vector<std::string>& notes, const Problem& problem
 
 }  // namespace
 
+std::string host_memory_note(double bytes, const Cluster& cluster) {
+  const std::string needs = fmt::format("A node needs {:.1f} GiB of host memory", in_gib(bytes));
+  const double has = in_gib(cluster.host_memory);
+  if (in_gib(bytes) <= has)
+    return fmt::format("{}, and cluster.host_memory is {:.1f} GiB.", needs, has);
+  return fmt::format(
+      "{}, more than its cluster.host_memory of {:.1f} GiB; offload less, or use more nodes.",
+      needs, has);
+}
+
+void add_moe_note(std::vector<std::string>& notes, const Problem& problem) {
+  if (problem.model.experts == 0) return;
+  notes.push_back(fmt::format("The range is wider for MoE: few runs are on record{}.",
+                              guesses_routing(problem) ? ", and routers differ" : ""));
+}
+
 void add_evidence_notes(std::vector<std::string>& notes, const Problem& problem,
                         const Layout& layout) {
-  if (problem.model.experts > 0) {
-    notes.push_back(fmt::format("The range is wider for MoE: few runs are on record{}.",
-                                guesses_routing(problem) ? ", and routers differ" : ""));
-  }
   if (problem.training.seq_len > kLongestWellMeasuredSequence) {
     notes.emplace_back("The range is wider: few measured runs have sequences this long.");
   }
@@ -188,6 +198,7 @@ std::vector<std::string> notes_on(const Problem& problem, const Placements& plac
                     "differ most there.",
                     100 * waiting));
   }
+  add_moe_note(notes, problem);
   add_evidence_notes(notes, problem, result.layout);
   return notes;
 }

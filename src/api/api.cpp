@@ -98,7 +98,7 @@ SearchResult search(const Job& job, const SearchOptions& options) {
     if (job.rl) {
       advise_rl(result, open, options);
     } else {
-      result.remedies = remedies_for(job, options);
+      result.remedies = remedies_for(job, result, options);
     }
     return result;
   });

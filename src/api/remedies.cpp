@@ -53,7 +53,8 @@ constexpr std::array kSets{Changes{0},
                            kLora | kFourBits,
                            kLora | kFourBits | kExperts};
 
-std::optional<Remedy> try_changes(Job job, Changes changes, const SearchOptions& options) try {
+std::optional<Remedy> try_changes(Job job, Changes changes, bool may_offload,
+                                  const SearchOptions& options) try {
   Remedy remedy;
   std::vector<std::string_view> effects;
   for (std::size_t bit = 0; bit < kChanges.size(); ++bit) {
@@ -67,12 +68,13 @@ std::optional<Remedy> try_changes(Job job, Changes changes, const SearchOptions&
   if (remedy.settings.empty()) return std::nullopt;
   SearchResult found = search_ways(job, 1, [&](LayoutChoices choices) {
     if (job.layout.offload.empty()) choices.offload.clear();
+    if (may_offload) return plans_alone(problem_of(job), choices, options, nullptr);
     SearchResult result;
     if (auto plan = best_safe_plan(problem_of(job), choices, options))
       result.plans.push_back(std::move(*plan));
     return result;
   });
-  if (found.plans.empty()) return std::nullopt;
+  if (found.plans.empty() || found.plans.front().tight) return std::nullopt;
   remedy.changes_training = !effects.empty();
   remedy.effect =
       effects.empty() ? "the training stays the same" : fmt::format("{}", fmt::join(effects, "; "));
@@ -83,6 +85,25 @@ std::optional<Remedy> try_changes(Job job, Changes changes, const SearchOptions&
   return std::nullopt;  // the framework or the model rules the change out
 }
 
+std::vector<Remedy> mildest_changes(const Job& job, bool may_offload,
+                                    const SearchOptions& options) {
+  std::vector<Remedy> remedies;
+  std::vector<Changes> enough;
+  for (const Changes set : kSets) {
+    // What is enough needs nothing more. But 4 bits are offered beside LoRA, as they leave room.
+    const auto covers = [set](Changes less) { return (less & ~set) == 0 && less != kLora; };
+    if (std::ranges::any_of(enough, covers) || ((set & kExperts) != 0 && job.model.experts == 0))
+      continue;
+    std::optional<Remedy> found = try_changes(job, set, may_offload, options);
+    if (!found) found = try_changes(job, set | kLoss, may_offload, options);
+    if (!found) continue;
+    enough.push_back(set);
+    const auto same = [&](const Remedy& other) { return other.settings == found->settings; };
+    if (std::ranges::none_of(remedies, same)) remedies.push_back(std::move(*found));
+  }
+  return remedies;
+}
+
 }  // namespace
 
 bool lacks_room(const Job& job, const SearchResult& result) {
@@ -91,24 +112,14 @@ bool lacks_room(const Job& job, const SearchResult& result) {
          result.plans.front().layout.offload != Offload::none;
 }
 
-std::vector<Remedy> remedies_for(const Job& job, const SearchOptions& options) {
+std::vector<Remedy> remedies_for(const Job& job, const SearchResult& result,
+                                 const SearchOptions& options) {
   if (!spec_of(job.training.framework).plain_pytorch) return {};
   const SearchOptions best{.top = 1, .threads = options.threads, .stop = options.stop};
-  std::vector<Remedy> remedies;
-  std::vector<Changes> enough;
-  for (const Changes set : kSets) {
-    // What is enough needs nothing more. But 4 bits are offered beside LoRA, as they leave room.
-    const auto covers = [set](Changes less) { return (less & ~set) == 0 && less != kLora; };
-    if (std::ranges::any_of(enough, covers) || ((set & kExperts) != 0 && job.model.experts == 0))
-      continue;
-    std::optional<Remedy> found = try_changes(job, set, best);
-    if (!found) found = try_changes(job, set | kLoss, best);
-    if (!found) continue;
-    enough.push_back(set);
-    const auto same = [&](const Remedy& other) { return other.settings == found->settings; };
-    if (std::ranges::none_of(remedies, same)) remedies.push_back(std::move(*found));
-  }
-  return remedies;
+  std::vector<Remedy> remedies = mildest_changes(job, false, best);
+  const bool has_safe_plan = !result.plans.empty() && !result.plans.front().tight;
+  if (!remedies.empty() || has_safe_plan || !job.layout.offload.empty()) return remedies;
+  return mildest_changes(job, true, best);
 }
 
 }  // namespace autotune

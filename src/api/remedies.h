@@ -11,6 +11,7 @@ namespace autotune {
 bool lacks_room(const Job& job, const SearchResult& result);
 
 // Each has a safe plan without offload. Empty unless the job is one of plain PyTorch.
-std::vector<Remedy> remedies_for(const Job& job, const SearchOptions& options);
+std::vector<Remedy> remedies_for(const Job& job, const SearchResult& result,
+                                 const SearchOptions& options);
 
 }  // namespace autotune

@@ -10,16 +10,12 @@
 #include "serving/engine.h"
 #include "src/job/complete_serving.h"
 #include "src/job/fields.h"
+#include "src/job/require.h"
 
 namespace autotune {
 namespace {
 
 constexpr int kUsualTokens = 1024;  // in and out
-
-void require_serving(bool holds, const char* key, const std::string& complaint) {
-  if (!holds)
-    throw Error(fmt::format("serving.{}", key), fmt::format("serving.{} {}", key, complaint));
-}
 
 void complete_weight_precision(Serving& serving, const Model& model, const Device& gpu) {
   const Quantization& quantization = model.quantization;
@@ -36,8 +32,8 @@ void complete_weight_precision(Serving& serving, const Model& model, const Devic
   if (precision == WeightPrecision::automatic)
     precision = old ? WeightPrecision::fp16 : WeightPrecision::bf16;
   const bool integers = precision == WeightPrecision::int8 || precision == WeightPrecision::int4;
-  require_serving(!old || integers || precision == WeightPrecision::fp16, "weight_precision",
-                  fmt::format("= {} does not exist on {}; use fp16", name_of(precision), gpu.name));
+  require_of_key(!old || integers || precision == WeightPrecision::fp16, "serving.weight_precision",
+                 fmt::format("= {} does not exist on {}; use fp16", name_of(precision), gpu.name));
 }
 
 void complete_cache_precision(Serving& serving, const Model& model, const Device& gpu) {
@@ -53,31 +49,31 @@ void complete_cache_precision(Serving& serving, const Model& model, const Device
     precision = old || serving.weight_precision == WeightPrecision::fp16 ? KvPrecision::fp16
                                                                          : KvPrecision::bf16;
   }
-  require_serving(!old || precision != KvPrecision::bf16, "kv_precision",
-                  fmt::format("= bf16 does not exist on {}; use fp16", gpu.name));
-  require_serving(
-      serving.engine != Engine::sglang || precision < KvPrecision::int8, "kv_precision",
-      fmt::format("= {} does not exist in SGLang on GPUs; use fp8", name_of(precision)));
-  require_serving(
+  require_of_key(!old || precision != KvPrecision::bf16, "serving.kv_precision",
+                 fmt::format("= bf16 does not exist on {}; use fp16", gpu.name));
+  require_of_key(serving.engine != Engine::sglang || precision < KvPrecision::int8,
+                 "serving.kv_precision",
+                 fmt::format("= {} does not exist in SGLang on GPUs; use fp8", name_of(precision)));
+  require_of_key(
       serving.engine != Engine::vllm || model.kv_lora_rank == 0 || precision < KvPrecision::int8,
-      "kv_precision",
+      "serving.kv_precision",
       fmt::format("= {} does not exist in vLLM for latent attention; use fp8", name_of(precision)));
 }
 
 void complete_memory(Serving& serving, const Serving& usual, const Device& gpu) {
   const auto gib = [](Bytes bytes) { return static_cast<double>(bytes) / kGiB; };
-  require_serving(serving.memory_fraction == 0 || serving.max_memory == 0, "max_memory",
-                  "and serving.memory_fraction both set the limit; leave one of them out");
-  require_serving(serving.max_memory <= gpu.memory, "max_memory",
-                  fmt::format("= {:.2f} GiB is more than the device's {:.2f} GiB; lower it",
-                              gib(serving.max_memory), gib(gpu.memory)));
+  require_of_key(serving.memory_fraction == 0 || serving.max_memory == 0, "serving.max_memory",
+                 "and serving.memory_fraction both set the limit; leave one of them out");
+  require_of_key(serving.max_memory <= gpu.memory, "serving.max_memory",
+                 fmt::format("= {:.2f} GiB is more than the device's {:.2f} GiB; lower it",
+                             gib(serving.max_memory), gib(gpu.memory)));
   if (serving.max_memory == 0 && serving.memory_fraction == 0)
     serving.memory_fraction = usual.memory_fraction;
   const double share = serving.memory_fraction > 0 ? serving.memory_fraction : 1;
   const double limit = serving.max_memory > 0 ? gib(serving.max_memory) : share * gib(gpu.memory);
-  require_serving(gib(serving.reserved_memory) < limit, "reserved_memory",
-                  fmt::format("= {:.2f} GiB leaves nothing of the limit of {:.2f} GiB; lower it",
-                              gib(serving.reserved_memory), limit));
+  require_of_key(gib(serving.reserved_memory) < limit, "serving.reserved_memory",
+                 fmt::format("= {:.2f} GiB leaves nothing of the limit of {:.2f} GiB; lower it",
+                             gib(serving.reserved_memory), limit));
 }
 
 // 0 if it is not known.
@@ -97,19 +93,19 @@ void complete_lengths(Serving& serving, const Model& model) {
   if (!given_input) serving.input_tokens = usual(serving.output_tokens);
   if (serving.output_tokens == 0) serving.output_tokens = usual(serving.input_tokens);
   const int request = serving.input_tokens + serving.output_tokens;
-  require_serving(serving.max_model_len == 0 || request <= most, "max_model_len",
-                  fmt::format("= {} is less than input_tokens + output_tokens = {} + {}; raise it",
-                              most, serving.input_tokens, serving.output_tokens));
+  require_of_key(serving.max_model_len == 0 || request <= most, "serving.max_model_len",
+                 fmt::format("= {} is less than input_tokens + output_tokens = {} + {}; raise it",
+                             most, serving.input_tokens, serving.output_tokens));
   if (context == 0) return;
   const std::string beyond = fmt::format(
       "is more than the model's context of {} tokens; shorten it, or raise model.{} if the "
       "checkpoint was extended",
       context, model.positions == Positions::learned ? "max_positions" : "context_length");
-  require_serving(serving.max_model_len <= context, "max_model_len",
-                  fmt::format("= {} {}", serving.max_model_len, beyond));
-  require_serving(request <= context, given_input ? "input_tokens" : "output_tokens",
-                  fmt::format("makes a request of {} + {} tokens, which {}", serving.input_tokens,
-                              serving.output_tokens, beyond));
+  require_of_key(serving.max_model_len <= context, "serving.max_model_len",
+                 fmt::format("= {} {}", serving.max_model_len, beyond));
+  require_of_key(request <= context, given_input ? "serving.input_tokens" : "serving.output_tokens",
+                 fmt::format("makes a request of {} + {} tokens, which {}", serving.input_tokens,
+                             serving.output_tokens, beyond));
 }
 
 void complete_batches(Serving& serving, const Serving& usual, const Model& model) {
@@ -125,12 +121,12 @@ void complete_batches(Serving& serving, const Serving& usual, const Model& model
     serving.max_prefill_tokens = std::max({usual.max_prefill_tokens, whole, serving.max_batch});
   if (serving.max_batch == 0)
     serving.max_batch = std::min(usual.max_batch, serving.max_prefill_tokens);
-  require_serving(
-      serving.max_prefill_tokens >= whole, "max_prefill_tokens",
+  require_of_key(
+      serving.max_prefill_tokens >= whole, "serving.max_prefill_tokens",
       fmt::format("= {} is less than max_model_len = {}; raise it, or turn chunked_prefill on",
                   serving.max_prefill_tokens, whole));
-  require_serving(
-      serving.max_prefill_tokens >= serving.max_batch, "max_prefill_tokens",
+  require_of_key(
+      serving.max_prefill_tokens >= serving.max_batch, "serving.max_prefill_tokens",
       fmt::format(
           "= {} is less than max_batch = {}, and each request needs a token of a step; raise it",
           serving.max_prefill_tokens, serving.max_batch));

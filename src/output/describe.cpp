@@ -38,10 +38,20 @@ std::string describe_model(const Model& model) {
 }
 
 std::string describe_cluster(const Cluster& cluster) {
+  const Device& gpu = cluster.gpu;
   std::string text =
-      fmt::format("{} x {} ({} GiB), {} a node, NVLink domain {}, {:g} Gbit/s a node",
-                  grouped(cluster.gpus), shortened(cluster.gpu.name), gib(cluster.gpu.memory),
-                  cluster.gpus_per_node, cluster.nvlink_domain, cluster.node_network_gbit);
+      fmt::format("{} x {} ({} GiB)", grouped(cluster.gpus), shortened(gpu.name), gib(gpu.memory));
+  if (cluster.gpus > cluster.gpus_per_node)
+    text += fmt::format(", {} a node", cluster.gpus_per_node);
+  if (cluster.gpus > 1) {
+    text += fmt::format(", linked at {:g} GB/s{}", gpu.scale_up_gb_s,
+                        gpu.peer_to_peer ? "" : " through the host");
+  }
+  if (cluster.gpus > cluster.nvlink_domain) {
+    if (cluster.nvlink_domain != cluster.gpus_per_node)
+      text += fmt::format(" in domains of {}", cluster.nvlink_domain);
+    text += fmt::format(", network {:g} Gbit/s a node", cluster.node_network_gbit);
+  }
   if (cluster.gpu.power_w > 0) text += fmt::format(", capped at {:g} W", cluster.gpu.power_w);
   if (cluster.memory_margin > 0) text += ", " + gib(cluster.memory_margin) + " GiB kept free";
   if (!cluster.profile.empty()) text += ", profile " + shortened(cluster.profile);
@@ -185,6 +195,11 @@ std::string describe_layout(const Job& job, const Layout& layout) {
 std::string describe_choices(const Job& job, const Estimate& plan) {
   return describe_layout(job, plan.layout) +
          (plan.rl ? describe_rl_choices(plan.rl->settings) : "");
+}
+
+std::string describe_speed(const Estimate& plan) {
+  if (plan.serving) return describe_load(plan);
+  return fmt::format("{} s a step, {} MFU", significant(plan.step_s), percent(plan.mfu));
 }
 
 std::vector<std::pair<std::string_view, double>> time_parts(const Estimate& plan) {

@@ -64,13 +64,11 @@ std::string hash_comment(std::string_view text) {
 }
 
 void add_heading(Launch& launch, const Job& job, const Estimate& plan) {
-  const std::string speed = plan.serving ? describe_load(plan)
-                                         : fmt::format("{} s a step, {} MFU",
-                                                       significant(plan.step_s), percent(plan.mfu));
-  std::string heading = hash_comment(fmt::format(
-      "{} on {}{}: {}. It {}.", describe_sizes(plan.layout),
-      counted(job.cluster.gpus - (plan.rl ? plan.rl->settings.rollout.gpus : 0), "GPU"),
-      plan.rl ? "; " + describe_placement(plan.rl->settings) : "", speed, describe_fit(plan)));
+  std::string heading = hash_comment(
+      fmt::format("{} on {}{}: {}. It {}.", describe_sizes(plan.layout),
+                  counted(job.cluster.gpus - (plan.rl ? plan.rl->settings.rollout.gpus : 0), "GPU"),
+                  plan.rl ? "; " + describe_placement(plan.rl->settings) : "", describe_speed(plan),
+                  describe_fit(plan)));
   for (const std::string& note : launch.notes) heading += hash_comment(note);
   launch.text.insert(launch.text.starts_with("#!") ? launch.text.find('\n') + 1 : 0, heading);
 }

@@ -160,22 +160,25 @@ std::string describe_overflow(const Job& job, const SearchResult& result, Style 
   return text;
 }
 
-std::string suggestion_table(const std::vector<Suggestion>& suggestions, Style style) {
+std::string suggestion_table(const Job& job, const std::vector<Suggestion>& suggestions,
+                             Style style) {
+  std::vector<Column> columns =
+      job.serving ? load_columns() : std::vector<Column>{{"step s"}, {"tokens/s"}, {"MFU"}};
+  columns.insert(columns.begin(), {"change", Align::left});
+  columns.insert(columns.end(), {{"peak GiB"}, {"best layout", Align::left}});
   std::vector<Row> rows;
   for (const auto& [key, value, best] : suggestions) {
-    rows.push_back(
-        {{fmt::format("--set {}={}", key, value), significant(best.step_s),
-          grouped(std::llround(best.tokens_per_s)), percent(best.mfu), gib(best.required_bytes),
-          describe_sizes(best.layout) +
-              (best.rl ? "; " + describe_placement(best.rl->settings) : "")}});
+    std::vector<std::string> cells =
+        best.serving ? load_cells(*best.serving, best.layout)
+                     : std::vector{significant(best.step_s),
+                                   grouped(std::llround(best.tokens_per_s)), percent(best.mfu)};
+    cells.insert(cells.begin(), fmt::format("--set {}={}", key, value));
+    cells.push_back(gib(best.required_bytes));
+    cells.push_back(describe_sizes(best.layout) +
+                    (best.rl ? "; " + describe_placement(best.rl->settings) : ""));
+    rows.push_back({std::move(cells)});
   }
-  return table({{"change", Align::left},
-                {"step s"},
-                {"tokens/s"},
-                {"MFU"},
-                {"peak GiB"},
-                {"best layout", Align::left}},
-               rows, style);
+  return table(columns, rows, style);
 }
 
 std::string remedy_list(const std::vector<Remedy>& remedies) {
@@ -272,11 +275,16 @@ std::string report(const Job& job, const SearchResult& result, Style style) {
     text += forced            ? "\nAny one of these would fit without offload:\n"
             : fits && !job.rl ? "\nA nearby job uses its GPUs much better:\n"
                               : "\nAny one of these would fit:\n";
-    text += suggestion_table(result.suggestions, style);
+    text += suggestion_table(job, result.suggestions, style);
   }
-  if (!result.remedies.empty())
+  if (!result.remedies.empty()) {
+    const bool offloads = result.remedies.front().best.layout.offload != Offload::none;
     text += fmt::format("\nOn these GPUs, each of these fits{}:\n{}",
-                        job.rl ? "" : " without offload", remedy_list(result.remedies));
+                        job.rl     ? ""
+                        : offloads ? " with offload"
+                                   : " without offload",
+                        remedy_list(result.remedies));
+  }
   return text;
 }
 

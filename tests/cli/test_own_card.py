@@ -52,6 +52,30 @@ def test_each_remedy_gives_its_plan_when_it_is_typed():
         assert ask("search", FULL, *settings)["plans"][0] == remedy["best"]
 
 
+def test_four_bits_and_offload_are_offered_together_where_neither_is_enough():
+    """Answer.AI trained a 70B model on two such cards, with QLoRA and the weights on the host."""
+    keys = ("model=llama3-70b", "gpus=2", "lora.rank=16", "cluster.host_memory=128GB")
+    offered = remedies(*keys)
+    assert offered
+    for settings, remedy in offered.items():
+        assert "training.lora.base_precision=int4" in settings
+        assert remedy["best"]["layout"]["offload"] != "none"
+        assert ask("search", FULL, *keys, *settings)["plans"][0] == remedy["best"]
+    assert "each of these fits with offload" in run("search", FULL, *keys).stdout
+
+
+@pytest.mark.parametrize(
+    ("keys", "links"),
+    [
+        ("gpus=1", ""),
+        ("gpus=2", ", linked at 32 GB/s through the host"),
+        ("gpu=h100 gpus=16", ", 8 a node, linked at 450 GB/s, network 3200 Gbit/s a node"),
+    ],
+)
+def test_a_cluster_is_described_by_the_links_that_it_uses(keys, links):
+    assert f"GiB){links} Training" in " ".join(run("estimate", EXAMPLE, *keys.split()).stdout.split())
+
+
 def test_the_command_and_python_say_what_changes():
     assert "It changes the training:\n      only adapters are trained" in run("search", FULL).stdout
     found = autotune.search(FULL).remedies

@@ -63,13 +63,11 @@ void add_loss(Shard& shard, double logits) {
       add({3 * narrow, 2 * narrow, 3 * static_cast<int>(kLossPieces)}, 0,
           (narrow + wide) / kLossPieces, (narrow + wide) / kLossPieces);
       break;
-    default:  // cast, max, subtract, exp, sum and divide; then scale and cast
-      if (shard.problem.scores_tokens) {  // the logits stay, and the softmax is made out of place
-        add({38 * logits, 14 * logits, 12}, narrow + wide, wide, wide);
-        break;
-      }
-      add({38 * logits, 14 * logits, 12}, wide, shard.spec.loss_copies_logits ? wide : narrow,
-          narrow);
+    default: {  // cast, max, subtract, exp, sum and divide; then scale and cast
+      const bool scores = shard.problem.scores_tokens;  // the logits stay beside the softmax
+      add({38 * logits, 14 * logits, 12}, wide + (scores ? narrow : 0),
+          scores || shard.spec.loss_copies_logits ? wide : narrow, scores ? wide : narrow);
+    }
   }
   shard.exchange("loss_sums", {Group::tp, shard.tokens * kFp32Bytes, Collective::all_reduce,
                                Collective::none, 3});

@@ -191,9 +191,8 @@ std::string to_html(const Job& job, const SearchResult& result) {
                            : fmt::format("The best {} of {}.", result.plans.size(), among)};
   if (result.current && !result.plans.empty()) summary.push_back(describe_gain(result));
   for (const auto& [key, value, best] : result.suggestions) {
-    summary.push_back(fmt::format("With {} = {}: {}, {} s a step, {} MFU.", key, value,
-                                  describe_sizes(best.layout), significant(best.step_s),
-                                  percent(best.mfu)));
+    summary.push_back(fmt::format("With {} = {}: {}, {}.", key, value, describe_sizes(best.layout),
+                                  describe_speed(best)));
   }
   for (const Remedy& remedy : result.remedies) {
     summary.push_back(fmt::format("With {}: {} s a step; {}.", fmt::join(remedy.settings, " and "),
