@@ -9,13 +9,18 @@
 namespace autotune {
 namespace {
 
-// A profile's times depend on the whole layout. Experts that see every token have no routed
-// operators at ep 1, and a listed order moves their ranks with the other sizes.
+// The sizes of a slice then differ in more than their routed operators. A listed order moves the
+// ranks, and experts that see every token at ep 1 see only their own above it.
+bool has_no_floor(const Space& space) {
+  const Problem& problem = space.problem();
+  return space.order_is_listed() ||
+         (problem.model.router_scales_inputs && loads_from_transformers(problem.training));
+}
+
+// A profile's times depend on the whole layout.
 int block_priced_apart(const Space& space) {
   const Problem& problem = space.problem();
-  const bool unrouted =
-      problem.model.router_scales_inputs && loads_from_transformers(problem.training);
-  if (problem.layers || problem.table || unrouted || space.order_is_listed()) return -1;
+  if (problem.layers || problem.table || has_no_floor(space)) return -1;
   return problem.towers.find(Part::experts);
 }
 
@@ -77,7 +82,7 @@ SliceFloor::Way Screen::way_of(const Layout& layout) const {
 
 SliceFloor Screen::floor_of(const Slice& slice) {
   const int gpus = problem_.cluster.gpus;
-  if (space_.order_is_listed() || gpus % (1LL * slice.tp * slice.cp) != 0) return {.least_s = 0};
+  if (has_no_floor(space_) || gpus % (1LL * slice.tp * slice.cp) != 0) return {.least_s = 0};
   SliceFloor floor;
   if (!space_.has_sizes(slice)) return floor;
   Layout layout;

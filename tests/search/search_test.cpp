@@ -264,6 +264,20 @@ TEST_CASE("pruning changes none of the top plans where the state and its traffic
   CHECK(pipelines >= 10);
 }
 
+TEST_CASE("pruning keeps the plans with ep of a model whose experts all see every token without") {
+  Overrides keys = experts();
+  add(keys, {"model.experts=32", "model.top_k=1", "model.expert_ffn_hidden=8192",
+             "model.router_scales_inputs=true", "framework=transformers", "global_batch=64",
+             "layout.ep=[1, 2, 4]"});
+  const Case job(kSmall, keys);
+  const auto rank = [&job](bool prune) {
+    return rank_layouts(job.problem, job.choices, {.top = 4, .threads = 1, .prune = prune}, true);
+  };
+  const SearchResult all = rank(false);
+  CHECK(all.plans.at(0).layout.ep > 1);
+  require_same_plans(rank(true), all);
+}
+
 TEST_CASE("a sweep's search and the advice's find what the whole search does") {
   int safe = 0;
   Layout last;
