@@ -87,11 +87,11 @@ def profile(tmp_path_factory):
 
 
 def micro_batch_seconds(batch, seq_len, *settings):
-    """What one more micro-batch adds to a step, without its collectives."""
+    """What one more micro-batch adds to a step, without its collectives or a full allocator."""
 
     def passes(count):
         sizes = (f"micro_batch={batch}", f"seq_len={seq_len}", f"global_batch={count * batch}")
-        time = ask("estimate", TRAINING, *sizes, *settings)["time"]
+        time = ask("estimate", TRAINING, "cluster.gpu.memory=1000GB", *sizes, *settings)["time"]
         return sum(time[cause] for cause in ("gemm", "attention", "elementwise", "host"))
 
     return passes(2) - passes(1)
