@@ -249,6 +249,19 @@ void Explorer::try_split(Branch& branch, const Chunks& chunks, std::size_t split
   }
 }
 
+// The fewest and the most of each chunk that the option recomputes, under the split in hand.
+std::pair<int, int> Explorer::layers_that_may_fit(Prices& prices, const Chunks& chunks,
+                                                  std::size_t index) {
+  const RecomputeOption& option = space_.recompute()[index];
+  const auto [fewest, most] = option.chunk_layers(prices.layout.vpp, chunks.largest());
+  if (!prune_) return {fewest, most};
+  const LayerCosts& costs = costs_under(prices, index);
+  const bool full = option.mode == Recompute::full;
+  if (!room_.holds_split(chunks, step_, full ? prices.whole : costs)) return {most + 1, most};
+  return {std::max(fewest, full ? room_.fewest_recomputed(chunks, step_, costs, prices.whole) : 0),
+          most};
+}
+
 // Each further layer that is recomputed costs time, so the first count that is too slow is the
 // last.
 void Explorer::try_recomputation(Prices& prices, const Chunks& chunks, Position position,
@@ -258,10 +271,7 @@ void Explorer::try_recomputation(Prices& prices, const Chunks& chunks, Position 
   const RecomputeOption& option = space_.recompute()[position.option];
   const LayerCosts& costs = costs_under(prices, position.option);
   const bool full = option.mode == Recompute::full;
-  if (prune_ && !room_.holds_split(chunks, step_, full ? prices.whole : costs)) return;
-  auto [fewest, most] = option.chunk_layers(layout.vpp, chunks.largest());
-  if (prune_ && full)
-    fewest = std::max(fewest, room_.fewest_recomputed(chunks, step_, costs, prices.whole));
+  const auto [fewest, most] = layers_that_may_fit(prices, chunks, position.option);
 
   const auto capacity = static_cast<double>(problem_.cluster.gpu.memory);
   for (position.layers = fewest; position.layers <= most; ++position.layers) {

@@ -105,6 +105,7 @@ class Explorer {
   [[nodiscard]] const LayerCosts& likely_costs(const Prices& prices) const;
   void try_splits_by_cost(std::vector<Branch>& branches, const Leaders& leaders);
   void try_split(Branch& branch, const Chunks& chunks, std::size_t split, const Leaders& leaders);
+  std::pair<int, int> layers_that_may_fit(Prices& prices, const Chunks& chunks, std::size_t index);
   void try_recomputation(Prices& prices, const Chunks& chunks, Position position,
                          const Step::Bottleneck& bottleneck, const Leaders& leaders,
                          Candidate& winner);

@@ -54,12 +54,22 @@ std::vector<std::size_t> sorted_places(const std::vector<std::pair<int, int>>& w
 
 }  // namespace
 
+PassGraph::Node PassGraph::node_of(const Pass& pass, int stage, int chunk) const {
+  Node node{stage, kZero, kUnread, duration_of(pass, chunk), kZero};
+  if (pass.gradients == Gradients::weights) return node;
+  const int count = pipeline_.chunks();
+  node.output = cell_of(count, kForward) + place_of(pass, chunk, 2 * count);
+  if (pass.backward || chunk > 0) node.input = node.output - 1;
+  const int link = pass.backward ? chunk - 1 : chunk;
+  if (link >= 0 && link + 1 < count) node.send = cell_of(link, kSend);
+  return node;
+}
+
 // A micro-batch goes up the chunks and down again, so a pass's input is at the place before its
 // own. Weight gradients have places after all those, as nothing waits for them. A paired forward
 // pass sends its output once more when its partner has ended.
 PassGraph::PassGraph(const Pipeline& pipeline) : pipeline_(pipeline) {
   const int way = 2 * pipeline.chunks();
-  const int arrivals = cell_of(pipeline.chunks(), kForward);
   struct Placed {
     Pass pass;
     Node node;
@@ -74,15 +84,10 @@ PassGraph::PassGraph(const Pipeline& pipeline) : pipeline_(pipeline) {
       const int chunk = pipeline.chunk_on(stage, pass.chunk);
       int place = place_of(pass, chunk, way);
       int input = place % way > 0 ? place - 1 : -1;
-      Node node{stage, kZero, kUnread, duration_of(pass, chunk), kZero};
+      const Node node = node_of(pass, stage, chunk);
       if (pass.gradients == Gradients::weights) {
         input = std::exchange(place, static_cast<int>(places.size()));
         places.emplace_back();
-      } else {
-        const int link = pass.backward ? chunk - 1 : chunk;
-        if (input >= 0) node.input = arrivals + input;
-        node.output = arrivals + place;
-        if (link >= 0 && link + 1 < pipeline.chunks()) node.send = cell_of(link, kSend);
       }
       places[place] = {pass, node, partner};
       if (partner >= 0) waits_for.emplace_back(partner + 1, place);

@@ -35,6 +35,7 @@ class PassGraph {
     int send = 0;
   };
 
+  [[nodiscard]] Node node_of(const Pass& pass, int stage, int chunk) const;
   template <class Visit>
   void run(ChunkTimes chunks, std::span<Seconds> finish, std::vector<Seconds>& times,
            Visit visit) const;

@@ -73,7 +73,9 @@ def test_four_bits_and_offload_are_offered_together_where_neither_is_enough():
     ],
 )
 def test_a_cluster_is_described_by_the_links_that_it_uses(keys, links):
-    assert f"GiB){links} Training" in " ".join(run("estimate", EXAMPLE, *keys.split()).stdout.split())
+    assert f"GiB){links} Training" in " ".join(
+        run("estimate", EXAMPLE, *keys.split()).stdout.split()
+    )
 
 
 def test_the_command_and_python_say_what_changes():
