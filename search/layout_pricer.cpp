@@ -63,6 +63,19 @@ const Chunks& LayoutPricer::chunks_for(const Resolved& resolved) {
       .first->second;
 }
 
+const RecomputeOption& LayoutPricer::recomputation_for(const LayoutChoices& choices) {
+  const auto pin = [](const auto& list) {
+    return list.empty() ? -1 : static_cast<std::int64_t>(list.front());
+  };
+  const std::array key{pin(choices.recompute), pin(choices.recompute_layers),
+                       pin(choices.recompute_modules), pin(choices.offload)};
+  const auto found = recomputations_.find(key);
+  if (found != recomputations_.end()) return found->second;
+  if (recomputations_.size() == kMostKept) recomputations_.clear();
+  return recomputations_.emplace(key, recompute_options(problem_, choices, false).front())
+      .first->second;
+}
+
 void LayoutPricer::set_layout(const LayoutChoices& choices) {
   current_ = nullptr;
   choices_ = choices;
@@ -81,7 +94,7 @@ Figures LayoutPricer::figures(const LayoutChoices& choices) {
   if (current_ == nullptr || resolved_.balanced || choices_ != choices) {
     set_layout(choices);
   } else {
-    take_recomputation(recompute_options(problem_, choices, false).front(), resolved_);
+    take_recomputation(recomputation_for(choices), resolved_);
   }
   const Layout& layout = resolved_.layout;
   Prices& prices = *current_;

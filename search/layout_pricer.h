@@ -30,6 +30,7 @@ class LayoutPricer {
   const std::vector<Variant>& variants_for(const LayoutChoices& choices);
   Prices& prices_for(const Layout& layout, const Placements& placements);
   const Chunks& chunks_for(const Resolved& resolved);
+  const RecomputeOption& recomputation_for(const LayoutChoices& choices);
   void set_layout(const LayoutChoices& choices);
 
   Problem problem_;
@@ -37,6 +38,7 @@ class LayoutPricer {
   std::vector<std::pair<LayoutChoices, std::vector<Variant>>> variants_;
   std::map<std::array<int, 8>, Prices> prices_;
   std::map<std::array<int, 3>, Chunks> chunks_;
+  std::map<std::array<std::int64_t, 4>, RecomputeOption> recomputations_;
 
   // The last layout, and what its step is set up with; no prices if it was refused.
   LayoutChoices choices_;

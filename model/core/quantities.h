@@ -15,7 +15,12 @@ inline constexpr double kGiB = 1024.0 * kMiB;
 inline constexpr double kFp32Bytes = 4;
 
 // Saturates far above any device, and low enough that a sum of parts cannot overflow.
-inline Bytes to_bytes(double bytes) { return std::llround(std::fmin(bytes, 0x1p59)); }
+// std::llround and std::fmin are calls, which a loop over layouts would feel.
+inline Bytes to_bytes(double bytes) {
+  constexpr double kMost = 0x1p59;
+  const double kept = bytes < -kMost ? -kMost : bytes < kMost ? bytes : kMost;
+  return static_cast<Bytes>(kept + std::copysign(0.5, kept));
+}
 
 constexpr double element_bytes(Precision precision) {
   if (precision == Precision::nvfp4) return 0.5;
