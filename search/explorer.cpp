@@ -392,7 +392,8 @@ void Explorer::try_splits_by_cost(std::vector<Branch>& branches, const Leaders& 
     const std::vector<Chunks>& tried = branch.interleaving->splits;
     std::size_t index = tried.size();
     const Pipeline pipeline = pipeline_of(problem_, layout);
-    const bool climbs = climbs_any_ || layout.schedule == PipelineSchedule::one_f_one_b;
+    const bool climbs =
+        ranking_ != Ranking::safe_only || layout.schedule == PipelineSchedule::one_f_one_b;
     for (Split& split : balancer_.splits(pipeline, climbs)) {
       ++index;
       if (std::ranges::count(tried, split, &Chunks::split) > 0 || !space_.admits(split)) continue;

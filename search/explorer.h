@@ -13,16 +13,14 @@ namespace autotune {
 
 enum class Ranking {
   safe_first,  // and then by expected throughput
-  safe_only,
-  fastest  // of all that fit
+  safe_only,   // for advice, which improves splits move by move only under 1F1B
+  fastest      // of all that fit
 };
 
 // One thread's view of a space, with the prices that it has already worked out.
 class Explorer {
  public:
   Explorer(const Space& space, const SearchOptions& options, Ranking ranking);
-
-  void spare_long_walks() { climbs_any_ = false; }
 
   // What a set of sizes must cost at most to be of use.
   void cap_by(std::function<double(const Sizes&)> ceiling) { ceiling_ = std::move(ceiling); }
@@ -127,7 +125,6 @@ class Explorer {
   bool recomputes_layers_ = false;  // some option does, whole or per-op
   std::vector<Modules> too_slow_;
   Balancer balancer_;
-  bool climbs_any_ = true;  // schedule, and not only 1F1B
   std::function<double(const Sizes&)> ceiling_;
   std::function<bool(const Sizes&)> unwanted_;
   std::vector<Prospect> tight_;

@@ -91,7 +91,6 @@ std::vector<Candidate> Finder::search_space(const Combination& each, const Found
   };
   for (Explorer& explorer : explorers) {
     explorer.cap_by(ceiling);
-    if (aim.advises) explorer.spare_long_walks();
     explorer.leave_out([&each](const Sizes& sizes) { return each.loses_dispatch(sizes); });
   }
 

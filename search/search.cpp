@@ -47,10 +47,6 @@ void add_closest(SearchResult& result, const Finder& finder) {
   if (result.plans.empty() && result.candidates > 0) result.closest = finder.find_closest();
 }
 
-bool leads_safely(const SearchResult& result) {
-  return !result.plans.empty() && !result.plans.front().tight;
-}
-
 // Those that the framework has, and that go with the job's recomputation.
 std::vector<Offload> possible_offloads(const Problem& problem, const LayoutChoices& choices) {
   const std::vector<RecomputeOption> options = recompute_options(problem, choices, true);
@@ -177,6 +173,10 @@ void add_resorts(SearchResult& result, const Finder& finder, const Problem& prob
 }
 
 }  // namespace
+
+bool leads_safely(const SearchResult& result) {
+  return !result.plans.empty() && !result.plans.front().tight;
+}
 
 void check_options(const SearchOptions& options) {
   if (options.top < 1 || options.top > kMostPlans) {

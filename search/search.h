@@ -5,6 +5,9 @@
 
 namespace autotune {
 
+// Whether there is a first plan, and it is not tight.
+bool leads_safely(const SearchResult& result);
+
 void check_options(const SearchOptions& options);
 
 // The plans. The whole answer also counts the legal layouts, and has the closest if none fits.

@@ -74,7 +74,7 @@ std::optional<Remedy> try_changes(Job job, Changes changes, bool may_offload,
       result.plans.push_back(std::move(*plan));
     return result;
   });
-  if (found.plans.empty() || found.plans.front().tight) return std::nullopt;
+  if (!leads_safely(found)) return std::nullopt;
   remedy.changes_training = !effects.empty();
   remedy.effect =
       effects.empty() ? "the training stays the same" : fmt::format("{}", fmt::join(effects, "; "));
@@ -107,7 +107,7 @@ std::vector<Remedy> mildest_changes(const Job& job, bool may_offload,
 }  // namespace
 
 bool lacks_room(const Job& job, const SearchResult& result) {
-  if (result.plans.empty() || result.plans.front().tight) return true;
+  if (!leads_safely(result)) return true;
   return !job.rl && job.layout.offload.empty() &&
          result.plans.front().layout.offload != Offload::none;
 }
@@ -117,8 +117,7 @@ std::vector<Remedy> remedies_for(const Job& job, const SearchResult& result,
   if (!spec_of(job.training.framework).plain_pytorch) return {};
   const SearchOptions best{.top = 1, .threads = options.threads, .stop = options.stop};
   std::vector<Remedy> remedies = mildest_changes(job, false, best);
-  const bool has_safe_plan = !result.plans.empty() && !result.plans.front().tight;
-  if (!remedies.empty() || has_safe_plan || !job.layout.offload.empty()) return remedies;
+  if (!remedies.empty() || leads_safely(result) || !job.layout.offload.empty()) return remedies;
   return mildest_changes(job, true, best);
 }
 

@@ -6,6 +6,7 @@
 
 #include "autotune/error.h"
 #include "model/core/layout_keys.h"
+#include "search/search.h"
 
 namespace autotune {
 namespace {
@@ -35,10 +36,6 @@ std::vector<LayoutChoices> open_ways(const Job& job) {
       ways.push_back(std::move(open));
   }
   return ways;
-}
-
-bool has_safe_plan(const SearchResult& result) {
-  return !result.plans.empty() && !result.plans.front().tight;
 }
 
 bool has_lists(const LayoutChoices& choices) {
@@ -106,7 +103,7 @@ SearchResult search_ways(const Job& job, int top,
   std::vector<SearchResult> results;
   std::optional<Error> refusal;
   for (const bool offloads : {false, true}) {
-    if (std::ranges::any_of(results, has_safe_plan)) break;
+    if (std::ranges::any_of(results, leads_safely)) break;
     for (const LayoutChoices& way : open_ways(job)) {
       if (offloads == (way.offload.empty() || way.offload.front() == Offload::none)) continue;
       try {

@@ -32,8 +32,9 @@ std::vector<std::pair<std::string_view, double>> time_parts(const Estimate& plan
 // "tp 4, pp 2, dp 8": the sizes above 1.
 std::string describe_sizes(const Layout& layout);
 
-// Whether the plan fits, and by how much.
 std::string describe_speed(const Estimate& plan);
+
+// Whether the plan fits, and by how much.
 std::string describe_fit(const Estimate& plan);
 
 // "21.3 days for 15.0T tokens, at a cost of 1.20M"; empty without training.tokens.

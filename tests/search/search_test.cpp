@@ -217,6 +217,15 @@ void require_sound(const Job& job, const Estimate& plan) {
   REQUIRE(std::isfinite(plan.expert_imbalance + plan.survives_imbalance));
 }
 
+SearchResult same_with_and_without_pruning(const Case& job, int top) {
+  const auto rank = [&](bool prune) {
+    return rank_layouts(job.problem, job.choices, {.top = top, .threads = 1, .prune = prune}, true);
+  };
+  SearchResult all = rank(false);
+  require_same_plans(rank(true), all);
+  return all;
+}
+
 }  // namespace
 
 TEST_CASE("pruning and threads change none of the top plans") {
@@ -251,11 +260,8 @@ TEST_CASE("pruning changes none of the top plans where the state and its traffic
     INFO(fmt::format("seed {}: {}", seed, fmt::join(keys, " ")));
     Case job(kSmall, keys);
     squeeze(job, dice.real(0.6, 1.2));
-    const auto rank = [&job](bool prune) {
-      return rank_layouts(job.problem, job.choices, {.top = 3, .threads = 1, .prune = prune}, true);
-    };
-    const SearchResult all = rank(false);
-    require_same_plans(rank(true), all);
+    const SearchResult all = same_with_and_without_pruning(job, 3);
+
     REQUIRE(has_safe_layout(job.problem, job.choices, {}) ==
             (!all.plans.empty() && !all.plans[0].tight));
     for (const Estimate& plan : all.plans)
@@ -270,12 +276,8 @@ TEST_CASE("pruning keeps the plans with ep of a model whose experts all see ever
              "model.router_scales_inputs=true", "framework=transformers", "global_batch=64",
              "layout.ep=[1, 2, 4]"});
   const Case job(kSmall, keys);
-  const auto rank = [&job](bool prune) {
-    return rank_layouts(job.problem, job.choices, {.top = 4, .threads = 1, .prune = prune}, true);
-  };
-  const SearchResult all = rank(false);
+  const SearchResult all = same_with_and_without_pruning(job, 4);
   CHECK(all.plans.at(0).layout.ep > 1);
-  require_same_plans(rank(true), all);
 }
 
 TEST_CASE("a sweep's search and the advice's find what the whole search does") {
@@ -341,10 +343,7 @@ TEST_CASE("pruning changes none of the top plans under a table of layer times") 
     }
     fill(table.optimizer);
     job.problem.table = std::make_shared<const TableTimes>(table);
-    const auto rank = [&job](bool prune) {
-      return rank_layouts(job.problem, job.choices, {.top = 4, .threads = 1, .prune = prune}, true);
-    };
-    require_same_plans(rank(true), rank(false));
+    same_with_and_without_pruning(job, 4);
   });
 }
 
@@ -363,11 +362,8 @@ TEST_CASE("pruning changes none of the top plans with every schedule on") {
     INFO(fmt::format("seed {}: {}", seed, fmt::join(keys, " ")));
     Case job(kSmall, keys);
     squeeze(job, dice.real(0.6, 1.3));
-    const auto rank = [&job](bool prune) {
-      return rank_layouts(job.problem, job.choices, {.top = 8, .threads = 1, .prune = prune}, true);
-    };
-    const SearchResult all = rank(false);
-    require_same_plans(rank(true), all);
+    const SearchResult all = same_with_and_without_pruning(job, 8);
+
     for (const Estimate& plan : all.plans) {
       chosen.insert(plan.layout.schedule);
       require_parts_sum(plan);
@@ -426,12 +422,8 @@ TEST_CASE("pruning changes none of a hybrid's top plans") {
       CAPTURE(keys, share);
       Case job(kSmall, keys);
       squeeze(job, share);
-      const auto rank = [&job](bool prune) {
-        return rank_layouts(job.problem, job.choices, {.top = 8, .threads = 1, .prune = prune},
-                            true);
-      };
-      const SearchResult all = rank(false);
-      require_same_plans(rank(true), all);
+      const SearchResult all = same_with_and_without_pruning(job, 8);
+
       for (const Estimate& plan : all.plans) {
         require_parts_sum(plan);
         recomputing += plan.layout.recompute != Recompute::none ? 1 : 0;
