@@ -101,7 +101,8 @@ def sections(row: Row, columns: dict[str, str]) -> str:
 
 def run(row: Row) -> str:
     measured = (row[key] or "0" for key in ("step_s", "peak_allocated_gib", "peak_reserved_gib"))
-    head = ("run", row["source"], row["outcome"], *measured, row["memory_rank"] or "max")
+    sweep = "_".join(row["sweep"].split()) or "-"
+    head = ("run", row["source"], sweep, row["outcome"], *measured, row["memory_rank"] or "max")
     settings = row.get("settings", "").split()
     return " ".join((*head, str(len(settings)), *settings)) + " {" + sections(row, JOB_KEYS) + "}"
 

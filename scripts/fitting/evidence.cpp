@@ -74,11 +74,12 @@ class Reader {
     std::string outcome;
     std::string job;
     std::size_t count = 0;
-    in >> run.source >> outcome >> run.step_s >> run.allocated >> run.reserved >> run.memory_rank >>
-        count;
+    in >> run.source >> run.sweep >> outcome >> run.step_s >> run.allocated >> run.reserved >>
+        run.memory_rank >> count;
     std::vector<std::string> settings(count);
     for (std::string& setting : settings) in >> setting;
     std::getline(in, job);
+    if (run.sweep == "-") run.sweep.clear();
     run.ran = outcome == "ok";
     run.allocated *= kGiB;
     run.reserved *= kGiB;

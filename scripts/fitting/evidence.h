@@ -14,6 +14,7 @@ namespace autotune {
 
 struct Run {
   std::string source;
+  std::string sweep;   // shared by a source's runs of one job in different layouts, or empty
   bool ran = true;     // or else ran out of memory
   Seconds step_s = 0;  // 0 for each figure that was not published
   double allocated = 0;

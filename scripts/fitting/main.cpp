@@ -10,6 +10,8 @@
 #include <filesystem>
 #include <fstream>
 #include <iostream>
+#include <iterator>
+#include <numeric>
 
 #include "autotune/autotune.h"
 #include "model/core/names.h"
@@ -80,6 +82,10 @@ double percent_error(std::vector<double> ratios, double share) {
   return 100 * percentile(ratios, share);
 }
 
+double mean_percent(const std::vector<double>& shares) {
+  return 100 * std::reduce(shares.begin(), shares.end()) / static_cast<double>(shares.size());
+}
+
 void report_runs(RunFitter& fitter, const RunFit& all, const std::vector<std::string>& sources) {
   fmt::print("\nMedian error in step time\n{:<18}{:>8}{:>10}{:>16}{:>21}\n", "source", "fitted",
              "left out", "p90, left out", "in range, left out");
@@ -89,8 +95,13 @@ void report_runs(RunFitter& fitter, const RunFit& all, const std::vector<std::st
                errors[2], errors[3]);
   };
   Errors means{};
+  std::vector<double> regrets;
+  std::vector<double> left_out_regrets;
   for (const std::string& source : sources) {
-    const auto [left_out, in_range] = fitter.errors(fitter.fit(source), source);
+    const RunFit without = fitter.fit(source);
+    std::ranges::copy(fitter.regrets(all, source), std::back_inserter(regrets));
+    std::ranges::copy(fitter.regrets(without, source), std::back_inserter(left_out_regrets));
+    const auto [left_out, in_range] = fitter.errors(without, source);
     const Errors errors{percent_error(fitter.errors(all, source).time, 0.5),
                         percent_error(left_out, 0.5), percent_error(left_out, 0.9),
                         100 * in_range / static_cast<double>(left_out.size())};
@@ -99,6 +110,9 @@ void report_runs(RunFitter& fitter, const RunFit& all, const std::vector<std::st
       means[i] += errors[i] / static_cast<double>(sources.size());
   }
   print("mean", means);
+  if (regrets.empty()) return;
+  fmt::print("\nThroughput lost by the top plan, in {} sweeps: {:.1f}% fitted, {:.1f}% left out\n",
+             regrets.size(), mean_percent(regrets), mean_percent(left_out_regrets));
 }
 
 void report_risks(const std::vector<std::pair<double, bool>>& outcomes) {

@@ -10,6 +10,7 @@
 #include "autotune/autotune.h"
 #include "model/fit/least_squares.h"
 #include "model/hardware/borrowing.h"
+#include "model/step/estimate.h"
 #include "model/step/uncertainty.h"
 #include "search/resolve.h"
 #include "src/job/catalog.h"
@@ -24,12 +25,31 @@ constexpr double kQuantileScale =
 constexpr double kTenthPercentile = 1.28;  // in standard deviations
 constexpr double kFewRuns = 5;             // a source with this many counts half
 constexpr double kOffsetStiffness = 1500;  // lets a source's offset reach about 5%
-constexpr double kBandTail = 0.1;          // the share of runs on each side of step_s_range
+constexpr int kFewestOfASweep = 3;
+constexpr double kBandTail = 0.1;  // the share of runs on each side of step_s_range
 
 // The negative log-likelihood of what became of the run. A few fail for reasons of their own.
 double surprise(const Run& run, double oom_risk) {
   constexpr double kFlukes = 0.01;
   return -std::log(kFlukes + (1 - kFlukes) * (run.ran ? 1 - oom_risk : oom_risk));
+}
+
+struct Tried {
+  Figures predicted;
+  Seconds measured_s = 0;  // 0 if it ran out of memory
+};
+
+double regret(const std::vector<Tried>& sweep) {
+  const auto rank = [](const Tried& each) {
+    const Figures& plan = each.predicted;
+    return std::tuple(!plan.fits, plan.tight, plan.step_s / (1 - plan.oom_risk));
+  };
+  const auto throughput = [](const Tried& each) {
+    return each.measured_s > 0 ? 1 / each.measured_s : 0;
+  };
+  const Tried& first = *std::ranges::min_element(sweep, {}, rank);
+  const Tried& best = *std::ranges::max_element(sweep, {}, throughput);
+  return first.predicted.fits ? 1 - throughput(first) / throughput(best) : 1;
 }
 
 // A GPU without runs sustains the clock of the nearest one that has some, and no less power.
@@ -235,6 +255,22 @@ RunFitter::Errors RunFitter::errors(const RunFit& fit, const std::string& source
     errors.in_range += low <= measured_s && measured_s <= high ? 1 : 0;
   }
   return errors;
+}
+
+std::vector<double> RunFitter::regrets(const RunFit& fit, const std::string& source) {
+  std::map<std::string, std::vector<Tried>> sweeps;
+  for (Case& each : cases_) {
+    const Run& run = *each.run;
+    if (run.source != source || run.sweep.empty() || (run.ran && run.step_s == 0)) continue;
+    Step& step = each.step_under(fit);
+    sweeps[run.sweep].push_back({figures_of(each.problem, step, 0), run.step_s});
+  }
+  std::vector<double> all;
+  for (const auto& [name, sweep] : sweeps) {
+    const auto timed = [](const Tried& each) { return each.measured_s > 0; };
+    if (std::ranges::count_if(sweep, timed) >= kFewestOfASweep) all.push_back(regret(sweep));
+  }
+  return all;
 }
 
 std::vector<std::pair<double, bool>> RunFitter::outcomes(const RunFit& fit) {

@@ -37,6 +37,10 @@ class RunFitter {
   };
   Errors errors(const RunFit& fit, const std::string& source);
 
+  // For each sweep of at least three timed layouts, the share of its best run's throughput that is
+  // lost by running the layout that a search would put first.
+  std::vector<double> regrets(const RunFit& fit, const std::string& source);
+
   // The risk of each run, and whether it ran out of memory.
   std::vector<std::pair<double, bool>> outcomes(const RunFit& fit);
 
