@@ -29,6 +29,19 @@ bool may_offload(const Space& space) {
   });
 }
 
+// Those that recompute the most modules of their mode.
+std::vector<std::size_t> thorough_options(const std::vector<RecomputeOption>& options) {
+  std::vector<std::size_t> thorough;
+  for (std::size_t index = 0; index < options.size(); ++index) {
+    const auto has_more = [&own = options[index]](const RecomputeOption& other) {
+      return other.mode == own.mode && other.modules != own.modules &&
+             (own.modules & ~other.modules) == 0;
+    };
+    if (std::ranges::none_of(options, has_more)) thorough.push_back(index);
+  }
+  return thorough;
+}
+
 }  // namespace
 
 Explorer::Explorer(const Space& space, const SearchOptions& options, Ranking ranking)
@@ -43,7 +56,9 @@ Explorer::Explorer(const Space& space, const SearchOptions& options, Ranking ran
       screen_(space, room_, prune_),
       step_(problem_),
       prices_(space.variants().size(), Prices{.blocks = PricedBlocks(problem_)}),
-      balancer_(problem_) {
+      thorough_(thorough_options(space.recompute())),
+      balancer_(problem_),
+      unloader_(problem_) {
   for (const RecomputeOption& option : space.recompute()) {
     all_modules_ |= option.modules & ~kPerOp;
     recomputes_layers_ |= option.mode == Recompute::full || option.mode == Recompute::per_op;
@@ -389,22 +404,57 @@ void Explorer::try_splits_by_cost(std::vector<Branch>& branches, const Leaders& 
     const LayerCosts& costs = likely_costs(prices);
     if (std::exchange(balanced_for, &costs) != &costs)
       balancer_.set_costs(layout, prices.placements, prices.blocks, costs);
-    const std::vector<Chunks>& tried = branch.interleaving->splits;
-    std::size_t index = tried.size();
     const Pipeline pipeline = pipeline_of(problem_, layout);
     const bool climbs =
         ranking_ != Ranking::safe_only || layout.schedule == PipelineSchedule::one_f_one_b;
-    for (Split& split : balancer_.splits(pipeline, climbs)) {
+    const std::vector<Chunks>& by_count = branch.interleaving->splits;
+    std::vector<Chunks> by_cost;
+    const Chunks* level = nullptr;  // the first that the balancer gives
+    std::vector<Split> splits = balancer_.splits(pipeline, climbs);
+    by_cost.reserve(splits.size());
+    std::size_t index = by_count.size();
+    for (Split& split : splits) {
+      const auto tried = std::ranges::find(by_count, split, &Chunks::split);
+      const bool is_new = tried == by_count.end();
+      const Chunks& chunks =
+          is_new ? by_cost.emplace_back(problem_, std::move(split), pipeline) : *tried;
+      if (level == nullptr) level = &chunks;
+      if (is_new) try_new_split(branch, chunks, index, leaders);
       ++index;
-      if (std::ranges::count(tried, split, &Chunks::split) > 0 || !space_.admits(split)) continue;
-      const Chunks chunks(problem_, std::move(split), pipeline);
-      if (beaten(branch.overhead_s + bounds_.time(layout, prices.plain, chunks), to_beat(leaders)))
-        continue;
-      const std::vector<double> waits = layers_waited_for(chunks, pipeline);
-      branch.waited_for = waits;
-      branch.hopeful.reset();
-      if (has_hopeful_options(branch, to_beat(leaders))) try_split(branch, chunks, index, leaders);
     }
+    try_splits_by_room(branch, *level, index, leaders);
+  }
+}
+
+void Explorer::try_new_split(Branch& branch, const Chunks& chunks, std::size_t split,
+                             const Leaders& leaders) {
+  const Prices& prices = prices_of(branch);
+  if (!space_.admits(chunks.split()) ||
+      beaten(branch.overhead_s + bounds_.time(prices.layout, prices.plain, chunks),
+             to_beat(leaders)))
+    return;
+  const std::vector<double> waits = layers_waited_for(chunks, pipeline_of(problem_, prices.layout));
+  branch.waited_for = waits;
+  branch.hopeful.reset();
+  if (has_hopeful_options(branch, to_beat(leaders))) try_split(branch, chunks, split, leaders);
+}
+
+// Each option gets a split of its own, so that ruling out one option changes no other's.
+void Explorer::try_splits_by_room(Branch& branch, const Chunks& start, std::size_t split,
+                                  const Leaders& leaders) {
+  Prices& prices = prices_of(branch);
+  const Layout& layout = prices.layout;
+  unloader_.set_start(prices.stages, prices.needs, start);
+  for (const std::size_t index : thorough_) {
+    const RecomputeOption& option = space_.recompute()[index];
+    if (!offload_admits(problem_, layout.offload, option.mode) || !may_fit(branch, index)) continue;
+    const LayerCosts& costs = costs_under(prices, index);
+    const Seconds least = branch.overhead_s + bounds_.time(layout, costs);
+    if (beaten(least, to_beat(leaders))) continue;
+    const std::optional<Chunks> chunks = unloader_.unload(option, costs, prices.whole);
+    if (!chunks || !space_.admits(chunks->split())) continue;
+    branch.hopeful = {{least, index}};
+    try_split(branch, *chunks, split, leaders);
   }
 }
 

@@ -8,6 +8,7 @@
 #include "autotune/search.h"
 #include "search/balancer.h"
 #include "search/screen.h"
+#include "search/unloader.h"
 
 namespace autotune {
 
@@ -102,6 +103,10 @@ class Explorer {
   void try_splits_by_count(std::vector<Branch>& branches, const Leaders& leaders);
   [[nodiscard]] const LayerCosts& likely_costs(const Prices& prices) const;
   void try_splits_by_cost(std::vector<Branch>& branches, const Leaders& leaders);
+  void try_new_split(Branch& branch, const Chunks& chunks, std::size_t split,
+                     const Leaders& leaders);
+  void try_splits_by_room(Branch& branch, const Chunks& start, std::size_t split,
+                          const Leaders& leaders);
   void try_split(Branch& branch, const Chunks& chunks, std::size_t split, const Leaders& leaders);
   std::pair<int, int> layers_that_may_fit(Prices& prices, const Chunks& chunks, std::size_t index);
   void try_recomputation(Prices& prices, const Chunks& chunks, Position position,
@@ -124,7 +129,9 @@ class Explorer {
   Modules all_modules_ = 0;         // that some option recomputes
   bool recomputes_layers_ = false;  // some option does, whole or per-op
   std::vector<Modules> too_slow_;
+  std::vector<std::size_t> thorough_;  // the options for which stages are unloaded
   Balancer balancer_;
+  Unloader unloader_;
   std::function<double(const Sizes&)> ceiling_;
   std::function<bool(const Sizes&)> unwanted_;
   std::vector<Prospect> tight_;

@@ -130,6 +130,12 @@ Room::Needs Room::needs(const Layout& layout, const PricedBlocks& blocks) const 
   return needs;
 }
 
+double Room::layer_need(const Pipeline& pipeline, int stage, const Needs& needs,
+                        double kept) const {
+  return need_of(needs.layer) +
+         of_kept_ * pipeline.schedule->least_in_flight(pipeline, stage) * kept;
+}
+
 bool Room::holds_layers(const Layout& layout, const Needs& needs, const LayerCosts& costs) const {
   return holds_layers(layout, needs, costs[commonest_].pass.kept.total());
 }
@@ -152,12 +158,9 @@ bool Room::holds_layers(const Layout& layout, const Needs& needs, double kept) c
   const int last = pipeline.stage_of(pipeline.chunks() - 1);
   const int wanted = layers_[commonest_];
   const double free = room_ - needs.outside - need_of(needs.buffers);
-  const double layer = need_of(needs.layer);
   const double head = need_of(needs.head);
   const auto fitting = [&](int stage, double ends) {
-    const double left = std::max(0.0, free - ends);
-    const double held = of_kept_ * pipeline.schedule->least_in_flight(pipeline, stage) * kept;
-    return std::floor(left / (layer + held));
+    return std::floor(std::max(0.0, free - ends) / layer_need(pipeline, stage, needs, kept));
   };
   double layers = fitting(0, std::max(need_of(needs.embedding), last == 0 ? head : 0));
   if (last > 0) layers += fitting(last, head);

@@ -42,6 +42,10 @@ class Room {
   };
   [[nodiscard]] Needs needs(const Layout& layout, const PricedBlocks& blocks) const;
 
+  // What one more of the commonest layers needs on a stage, if a micro-batch keeps `kept` in it.
+  [[nodiscard]] double layer_need(const Pipeline& pipeline, int stage, const Needs& needs,
+                                  double kept) const;
+
   // Whether the stages have room for the model's commonest layers, with their state and with the
   // activations of the micro-batches in flight.
   [[nodiscard]] bool holds_layers(const Layout& layout, const Needs& needs,

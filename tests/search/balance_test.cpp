@@ -56,11 +56,19 @@ bool next_split(std::vector<int>& layers) {
   return false;
 }
 
-Seconds fastest_of_all_splits(const Problem& problem, const Layout& layout) {
+struct Priced {
+  Seconds step_s = 0;
+  double safe_bytes = 0;  // the capacity at which it fails with a risk of 1%
+};
+
+// Of every split whose step may be shorter than `most_s`.
+std::vector<Priced> price_splits(const Problem& problem, const Layout& layout,
+                                 Seconds most_s = std::numeric_limits<Seconds>::infinity()) {
+  constexpr double kOnePercentRisk = 2.33;  // in standard deviations
   const int chunks = layout.pp * layout.vpp;
-  PricedLayout any(problem, layout, parse_split(layout.pipeline_layout, problem.model));
+  const Placements placements = place_groups(problem.cluster, layout);
   PricedBlocks blocks(problem);
-  blocks.update(layout, any.placements());
+  blocks.update(layout, placements);
   const LayerCosts costs = layout.recompute == Recompute::full
                                ? recomputed_layer_costs(problem, layout, blocks)
                                : layer_costs(problem, layout, blocks, 0);
@@ -70,19 +78,28 @@ Seconds fastest_of_all_splits(const Problem& problem, const Layout& layout) {
     cheapest_layer = std::min(cheapest_layer, pass.forward_s + pass.backward_s);
   }
   Step step(problem);
-  Seconds fastest = any.step().time();
+  std::vector<Priced> all;
   Split split{std::vector<int>(chunks), chunks - 1};
   split.layers.back() = problem.model.layers;
   do {
     // Every micro-batch passes the fullest chunk.
-    if (std::ranges::max(split.layers) * cheapest_layer * problem.micro_batches(layout) > fastest)
+    if (std::ranges::max(split.layers) * cheapest_layer * problem.micro_batches(layout) > most_s)
       continue;
     const Chunks layers(problem, split, pipeline_of(layout));
-    step.set_split(layout, any.placements(), blocks, layers);
+    step.set_split(layout, placements, blocks, layers);
     step.set_recomputation({&costs, &costs, 0});
-    fastest = std::min(fastest, step.time());
+    Priced& priced = all.emplace_back(Priced{step.time()});
+    for (int stage = 0; stage < layout.pp; ++stage) {
+      const StageMemory memory = step.memory(stage);
+      priced.safe_bytes =
+          std::max(priced.safe_bytes, memory.likely + kOnePercentRisk * memory.error);
+    }
   } while (next_split(split.layers));
-  return fastest;
+  return all;
+}
+
+Priced fastest(const std::vector<Priced>& all) {
+  return std::ranges::min(all, {}, &Priced::step_s);
 }
 
 // How many times slower than the fastest split the search's is, or estimate's if that is slower.
@@ -99,10 +116,39 @@ double shortfall(const Overrides& keys) {
   } else {
     step_s = std::max(step_s, by_default.step_s);
   }
-  return step_s / fastest_of_all_splits(job.problem, layout);
+  return step_s / fastest(price_splits(job.problem, layout, step_s)).step_s;
 }
 
 }  // namespace
+
+TEST_CASE("where the fastest split has no room, the search finds a safe one near the best") {
+  int jobs = 0;
+  int found = 0;
+  int close = 0;
+  for (unsigned seed = 0; seed < 600; ++seed) {
+    Dice dice(seed);
+    Case job(kRoomy, random_pipeline(dice, dice.between(2, 4), 1, 16));
+    Bytes& memory = job.problem.cluster.gpu.memory = Bytes{1} << 50;
+    const Layout layout = job.estimate().layout;
+    std::vector<Priced> all = price_splits(job.problem, layout);
+    const double least = std::ranges::min(all, {}, &Priced::safe_bytes).safe_bytes;
+    const double wanted = fastest(all).safe_bytes;
+    if (wanted < 1.1 * least) continue;
+    const double capacity = least + (wanted - least) * dice.between(1, 7) / 10;
+    memory = static_cast<Bytes>(capacity);
+    all = price_splits(job.problem, layout);  // a full allocator takes time
+    std::erase_if(all, [&](const Priced& each) { return each.safe_bytes > capacity; });
+    const SearchResult result =
+        rank_layouts(job.problem, job.choices, {.top = 1, .threads = 1}, false);
+    ++jobs;
+    if (!leads_safely(result)) continue;
+    ++found;
+    close += result.plans.front().step_s <= 1.02 * fastest(all).step_s ? 1 : 0;
+  }
+  CHECK(jobs >= 200);
+  CHECK(found >= jobs * 99 / 100);
+  CHECK(close >= jobs * 97 / 100);
+}
 
 TEST_CASE("the chosen split is within 2% of the fastest of all, and in 99% of jobs within 1%") {
   constexpr unsigned kJobs = 600;
