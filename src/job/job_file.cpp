@@ -5,6 +5,7 @@
 #include <system_error>
 
 #include "autotune/autotune.h"
+#include "model/core/architecture.h"
 #include "src/job/catalog.h"
 #include "src/job/gpu/names.h"
 #include "src/job/gpu/own_gpu.h"
@@ -156,6 +157,9 @@ Job read_job(DocNode document, const std::string& source, const fs::path& folder
   for (const JobKind kind : kJobKinds) {
     if (const auto task = given(root, name_of(kind))) read_section(*task, fields_of(job, kind));
   }
+  if (const auto training = given(root, "training");
+      training && !given(*training, "precision") && lacks_bf16(job.cluster.gpu.architecture))
+    job.training.precision = Precision::fp16;
   if (const auto layout = given(root, "layout"))
     read_section(*layout, fields_of(job.layout, job.model.hidden));
   if (const auto current = given(root, "current"))

@@ -104,10 +104,17 @@ def test_without_peer_to_peer_eight_cards_share_the_hosts_memory():
     assert gathers_s(8, "false") / gathers_s(8, "true") == pytest.approx(32 / 12.5, rel=0.05)
 
 
+@pytest.mark.parametrize("gpu", ["t4", "v100"])
+def test_a_card_without_bf16_trains_in_fp16_unless_the_job_says_otherwise(gpu):
+    assert ask("estimate", FULL, f"gpu={gpu}") == ask(
+        "estimate", FULL, f"gpu={gpu}", "precision=fp16"
+    )
+
+
 @pytest.mark.parametrize(
     ("keys", "complaint"),
     [
-        ("gpu=t4", "training.precision = bf16 does not exist on t4-16gb; use fp16"),
+        ("gpu=t4 precision=bf16", "training.precision = bf16 does not exist on t4-16gb; use fp16"),
         ("gpu=t4 precision=fp16 attention=flash2", "training.attention = flash2 does not run"),
         ("gpu=rtx-5090 attention=flash3", "training.attention = flash3 does not run"),
         ("framework=megatron master_weights=false", "training.master_weights must be true"),

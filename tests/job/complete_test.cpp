@@ -104,7 +104,7 @@ TEST_CASE("a job that contradicts itself or its device is refused") {
       {{"cluster.nvlink_domain=12"}, "nodes of 8 GPUs"},
       {{"cluster.memory_margin=80GiB"}, "leaves nothing"},
       {{"cluster.gpu=a100", "training.precision=fp8"}, "fp8 does not exist on a100"},
-      {{"cluster.gpu=v100"}, "use fp16"},
+      {{"cluster.gpu=v100", "training.precision=bf16"}, "use fp16"},
       {{"cluster.gpu=v100", "training.precision=fp16", "training.attention=flash2"}, "use unfused"},
       {{"training.precision=fp32", "training.attention=flash2"}, "no fp32 kernel"},
       {{"cluster.gpu=b200", "training.attention=flash3"}, "use cudnn"},

@@ -123,8 +123,7 @@ Model Draft::model() const {
 }
 
 Device Draft::device() const {
-  DocNode job = parse_yaml(
-      "{model: gpt2, training: {seq_len: 1, global_batch: 1, precision: fp16}}", source_);
+  DocNode job = parse_yaml("{model: gpt2, training: {seq_len: 1, global_batch: 1}}", source_);
   job.place = source_;
   job.children.push_back(*document().find("cluster"));
   return job_of(std::move(job)).cluster.gpu;
