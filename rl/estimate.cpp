@@ -169,7 +169,7 @@ Estimate estimate_plan(const RlProblem& problem, const RlPlan& plan) {
   TrainedModel& policy = plan.trainer->policy;
   const Resolved& resolved = plan.trainer->resolved;
   PricedLayout priced(policy.problem(), policy.layout(), resolved.split);
-  Estimate result = bare_estimate(policy.problem(), priced);
+  Estimate result = bare_estimate(priced);
   result.layout = resolved.layout;
   result.micro_batches = policy.micro_batches;
   result.time = policy.causes;

@@ -29,11 +29,8 @@ void Balancer::set_costs(const Layout& layout, const Placements& placements,
                          const PricedBlocks& blocks, const LayerCosts& costs) {
   const Towers& towers = problem_.towers;
   std::vector<Cost> kinds(costs.size());
-  std::vector<int> one(costs.size());
-  for (std::size_t kind = 0; kind < costs.size(); ++kind) {
-    one[kind] = 1;
-    const StageState state = stage_state(problem_, layout, blocks, one);
-    one[kind] = 0;
+  for (int kind = 0; kind < std::ssize(costs); ++kind) {
+    const StageState state = layer_state(problem_, layout, blocks, kind);
     kinds[kind] = {costs[kind].pass.forward_s, costs[kind].pass.backward_s,
                    step_end(problem_, layout, placements, state).optimizer_s,
                    costs[kind].split.weights_s};

@@ -95,7 +95,7 @@ Bounds::Overhead Bounds::overhead(PricedStages& stages, const LayerCosts& plain,
   const Seconds work_s = spread(layout, sum_over(layers_, plain, both));
   if (layout.pp == 1) return {always_s, work_s};
 
-  const double hiding = layout.dp_overlap ? pipeline.schedule->hiding_passes(pipeline) : 0;
+  const double hiding = hiding_passes(layout, pipeline);
   const Seconds forward_s = sum_over(layers_, plain, forward) / layout.pp + starts_s;
   const Seconds backward_s = sum_over(layers_, plain, backward) / layout.pp;
   return {always_s + exposed(end.gather_s, end.gather_hideable, hiding * forward_s, run),

@@ -111,13 +111,7 @@ double Room::most_state() const {
 
 // No buffer shrinks when a stage gets more layers.
 Room::Needs Room::needs(const Layout& layout, const PricedBlocks& blocks) const {
-  std::vector<int> one(layers_.size());
-  const auto state_of = [&](int kind) {
-    one[kind] = 1;
-    const StageState state = stage_state(problem_, layout, blocks, one);
-    one[kind] = 0;
-    return state;
-  };
+  const auto state_of = [&](int kind) { return layer_state(problem_, layout, blocks, kind); };
   const StageState layer = state_of(commonest_);
   Needs needs{.layer = {layer.of_layers(), layer.frozen},
               .buffers = {layer.buffers - layer.copies},

@@ -13,8 +13,7 @@ namespace {
 // ranks, and experts that see every token at ep 1 see only their own above it.
 bool has_no_floor(const Space& space) {
   const Problem& problem = space.problem();
-  return space.order_is_listed() ||
-         (problem.model.router_scales_inputs && loads_from_transformers(problem.training));
+  return space.order_is_listed() || may_run_all_experts(problem.model, problem.training);
 }
 
 // A profile's times depend on the whole layout.

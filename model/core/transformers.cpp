@@ -18,6 +18,10 @@ bool loads_from_transformers(const Training& training) {
   return spec.transformers_modules || (spec.loads_transformers && training.loss != Loss::parallel);
 }
 
+bool may_run_all_experts(const Model& model, const Training& training) {
+  return model.router_scales_inputs && loads_from_transformers(training);
+}
+
 bool caps_scores(const Model& model) {
   if (model.soft_cap != SoftCap::automatic) return model.soft_cap == SoftCap::all;
   return model.post_norms && !model.qk_norm;

@@ -16,6 +16,9 @@ Family family_of(const Model& model);
 // DeepSpeed also trains other models, which show by their vocabulary-parallel loss.
 bool loads_from_transformers(const Training& training);
 
+// Llama 4 gives every token to every expert, unless ep spreads them.
+bool may_run_all_experts(const Model& model, const Training& training);
+
 // Gemma 2 passes its attention scores and its logits through a tanh.
 bool caps_scores(const Model& model);
 

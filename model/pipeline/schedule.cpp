@@ -41,17 +41,15 @@ class ByPipeline {
  public:
   // Valid until the next call.
   const Built& of(const Pipeline& pipeline) {
-    const std::tuple key{pipeline.pp, pipeline.vpp, pipeline.micro_batches, pipeline.round,
-                         pipeline.schedule};
-    if (const auto found = built_.find(key); found != built_.end()) return found->second;
+    if (const auto found = built_.find(pipeline); found != built_.end()) return found->second;
     if (passes_ > kMostKeptPasses) *this = {};
-    const Built& built = built_.emplace(key, pipeline).first->second;
+    const Built& built = built_.emplace(pipeline, pipeline).first->second;
     passes_ += built.size();
     return built;
   }
 
  private:
-  std::map<std::tuple<int, int, int, int, const Schedule*>, Built> built_;
+  std::map<Pipeline, Built> built_;
   std::size_t passes_ = 0;
 };
 

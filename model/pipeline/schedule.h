@@ -4,6 +4,7 @@
 // follows from those by a walk, unless the schedule knows a closed form.
 
 #include <any>
+#include <compare>
 #include <span>
 #include <vector>
 
@@ -27,7 +28,7 @@ struct Pipeline {
   // Chunks are numbered in the model's order. `index` counts a stage's own, from 0 to vpp - 1.
   [[nodiscard]] int stage_of(int chunk) const;
   [[nodiscard]] int chunk_on(int stage, int index) const;
-  bool operator==(const Pipeline&) const = default;
+  auto operator<=>(const Pipeline&) const = default;
 };
 
 inline Pipeline pipeline_of(const Layout& layout, int micro_batches = 1) {

@@ -180,7 +180,8 @@ void record_split(Layout& layout, const Split& split, const Model& model) {
   layout.last_stage_layers = split.stage_layers(pipeline_of(layout), layout.pp - 1);
 }
 
-Estimate bare_estimate(const Problem& problem, PricedLayout& priced) {
+Estimate bare_estimate(PricedLayout& priced) {
+  const Problem& problem = priced.problem();
   const Split& split = priced.chunks().split();
   Layout layout = priced.layout();
   record_split(layout, split, problem.model);
@@ -207,7 +208,7 @@ Estimate bare_estimate(const Problem& problem, PricedLayout& priced) {
 
 Estimate estimate_layout(const Problem& problem, const Layout& layout, const Split& split) {
   PricedLayout priced(problem, layout, split);
-  Estimate result = bare_estimate(problem, priced);
+  Estimate result = bare_estimate(priced);
   if (result.expert_imbalance > 0)
     result.survives_imbalance = survived_imbalance(problem, result.layout, split);
   const std::vector<std::string> notes = notes_on(problem, priced.placements(), result);

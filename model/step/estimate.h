@@ -12,7 +12,7 @@ namespace autotune {
 Estimate estimate_layout(const Problem& problem, const Layout& layout, const Split& split);
 
 // The same without its notes, the host's memory and the imbalance that it survives.
-Estimate bare_estimate(const Problem& problem, PricedLayout& priced);
+Estimate bare_estimate(PricedLayout& priced);
 
 // Writes the split into the layout's fields.
 void record_split(Layout& layout, const Split& split, const Model& model);

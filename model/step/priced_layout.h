@@ -26,6 +26,7 @@ class PricedLayout {
     price_step();
   }
 
+  [[nodiscard]] const Problem& problem() const { return problem_; }
   [[nodiscard]] const Placements& placements() const { return placements_; }
   [[nodiscard]] const Layout& layout() const { return layout_; }
   [[nodiscard]] const Chunks& chunks() const { return chunks_; }

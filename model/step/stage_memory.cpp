@@ -241,6 +241,13 @@ StageState stage_state(const Problem& problem, const Layout& layout, const Price
   return state;
 }
 
+StageState layer_state(const Problem& problem, const Layout& layout, const PricedBlocks& blocks,
+                       int kind) {
+  std::vector<int> layers(problem.towers.kinds.size());
+  layers[kind] = 1;
+  return stage_state(problem, layout, blocks, layers);
+}
+
 // The embedding and the head each receive nothing in one direction.
 double received_ahead(const Problem& problem, const Layout& layout, LayerCounts layers) {
   if (layout.pp == 1) return 0;

@@ -32,6 +32,10 @@ struct StageState {
 StageState stage_state(const Problem& problem, const Layout& layout, const PricedBlocks& blocks,
                        LayerCounts layers);
 
+// Of a stage that has one layer, of that kind.
+StageState layer_state(const Problem& problem, const Layout& layout, const PricedBlocks& blocks,
+                       int kind);
+
 // The hidden states that a stage receives ahead of their turn.
 double received_ahead(const Problem& problem, const Layout& layout, LayerCounts layers);
 

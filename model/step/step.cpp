@@ -66,7 +66,7 @@ void Step::set_split(PricedStages& stages, const Chunks& chunks) {
     times_[chunk] = {.send_s = (1 - held) * send_s};
   }
   chunk_start_s_ = chunk_start(problem);
-  hiding_passes_ = layout.dp_overlap ? pipeline_.schedule->hiding_passes(pipeline_) : 0;
+  hiding_passes_ = hiding_passes(layout, pipeline_);
   passes_.resize(chunks.first_of_makeups().size());
   windows_.resize(layout.pp);
 }

@@ -28,6 +28,11 @@ double straggling_share(const Problem& problem);
 // The host's time to start a micro-batch on a chunk.
 Seconds chunk_start(const Problem& problem);
 
+// The passes of each stage beside which its state travels.
+inline double hiding_passes(const Layout& layout, const Pipeline& pipeline) {
+  return layout.dp_overlap ? pipeline.schedule->hiding_passes(pipeline) : 0;
+}
+
 // One training step, assembled in the order in which a search varies its parts: set_split, then
 // set_recomputation. It keeps its storage from one layout to the next. Not for several threads.
 class Step {

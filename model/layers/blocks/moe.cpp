@@ -239,7 +239,7 @@ void add_experts_branch(Shard& shard) {
   add_expert_norm(shard, "experts_norm");
   if (latent > 0)
     shard.linear({"latent_down", Role::expert_latent}, shard.local_tokens, {hidden, latent});
-  if (model.router_scales_inputs && loads_from_transformers(shard.problem.training) &&
+  if (may_run_all_experts(model, shard.problem.training) &&
       shard.layout.ep * shard.layout.etp == 1) {
     add_all_experts(shard);
   } else {
