@@ -12,6 +12,8 @@ constexpr double kChoiceError = 0.02;  // of each choice, shared by the layouts 
 constexpr double kLayoutError = 0.02;  // of a layout alone, and of timing it
 // The factors may blame the wrong cause, so a model that was far off is trusted less.
 constexpr double kShareOfSurprise = 0.2;
+// One trial cannot tell a slow cluster from a layout that is slow by itself.
+constexpr double kShareOfLoneSurprise = 0.5;
 
 double choices_in_common(const Layout& a, const Layout& b) {
   const auto same = [&](auto... key) { return ((a.*key == b.*key ? 1 : 0) + ...); };
@@ -51,7 +53,8 @@ Gaussian joint_prior(std::span<const Point> points) {
 std::vector<TimeBelief> believe_times(std::span<Forecaster* const> candidates,
                                       std::span<Forecaster* const> trials, const Factors& factors,
                                       double surprise) {
-  const double own_error = std::hypot(kLayoutError, kShareOfSurprise * surprise);
+  const double share = trials.size() == 1 ? kShareOfLoneSurprise : kShareOfSurprise;
+  const double own_error = std::hypot(kLayoutError, share * surprise);
   std::vector<Point> points;
   for (Forecaster* trial : trials) points.push_back(point_of(*trial, factors));
   points.emplace_back();

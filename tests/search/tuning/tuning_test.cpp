@@ -328,6 +328,14 @@ TEST_CASE("the tuner stops when the only other layout is far slower") {
   CHECK(trials[0].layout == two[1]);
 }
 
+TEST_CASE("the tuner does not stop at one trial that took 1.6 times its prediction") {
+  const Problem problem = job_with();
+  const std::vector two{sized(problem, 16, 1), sized(problem, 16, 1, 2)};
+  REQUIRE(tune_on(problem, two, problem).size() == 1);
+  const std::vector<TriedLayout> slow{{two[1], {.step_s = 1.6 * run_on(problem, two[1]).step_s}}};
+  CHECK(next_trial(problem, two, slow).next.has_value());
+}
+
 TEST_CASE("after a failure the search offers only layouts that need less") {
   const Problem problem = job_with();
   const LayoutChoices choices{.cp = {1}, .vpp = {1}};
