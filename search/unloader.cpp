@@ -28,7 +28,7 @@ void Unloader::set_start(PricedStages& stages, const Room::Needs& needs, const C
   priced_ = &stages;
   needs_ = &needs;
   start_ = &start;
-  at_start_ = false;
+  at_start_ = roomy_ = false;
 }
 
 // Returns whether every stage is safe.
@@ -101,7 +101,7 @@ std::optional<Chunks> Unloader::unload(const RecomputeOption& option, const Laye
                                        const LayerCosts& whole) {
   const Layout& layout = priced_->layout();
   const LayerCosts& costs = option.mode == Recompute::full ? whole : kept;
-  if (!room_.holds_layers(layout, *needs_, costs)) return std::nullopt;
+  if (roomy_ || !room_.holds_layers(layout, *needs_, costs)) return std::nullopt;
   const PassCost& layer = costs[commonest_].pass;
   const Pipeline pipeline = pipeline_of(problem_, layout);
   stages_.resize(layout.pp);
@@ -116,7 +116,10 @@ std::optional<Chunks> Unloader::unload(const RecomputeOption& option, const Laye
     at_start_ = !moved;
     step_.set_recomputation(
         {&kept, &whole, option.chunk_layers(layout.vpp, chunks.largest()).second});
-    if (measure_spare()) return moved;
+    if (measure_spare()) {
+      roomy_ = !moved && option.mode == Recompute::none;
+      return moved;
+    }
     if (!has_takers()) break;
     Split split = chunks.split();
     if (!move_layers(layer.forward_s + layer.backward_s, split)) break;

@@ -44,6 +44,7 @@ class Unloader {
   const Chunks* start_ = nullptr;
   Step step_;
   bool at_start_ = false;  // step_ has that split
+  bool roomy_ = false;     // it is safe without recomputation, and so needs none
   std::vector<Stage> stages_;
   std::vector<Seconds> chunks_s_;  // the passes of each
 };

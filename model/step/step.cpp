@@ -40,6 +40,7 @@ void Step::set_split(PricedStages& stages, const Chunks& chunks) {
   states_.resize(layout.pp);
   ends_.resize(layout.pp);
   finish_.resize(layout.pp);
+  domains_.resize(layout.pp);
   slowest_ = {};
   const double hidden = hidden_state_bytes(problem, layout);
   for (int stage = 0; stage < layout.pp; ++stage) {
@@ -47,6 +48,7 @@ void Step::set_split(PricedStages& stages, const Chunks& chunks) {
     states_[stage] = priced.state;
     states_[stage].buffers += hidden * received_ahead(problem, layout, chunks.on_stage(stage));
     ends_[stage] = priced.end;
+    domains_[stage] = stage / placements.pp.local;
     for (const auto part : {&StepEnd::shared_s, &StepEnd::optimizer_s, &StepEnd::offload_s})
       slowest_.*part = std::max(slowest_.*part, priced.end.*part);
   }
@@ -56,12 +58,11 @@ void Step::set_split(PricedStages& stages, const Chunks& chunks) {
   const int count = pipeline_.chunks();
   sends_.resize(count);
   times_.resize(count);
-  int domain = 0;
   for (int chunk = 0; chunk < count; ++chunk) {
+    const int own = chunks.stage_of(chunk);
     const int next = chunks.stage_of(std::min(chunk + 1, count - 1));
-    const int next_domain = placements.pp.local == layout.pp ? 0 : next / placements.pp.local;
-    Seconds send_s = std::exchange(domain, next_domain) == next_domain ? near_s : far_s;
-    if (next == chunks.stage_of(chunk)) send_s = 0;  // the model's end, or a V's turn
+    Seconds send_s = domains_[own] == domains_[next] ? near_s : far_s;
+    if (next == own) send_s = 0;  // the model's end, or a V's turn
     sends_[chunk] = held * send_s;
     times_[chunk] = {.send_s = (1 - held) * send_s};
   }

@@ -112,6 +112,7 @@ class Step {
   Pipeline pipeline_;
   Seconds chunk_start_s_ = 0;
   double hiding_passes_ = 0;
+  std::vector<int> domains_;    // of each stage
   std::vector<Seconds> sends_;  // from each chunk to the next: the part for which its stage waits
   int bottleneck_ = 0;
   std::vector<Window> windows_;
