@@ -70,6 +70,7 @@ struct Lora {
   BasePrecision base_precision = BasePrecision::bf16;  // of the frozen linear layers
   bool quantize_experts = false;                       // routed experts are in base_precision too
   double dropout = 0;                                  // of each adapter's input
+  bool double_quant = false;                           // the scales of int4 weights have 8 bits
 
   bool operator==(const Lora&) const = default;
 };

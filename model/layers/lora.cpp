@@ -18,6 +18,16 @@ namespace {
 
 // bitsandbytes keeps an fp32 scale for each group of 64 4-bit weights, or each row of 8-bit ones.
 constexpr double kInt4Group = 64;
+constexpr double kScaleGroup = 256;  // 8-bit scales that share an fp32 one
+
+// A quantised checkpoint is loaded as it is, whatever the job asks for.
+bool quantizes_scales(const Model& model, const Lora& lora) {
+  const Quantization& stored = model.quantization;
+  if (stored.weights.empty()) return lora.double_quant;
+  const WeightFormat& format = stored.weights.front().format;
+  return stored.method == "bitsandbytes" && format.precision == WeightPrecision::int4 &&
+         format.scale_bits < 8 * kFp32Bytes;
+}
 
 enum class Form {
   module,  // an nn.Linear, beside which the adapter runs
@@ -85,6 +95,7 @@ class Adapter {
   Adapter(const Shard& shard, Operators& block)
       : model_(shard.model),
         lora_(shard.problem.training.lora),
+        twice_(quantizes_scales(shard.problem.model, lora_)),
         adapters_(shard.spec.adapters),
         tp_(shard.layout.tp),
         split_(shard.tokens / shard.local_tokens),
@@ -246,9 +257,12 @@ class Adapter {
     const int count =
         at_once ? 1 : static_cast<int>(shape.batch * static_cast<double>(parts.size()));
     if (lora_.base_precision == BasePrecision::int4) {
-      op.quantized = {weights, weights / 2, weights / kInt4Group * kFp32Bytes};
+      const double scale_bytes = twice_ ? 1 + kFp32Bytes / kScaleGroup : kFp32Bytes;
+      op.quantized = {weights, weights / 2, weights / kInt4Group * scale_bytes};
       const double moved = op.quantized.bytes + op.quantized.scale_bytes + weights * element_;
-      add_like(op, "dequantize", Elementwise{moved, moved, count}).role = Role::dequantize;
+      const int kernels = twice_ ? 3 : 1;  // two of them expand and shift the scales
+      add_like(op, "dequantize", Elementwise{moved, moved, kernels * count}).role =
+          Role::dequantize;
       op.forward_transient += expanded;
     } else {
       op.quantized = {weights, weights, shape.n * shape.batch * kFp32Bytes};
@@ -319,6 +333,7 @@ class Adapter {
 
   const Model& model_;
   const Lora& lora_;
+  bool twice_;  // the scales are quantised too
   Adapters adapters_;
   int tp_;
   double split_;  // of the tokens, by sequence parallelism
@@ -391,6 +406,11 @@ void check_lora(const Model& model, const Training& training) {
     throw Error("training.lora.quantize_experts",
                 "training.lora.quantize_experts needs a base_precision of int4 or int8; give one, "
                 "or leave it out");
+  }
+  if (lora.double_quant && lora.base_precision != BasePrecision::int4) {
+    throw Error("training.lora.double_quant",
+                "training.lora.double_quant needs a base_precision of int4; give that, or leave it "
+                "out");
   }
   check_traced_lora(model.traced);
   if (model.mtp_layers > 0 && adapters == Adapters::peft) {

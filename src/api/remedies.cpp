@@ -34,7 +34,9 @@ constexpr std::array kChanges{
     Change{"training.lora.base_precision=int4", "the frozen weights are rounded to 4 bits",
            [](Training& job) { job.lora.base_precision = BasePrecision::int4; }},
     Change{"training.lora.quantize_experts=true", "so are the experts",
-           [](Training& job) { job.lora.quantize_experts = true; }}};
+           [](Training& job) { job.lora.quantize_experts = true; }},
+    Change{"training.lora.double_quant=true", "the weights' scales are rounded to 8 bits",
+           [](Training& job) { job.lora.double_quant = true; }}};
 
 using Changes = unsigned;  // a bit for each
 constexpr Changes kLoss = 1;
@@ -43,6 +45,7 @@ constexpr Changes kBf16 = 4;
 constexpr Changes kLora = 8;
 constexpr Changes kFourBits = 16;
 constexpr Changes kExperts = 32;
+constexpr Changes kScales = 64;
 
 // Each is tried alone, and then with the chunked loss.
 constexpr std::array kSets{Changes{0},
@@ -51,6 +54,7 @@ constexpr std::array kSets{Changes{0},
                            kEightBits | kBf16,
                            kLora,
                            kLora | kFourBits,
+                           kLora | kFourBits | kScales,
                            kLora | kFourBits | kExperts};
 
 std::optional<Remedy> try_changes(Job job, Changes changes, bool may_offload,

@@ -148,10 +148,12 @@ Field set_of(std::string_view name, unsigned& member, std::span<const std::strin
 }
 
 Fields fields_of(Lora& lora) {
-  return {required("rank", lora.rank, kMaxHeadDim), lora_targets(lora.targets),
+  return {required("rank", lora.rank, kMaxHeadDim),
+          lora_targets(lora.targets),
           choice("base_precision", lora.base_precision),
           flag("quantize_experts", lora.quantize_experts),
-          rare(number("dropout", lora.dropout, {0, 1}), lora.dropout)};
+          rare(number("dropout", lora.dropout, {0, 1}), lora.dropout),
+          rare(flag("double_quant", lora.double_quant), lora.double_quant)};
 }
 
 Field lora_section(Lora& member) {

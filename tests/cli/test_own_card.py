@@ -47,6 +47,28 @@ def test_a_chunked_loss_does_not_change_the_training():
     assert not offered["training.loss=chunked",]["changes_training"]
 
 
+def test_smaller_scales_are_offered_where_four_bits_just_fail():
+    """68.5e9 quantised weights have 4.3 GB of fp32 scales, or 1.1 GB of 8-bit ones."""
+    keys = ("model=llama3-70b", "gpu=rtx-a6000", "lora.rank=16", "lora.base_precision=int4")
+    assert ("training.lora.double_quant=true",) in remedies(*keys, "loss=chunked")
+
+
+@pytest.mark.parametrize(("stored", "asked"), [(True, False), (False, True)])
+def test_a_checkpoint_keeps_the_scales_that_it_was_saved_with(stored, asked):
+    def weights(twice, **config):
+        sizes = {"hidden_size": 1024, "intermediate_size": 4096, "num_attention_heads": 8}
+        model = {"model_type": "llama", "num_hidden_layers": 2, "vocab_size": 1024} | sizes | config
+        keys = ("lora.rank=8", "lora.base_precision=int4", f"lora.double_quant={twice}")
+        return ask("estimate", FULL | {"model": model}, *keys)["stages"][0]["memory"]["weights"]
+
+    saved = {
+        "quant_method": "bitsandbytes",
+        "load_in_4bit": True,
+        "bnb_4bit_use_double_quant": stored,
+    }
+    assert weights(asked, quantization_config=saved) == weights(stored) != weights(asked)
+
+
 def test_each_remedy_gives_its_plan_when_it_is_typed():
     for settings, remedy in remedies().items():
         assert ask("search", FULL, *settings)["plans"][0] == remedy["best"]
@@ -119,6 +141,7 @@ def test_a_card_without_bf16_trains_in_fp16_unless_the_job_says_otherwise(gpu):
         ("gpu=rtx-5090 attention=flash3", "training.attention = flash3 does not run"),
         ("framework=megatron master_weights=false", "training.master_weights must be true"),
         ("lora.rank=8 lora.quantize_experts=true", "quantize_experts needs a base_precision"),
+        ("lora.rank=8 lora.double_quant=true", "double_quant needs a base_precision of int4"),
         ("recompute=per-op", "layout.recompute = per-op does not exist in transformers"),
         ("framework=megatron cuda_graph_scope=mlp", "cuda_graph_scope needs cuda_graphs: true"),
         ("gpu=dgx-spark offload=parameters", "layout.offload"),

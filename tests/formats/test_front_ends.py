@@ -115,6 +115,29 @@ def test_swift_quantises_only_by_a_named_method(method, base, tmp_path):
     assert job["training"]["lora"].get("base_precision", "bf16") == base
 
 
+@pytest.mark.parametrize(
+    ("files", "twice"),
+    [
+        ({"a.yml": AXOLOTL + "adapter: qlora\nload_in_4bit: true\nlora_r: 8"}, True),
+        ({"a.yaml": LLAMA_FACTORY + "quantization_bit: 4"}, True),
+        ({"a.yaml": LLAMA_FACTORY + "quantization_bit: 4\nquantization_method: hqq"}, False),
+        ({"a.yaml": LLAMA_FACTORY + "quantization_bit: 8"}, False),
+        ({"a.sh": swift("--quant_bits 4 --quant_method bnb")}, True),
+        ({"a.sh": swift("--quant_bits 4 --quant_method hqq")}, False),
+        ({"a.yaml": TRL + "use_peft: true\nload_in_4bit: true"}, False),
+    ],
+)
+def test_each_tool_has_its_own_default_for_double_quantisation(files, twice, tmp_path):
+    assert imported(tmp_path, files).job["training"]["lora"].get("double_quant", False) == twice
+
+
+def test_adapters_that_replace_the_files_take_none_of_its_quantisation(tmp_path):
+    files = {"a.yaml": LLAMA_FACTORY + "quantization_bit: 4"}
+    lora = imported(tmp_path, files, training={"lora": {"rank": 4}}).job["training"]["lora"]
+    assert lora.get("base_precision", "bf16") == "bf16"
+    assert "double_quant" not in lora
+
+
 def test_frozen_weights_that_trl_loads_in_fp32_get_their_room(tmp_path):
     job = imported(tmp_path, {"a.yaml": TRL + "use_peft: true\n"}).job
     assert int(job["cluster"]["memory_margin"].rstrip("B")) == pytest.approx(2 * 8.19e9, rel=0.01)

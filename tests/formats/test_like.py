@@ -82,6 +82,8 @@ def test_a_search_keeps_the_batch_the_precision_and_the_adapters(name, tmp_path)
         {"global_batch": 256},
         {"lora": {"rank": 4, "targets": "q_proj,v_proj"}},
         {"lora": {"rank": 32, "base_precision": "int4"}},
+        {"lora": {"rank": 32, "base_precision": "int4", "double_quant": True}},
+        {"lora": {"rank": 32, "base_precision": "int4", "double_quant": False}},
         {"framework": "deepspeed"},
         {"optimizer": "adam-8bit"},
         {"attention": "flash2"},
@@ -105,6 +107,15 @@ def test_a_job_file_keeps_what_it_leaves_out_as_the_trainers_file_has_it(tmp_pat
     holds(again["training"], global_batch=16, optimizer="adam-8bit")
     holds(again["training"]["lora"], rank=16)
     holds(again["current"], micro_batch=1)
+
+
+def test_a_job_file_with_four_bits_leaves_the_tools_double_quantisation_on(tmp_path):
+    text = RUNS["axolotl"]["a.yml"] + "adapter: qlora\nload_in_4bit: true\nlora_r: 8\n"
+    file = saved(tmp_path, {"a.yml": text + "lora_target_linear: true\n"})
+    job = {"model": "qwen3-8b", "cluster": CLUSTER}
+    job["training"] = {"seq_len": 2048, "global_batch": 16}
+    job["training"] |= {"framework": "transformers", "lora": {"rank": 8, "base_precision": "int4"}}
+    assert "double_quant" not in autotune.export(job, like=file).text
 
 
 @pytest.mark.parametrize(

@@ -31,13 +31,14 @@ def adapt(model, targets, dropped=0, **options):
     return peft.get_peft_model(model, config, **options)
 
 
-def quantize(model, base):
+def quantize(model, base, twice=False):
     weights = model.state_dict()
     config = BitsAndBytesConfig(
         load_in_4bit=base == "int4",
         load_in_8bit=base == "int8",
         bnb_4bit_compute_dtype=torch.bfloat16,
         bnb_4bit_quant_type="nf4",
+        bnb_4bit_use_double_quant=twice,
     )
     replace_with_bnb_linear(model, ["lm_head"], config)
     for name, module in model.named_modules():
@@ -187,6 +188,19 @@ def test_quantised_weights_take_what_bitsandbytes_stores(name, base):
         scales = state.absmax if state else getattr(weight, "SCB", torch.empty(0))
         stored += weight.nbytes + scales.nbytes
     assert estimate.stages[0].memory.weights == stored
+
+
+def test_double_quantisation_saves_what_it_does_in_bitsandbytes():
+    def scale_bytes(twice):
+        model = quantize(build_model(job_of(once), "cpu"), "int4", twice)
+        states = [w.quant_state for w in model.parameters() if hasattr(w, "quant_state")]
+        return sum(s.absmax.nbytes + (s.state2.absmax.nbytes if twice else 0) for s in states)
+
+    once = plan("llama", ATTENTION, "int4", zero_stage=0)
+    lora = {"rank": RANK, "targets": ATTENTION, "base_precision": "int4", "double_quant": True}
+    nested = estimate_of("llama", lora=lora, zero_stage=0, **TOKENS)
+    saved = once.stages[0].memory.weights - nested.stages[0].memory.weights
+    assert saved == pytest.approx(scale_bytes(False) - scale_bytes(True), rel=0.002)
 
 
 @pytest.mark.parametrize("base", ["int4", "int8"])

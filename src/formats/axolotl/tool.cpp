@@ -79,6 +79,19 @@ void read_plugins(Arguments& args, Arguments& common) {
   if (std::ssize(words_of(plugins)) == (liger ? 1 : 0) + (cut ? 1 : 0)) args.pass_over("plugins");
 }
 
+void read_double_quant(Arguments& args, Arguments& common) {
+  const Argument* options = args.peek("bnb_config_kwargs");
+  const DocNode* own = options != nullptr && options->tree
+                           ? options->tree->find("bnb_4bit_use_double_quant")
+                           : nullptr;
+  if (own == nullptr) return common.set_if_absent("double_quant", "true");
+  Argument setting = *options;
+  setting.text = own->text;
+  setting.tree = {};
+  common.set("double_quant", setting);
+  if (options->tree->children.size() == 1) args.pass_over("bnb_config_kwargs");
+}
+
 void read_axolotl(const Run& run, Arguments& args, Draft& draft) {
   if (args.has("rl") || args.on("reward_model"))
     throw args.refusal(args.has("rl") ? "rl" : "reward_model", kTrainsOnRewards);
@@ -87,6 +100,7 @@ void read_axolotl(const Run& run, Arguments& args, Draft& draft) {
                    "diffusion is not modelled; plan a decoder's training");
   Arguments common = common_settings(axolotl_tool(), args);
   read_plugins(args, common);
+  read_double_quant(args, common);
   if (args.has("expert_parallel_size")) common.set("ep", *args.peek("expert_parallel_size"));
   // Each kind of adapter has its own width of frozen weights, and ignores the other.
   const std::string adapter = args.has("adapter") ? lower_case(args.peek("adapter")->text) : "";

@@ -96,6 +96,10 @@ void Draft::name_model(const std::string& name) {
   for (const std::string& assignment : overrides_) apply_override(overridden_, assignment);
 }
 
+void Draft::fill_in(std::string_view key, std::string_view text) {
+  if (!overridden(key)) overrides_.push_back(fmt::format("{}={}", key, text));
+}
+
 bool Draft::model_is_named() const {
   const DocNode* model = overridden_.find("model");
   return model != nullptr && (has_whole_model || model->is_scalar() || overridden("model.base") ||
@@ -104,6 +108,12 @@ bool Draft::model_is_named() const {
 
 std::string Draft::text(std::string_view key) const {
   const DocNode* node = node_at(overridden(key) ? overridden_ : imported_, key);
+  return node == nullptr ? "" : node->text;
+}
+
+std::string Draft::final_text(std::string_view key) const {
+  const DocNode whole = document();
+  const DocNode* node = node_at(whole, key);
   return node == nullptr ? "" : node->text;
 }
 

@@ -39,13 +39,17 @@ class Draft {
             std::string_view otherwise = "");
   // As --set model= does, before every other override.
   void name_model(const std::string& name);
+  // Sets a key that no override gives, even in a map that one of them replaces.
+  void fill_in(std::string_view key, std::string_view text);
   // Throws unless the key has a value by now. `setting` is what a file would call it.
   void require(std::string_view key, std::string_view setting) const;
 
   [[nodiscard]] bool overridden(std::string_view key) const;
   [[nodiscard]] bool model_is_named() const;  // by an override; keys that are set change it
   [[nodiscard]] std::string text(std::string_view key) const;  // empty if it has no value
-  [[nodiscard]] int count(std::string_view key) const;         // 0 if it has no value
+  // The same, but empty too if an override replaces the key's map with one that lacks it.
+  [[nodiscard]] std::string final_text(std::string_view key) const;
+  [[nodiscard]] int count(std::string_view key) const;  // 0 if it has no value
   [[nodiscard]] Model model() const;
   [[nodiscard]] Device device() const;  // once the cluster is settled
   [[nodiscard]] DocNode document() const;

@@ -38,6 +38,8 @@ constexpr auto kFactorySettings = std::to_array<Setting>({
     {"lora_targets", "lora_target", "all", "all=all-linear"},
     {"lora_dropout"},
     {"bits", "quantization_bit"},
+    {"quant_method", "quantization_method", "", "", true},
+    {"double_quant", "double_quantization", "true"},
     {"freeze_vision", "freeze_vision_tower", "true"},
     {"freeze_projector", "freeze_multi_modal_projector", "true"},
     {"freeze_language", "freeze_language_model", "false"},

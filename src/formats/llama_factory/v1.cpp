@@ -31,6 +31,7 @@ constexpr auto kV1Settings = std::to_array<Setting>({
     {"lora_targets", "peft_config.target_modules", "all-linear", "all=all-linear"},
     {"lora_dropout", "peft_config.lora_dropout", "0.05"},
     {"bits", "quant_config.quantization_bit"},
+    {"double_quant", "quant_config.double_quantization", "true"},
     {"sharder", "dist_config.name"},
     {"reshards", "dist_config.reshard_after_forward", "true"},
     {"offloads", "dist_config.offload_params", "false"},

@@ -34,6 +34,7 @@ constexpr auto kSwiftSettings = std::to_array<Setting>({
     {"bits", "quant_bits"},
     {"quant_method"},
     {"quant_storage", "bnb_4bit_quant_storage"},
+    {"double_quant", "bnb_4bit_use_double_quant", "true"},
     {"freeze_vision", "freeze_vit", "true"},
     {"freeze_projector", "freeze_aligner", "true"},
     {"freeze_language", "freeze_llm", "false"},

@@ -125,6 +125,11 @@ std::vector<Edit> adapter_edits(const Run& run, const Lora& lora, const Json& ta
   Changes named = stated(run, {{"all_targets", all}});
   if (!all || !can_state(run, "all_targets")) state(named, run, "lora_targets", targets);
   add(named);
+  if (bits == 4) {
+    add(run.tool->name == axolotl_tool().name
+            ? Changes{{"bnb_config_kwargs", lora.double_quant, "bnb_4bit_use_double_quant"}}
+            : stated(run, {{"double_quant", lora.double_quant}}));
+  }
   return {{"lora", ways}};
 }
 

@@ -99,6 +99,7 @@ void add_adapters(Flags& flags, const Job& job, const Layout& layout) {
   flags.add_if(lora.base_precision == BasePrecision::int8, "--load_in_8bit", true);
   if (lora.base_precision != BasePrecision::int4) return;
   flags.add("--load_in_4bit", true);
+  flags.add_if(lora.double_quant, "--use_bnb_nested_quant", true);
   // Sharders leave integer tensors whole on every rank.
   flags.add_if(layout.zero_stage > 0, "--bnb_4bit_quant_storage", loaded_dtype(job.training));
 }

@@ -81,9 +81,7 @@ void import_targets(Arguments& common, Draft& draft) {
     draft.set("training.lora.targets", join_targets(set), common.place("lora_targets"));
 }
 
-}  // namespace
-
-void import_adapters(Arguments& common, Draft& draft) {
+void import_lora(Arguments& common, Draft& draft) {
   const Truth asked = asks_for_lora(common, draft);
   if (asked == false) return;
   int bits = base_bits(common, draft);
@@ -101,6 +99,18 @@ void import_adapters(Arguments& common, Draft& draft) {
   if (bits > 0 && common.on("quantize_experts")) draft.set("training.lora.quantize_experts", true);
   if (common.number("lora_dropout", 0) > 0)
     draft.copy("training.lora.dropout", common, "lora_dropout");
+}
+
+}  // namespace
+
+void import_adapters(Arguments& common, Draft& draft) {
+  import_lora(common, draft);
+  // An override may ask for 4 bits, which then get the tool's default.
+  const std::string method = lower_case(common.text("quant_method", "bnb"));
+  if (common.on("double_quant") && (method == "bnb" || method == "bitsandbytes") &&
+      lower_case(draft.final_text("training.lora.base_precision")) == "int4" &&
+      draft.model().quantization.weights.empty())
+    draft.fill_in("training.lora.double_quant", "true");
 }
 
 }  // namespace autotune

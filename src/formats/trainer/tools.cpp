@@ -42,6 +42,8 @@ constexpr auto kTrainerSettings = std::to_array<Setting>({
     {"8bit", "load_in_8bit use_8bit_quantization use_8bit", "", "", true},
     {"bits", "quantization_bit quant_bits bits", "", "", true},
     {"quant_storage", "bnb_4bit_quant_storage bnb_4bit_quant_storage_dtype", "", "", true},
+    {"double_quant", "use_bnb_nested_quant bnb_4bit_use_double_quant use_nested_quant double_quant",
+     "", "", true},
 });
 
 constexpr auto kTrlSettings = std::to_array<Setting>({
@@ -66,6 +68,7 @@ constexpr auto kTrlSettings = std::to_array<Setting>({
     {"4bit", "load_in_4bit", "false"},
     {"8bit", "load_in_8bit", "false"},
     {"quant_storage", "bnb_4bit_quant_storage"},
+    {"double_quant", "use_bnb_nested_quant", "false"},
     {"deepspeed"},
     {"fsdp"},
     {"fsdp_config"},

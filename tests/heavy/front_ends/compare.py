@@ -110,7 +110,9 @@ def facts_of(job, layout):
         "master_weights": training["master_weights"],
         "lora_rank": lora.get("rank") or None,
         "lora_targets": PROJECTIONS if targets == "all-linear" else sorted(targets.split(",")),
-        "lora_bits": BITS.get(lora.get("base_precision")),
+        "lora_bits": "4, twice"
+        if lora.get("double_quant")
+        else BITS.get(lora.get("base_precision")),
     }
 
 

@@ -106,7 +106,8 @@ def bits_of(quantization):
     if quantization is None or getattr(quantization, "dequantize", False):
         return None
     if hasattr(quantization, "load_in_4bit"):
-        return 4 if quantization.load_in_4bit else 8
+        four = "4, twice" if quantization.bnb_4bit_use_double_quant else 4
+        return four if quantization.load_in_4bit else 8
     return getattr(quantization, "bits", 8)  # EETQ has only 8
 
 

@@ -30,6 +30,10 @@ CONFIGS = {
     "lora with offload": BATCH + LORA + "adapter: lora\nlora_target_linear: true\n" + OFFLOAD,
     "lora keys without an adapter": BATCH + LORA,
     "qlora": BATCH + LORA + "adapter: qlora\nload_in_4bit: true\nlora_target_linear: true\n",
+    "qlora with fp32 scales": BATCH
+    + LORA
+    + "adapter: qlora\nload_in_4bit: true\nlora_target_linear: true\n"
+    "bnb_config_kwargs:\n  bnb_4bit_use_double_quant: false\n",
     "8 bits": BATCH + LORA + "adapter: lora\nload_in_8bit: true\nlora_target_linear: true\n",
     "zero 2": BATCH + "deepspeed: zero2.json\n",
     "zero 3 on the host": BATCH + "deepspeed: zero3_offload.json\n",
@@ -64,6 +68,8 @@ def test_a_config_imports_as_axolotl_reads_it(name):
         ("checkpointing", "recompute=full zero_stage=3"),
         ("lora", "micro_batch=8 zero_stage=3"),
         ("qlora", "micro_batch=1 recompute=full"),
+        ("qlora", "lora.double_quant=false"),
+        ("qlora with fp32 scales", "lora.double_quant=true"),
         ("plain", "framework=deepspeed zero_stage=2"),
         ("zero 2", "zero_stage=3 offload=optimizer"),
         ("zero 3 on the host", "zero_stage=1 offload=none"),

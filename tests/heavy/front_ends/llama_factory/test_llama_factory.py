@@ -26,6 +26,7 @@ CONFIGS = {
     "the Trainer's checkpointing off": FULL + "bf16: true\ngradient_checkpointing: false\n",
     "lora": BATCH + "bf16: true\nlora_rank: 32\nlora_target: q_proj,v_proj\n",
     "4 bits": BATCH + "bf16: true\nquantization_bit: 4\n",
+    "4 bits with fp32 scales": BATCH + "quantization_bit: 4\ndouble_quantization: false\n",
     "8 bits": BATCH + "bf16: true\nquantization_bit: 8\nquantization_method: bnb\n",
     "zero 2": FULL + "bf16: true\ndeepspeed: zero2.json\n",
     "zero 3 on the host": FULL + "bf16: true\ndeepspeed: zero3_offload.json\n",

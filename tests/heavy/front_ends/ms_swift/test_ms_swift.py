@@ -19,6 +19,8 @@ COMMANDS = {
     "no checkpointing": f"{FULL} --gradient_checkpointing false",
     "lora": f"swift sft {BATCH} --lora_rank 32 --target_modules q_proj v_proj",
     "4 bits": f"swift sft {BATCH} --quant_method bnb --quant_bits 4",
+    "4 bits with fp32 scales": f"swift sft {BATCH} --quant_method bnb --quant_bits 4 "
+    "--bnb_4bit_use_double_quant false",
     "packing": f"{FULL} --packing true --packing_length 8192 --attn_impl flash_attn",
     **{name: f"{FULL} --deepspeed {name}" for name in ("zero0", "zero1", "zero2", "zero3")},
     **{name: f"{FULL} --deepspeed {name}" for name in ("zero2_offload", "zero3_offload")},

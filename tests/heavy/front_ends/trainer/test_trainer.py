@@ -25,6 +25,7 @@ COMMANDS = {
     "TRL in fp32": f"{TRL} --bf16 false --gradient_checkpointing false",
     "TRL's lora": f"{TRL} --use_peft",
     "lora on all": f"{TRL} --use_peft --lora_r 64 --lora_target_modules all-linear",
+    "4 bits with 8-bit scales": f"{TRL} --use_peft --load_in_4bit --use_bnb_nested_quant",
     "4 bits": f"{TRL} --use_peft --load_in_4bit --lora_target_modules q_proj o_proj",
     "lora's rank without peft": f"{TRL} --lora_r 64",
 }
