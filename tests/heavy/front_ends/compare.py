@@ -168,13 +168,16 @@ def check_export(read, files, pins, model="dense", gpus=8):
     settings = [*given(file, model, gpus), *pins.split()]
     job = ask("import", file, settings)["job"]
     launch = ask("export", file, settings, "--like", file)
+    twice = (job["training"].get("lora") or {}).get("double_quant", False)
+    planned = job["training"] | launch["layout"] | {"lora.double_quant": twice}
     for key, _, value in (pin.partition("=") for pin in pins.split()):
-        assert str((job["training"] | launch["layout"])[key]).lower() == value
+        assert str(planned[key]).lower() == value
     write({changed["path"]: changed["text"] for changed in launch["files"]})
     after = in_child(read, file, model, gpus)
     wrong = differences(facts_of(job, launch["layout"]), after)
     assert not wrong, "; ".join(wrong.values())
-    kept = ("global_batch", "seq_len", "precision", "lora_rank", "lora_targets", "lora_bits")
+    kept = ("global_batch", "seq_len", "precision", "lora_rank", "lora_targets")
+    kept += () if "lora.double_quant" in pins else ("lora_bits",)
     assert {key: after.get(key) for key in kept} == {key: before.get(key) for key in kept}
 
 
