@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "model/core/layout_keys.h"
 #include "search/bounds.h"
 
 namespace autotune {
