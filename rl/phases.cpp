@@ -9,8 +9,6 @@
 namespace autotune {
 namespace {
 
-constexpr double kSafeErrors = 2.1;  // standard deviations that leave less than kSafeRisk
-
 // What one GPU needs in a phase.
 struct Need {
   StageMemory own;
@@ -40,12 +38,13 @@ class StepPlanner {
 
   // What is safe for the engine to take.
   double engine_room() {
-    if (!shares_) return problem_.room() - side_.sync.buffer - kSafeErrors * kOutsideError * kGiB;
+    if (!shares_)
+      return problem_.room() - side_.sync.buffer - kSafeDeviations * kOutsideError * kGiB;
     return problem_.room() - most([&](int stage) {
              if (plan_.offloads.sleeps)
-               return trainer_at_rest(stage) + kSafeErrors * kOutsideError * 2 * context(stage);
+               return trainer_at_rest(stage) + kSafeDeviations * kOutsideError * 2 * context(stage);
              const Need update = update_of(policy_, stage);
-             return update.own.likely + update.inside + kSafeErrors * update.own.error +
+             return update.own.likely + update.inside + kSafeDeviations * update.own.error +
                     side_.sync.buffer;
            });
   }

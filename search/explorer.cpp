@@ -444,7 +444,7 @@ void Explorer::try_splits_by_room(Branch& branch, const Chunks& start, std::size
                                   const Leaders& leaders) {
   Prices& prices = prices_of(branch);
   const Layout& layout = prices.layout;
-  unloader_.set_start(prices.stages, prices.needs, start);
+  unloader_.set_start(any_room_, prices.stages, prices.needs, start);
   for (const std::size_t index : thorough_) {
     const RecomputeOption& option = space_.recompute()[index];
     if (!offload_admits(problem_, layout.offload, option.mode) || !may_fit(branch, index)) continue;

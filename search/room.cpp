@@ -10,8 +10,6 @@
 namespace autotune {
 namespace {
 
-constexpr double kSafeDeviations = 2.05;  // fewer leave more than kSafeRisk
-
 // For a parameter, in every precision and sharding.
 constexpr double kLeastAdamBytes = 16;
 constexpr double kLeastTrainedBytes = 6;  // under any optimizer
@@ -44,7 +42,7 @@ double room_of(const Problem& problem) {
 
 // memory_margin is kept free beside one deviation, and the risk does not count it.
 double margin_of_state(const Problem& problem, bool safe_only) {
-  const double deviations = safe_only && problem.cluster.memory_margin == 0 ? kSafeDeviations : 1;
+  const double deviations = safe_only && problem.cluster.memory_margin == 0 ? kUnsafeDeviations : 1;
   const double stated = problem.spec().memory_error;
   return deviations * problem.calibration.memory.error *
          (stated > 0 ? stated : (problem.calibration.*problem.slack()).error_of_state);

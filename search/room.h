@@ -13,6 +13,9 @@ class Room {
   // With `safe_only`, a tight layout counts as one that does not fit.
   Room(const Problem& problem, bool may_offload, bool safe_only);
 
+  // The kind of layer that the model has most of.
+  [[nodiscard]] int commonest() const { return commonest_; }
+
   // For every ep, etp, pp and zero_stage: the state spread over all GPUs, and the hungriest
   // operator.
   [[nodiscard]] bool holds_slice(const PricedBlocks& blocks) const;

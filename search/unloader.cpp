@@ -10,7 +10,6 @@ namespace autotune {
 namespace {
 
 constexpr int kMostRounds = 8;
-constexpr double kSafeHeadroom = 2.06;  // in standard deviations; it leaves less than kSafeRisk
 
 // A layer in flight can need up to twice its least bytes.
 int layers_to_give(double spare) {
@@ -19,13 +18,9 @@ int layers_to_give(double spare) {
 
 }  // namespace
 
-Unloader::Unloader(const Problem& problem)
-    : problem_(problem),
-      room_(problem, false, false),
-      commonest_(commonest_kind(problem)),
-      step_(problem) {}
-
-void Unloader::set_start(PricedStages& stages, const Room::Needs& needs, const Chunks& start) {
+void Unloader::set_start(const Room& room, PricedStages& stages, const Room::Needs& needs,
+                         const Chunks& start) {
+  room_ = &room;
   priced_ = &stages;
   needs_ = &needs;
   start_ = &start;
@@ -39,7 +34,7 @@ bool Unloader::measure_spare() {
   for (int index = 0; index < std::ssize(stages_); ++index) {
     const StageMemory memory = step_.memory(index);
     const double need =
-        std::max(memory.required + margin, memory.likely + kSafeHeadroom * memory.error);
+        std::max(memory.required + margin, memory.likely + kSafeDeviations * memory.error);
     stages_[index].spare = (capacity - need) / stages_[index].layer_bytes;
   }
   return std::ranges::all_of(stages_, [](const Stage& stage) { return stage.spare >= 0; });
@@ -102,13 +97,13 @@ std::optional<Chunks> Unloader::unload(const RecomputeOption& option, const Laye
                                        const LayerCosts& whole) {
   const Layout& layout = priced_->layout();
   const LayerCosts& costs = option.mode == Recompute::full ? whole : kept;
-  if (roomy_ || !room_.holds_layers(layout, *needs_, costs)) return std::nullopt;
-  const PassCost& layer = costs[commonest_].pass;
+  if (roomy_ || !room_->holds_layers(layout, *needs_, costs)) return std::nullopt;
+  const PassCost& layer = costs[room_->commonest()].pass;
   const Pipeline pipeline = pipeline_of(problem_, layout);
   stages_.resize(layout.pp);
   for (int stage = 0; stage < layout.pp; ++stage)
     stages_[stage] = {.layer_bytes =
-                          room_.layer_need(pipeline, stage, *needs_, layer.kept.total())};
+                          room_->layer_need(pipeline, stage, *needs_, layer.kept.total())};
 
   std::optional<Chunks> moved;
   for (int round = 0; round < kMostRounds; ++round) {

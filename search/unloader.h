@@ -13,10 +13,11 @@ namespace autotune {
 // It keeps its storage from one pipeline to the next. Not for several threads.
 class Unloader {
  public:
-  explicit Unloader(const Problem& problem);
+  explicit Unloader(const Problem& problem) : problem_(problem), step_(problem) {}
 
   // The arguments must outlive their use.
-  void set_start(PricedStages& stages, const Room::Needs& needs, const Chunks& start);
+  void set_start(const Room& room, PricedStages& stages, const Room::Needs& needs,
+                 const Chunks& start);
 
   // A split near the start in which every stage is safe, when the option recomputes all that it
   // may. Returns nothing if the start is one, or if none is found.
@@ -37,8 +38,7 @@ class Unloader {
   bool move_layer(int giver, Seconds layer_s, Split& split);
 
   const Problem& problem_;
-  Room room_;
-  int commonest_;
+  const Room* room_ = nullptr;
   PricedStages* priced_ = nullptr;
   const Room::Needs* needs_ = nullptr;
   const Chunks* start_ = nullptr;

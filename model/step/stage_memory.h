@@ -61,6 +61,9 @@ inline constexpr double kOutsideError = 0.25;
 
 // A plan with more is tight, and is ranked after all that have no more.
 inline constexpr double kSafeRisk = 0.02;
+// The spare memory that leaves that risk, in standard deviations, lies between these.
+inline constexpr double kUnsafeDeviations = 2.05;
+inline constexpr double kSafeDeviations = 2.06;
 
 // In standard deviations.
 inline double headroom_of(const StageMemory& memory, double capacity) {

@@ -5,6 +5,7 @@
 #include <bit>
 
 #include "autotune/autotune.h"
+#include "search/search.h"
 
 namespace autotune {
 namespace {
@@ -76,7 +77,7 @@ class RlAdviser {
     changed.source = job_.source;
     changed.current = {};
     SearchResult found = search(changed, options_);
-    if (found.plans.empty() || found.plans.front().tight) return std::nullopt;
+    if (!leads_safely(found)) return std::nullopt;
     return std::move(found.plans.front());
   } catch (const Error& error) {
     if (error.kind() == ErrorKind::cancelled) throw;
