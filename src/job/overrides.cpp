@@ -47,7 +47,7 @@ void open_up(DocNode& node, const std::string& path) {
 
 }  // namespace
 
-void apply_override(DocNode& job, std::string_view assignment) {
+std::string apply_override(DocNode& job, std::string_view assignment) {
   constexpr std::size_t kDeepestKey = 3;  // cluster.gpu.memory
   const std::size_t equals = assignment.find('=');
   std::vector<std::string_view> keys = split_at(assignment.substr(0, equals), '.');
@@ -75,6 +75,7 @@ void apply_override(DocNode& job, std::string_view assignment) {
   DocNode value = parse_value(path, trimmed(assignment.substr(equals + 1)));
   value.key = node->key;
   *node = std::move(value);
+  return path;
 }
 
 void respell_all_keys(DocNode& node) {

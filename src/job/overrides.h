@@ -1,5 +1,6 @@
 #pragma once
 
+#include <string>
 #include <string_view>
 
 #include "src/text/document.h"
@@ -11,7 +12,8 @@ inline constexpr std::string_view kOverridePlace = "--set";
 
 // Applies "section.key=value", or "key=value", to a job's document, whose keys must be respelled
 // already. A key set under a preset, a config or a device's name makes that the `base` of a map.
-void apply_override(DocNode& job, std::string_view assignment);
+// Returns the key in full.
+std::string apply_override(DocNode& job, std::string_view assignment);
 
 // respell_keys, for every map of a tree.
 void respell_all_keys(DocNode& node);

@@ -131,6 +131,33 @@ def test_each_tool_has_its_own_default_for_double_quantisation(files, twice, tmp
     assert imported(tmp_path, files).job["training"]["lora"].get("double_quant", False) == twice
 
 
+@pytest.mark.parametrize(
+    ("keys", "twice"),
+    [
+        ("", True),
+        ("bnb_config_kwargs:", True),
+        ("bnb_4bit_use_double_quant: false", False),
+        ("bnb_config_kwargs: {bnb_4bit_use_double_quant: false}", False),
+    ],
+)
+def test_axolotls_experts_with_fp32_scales_get_their_room(keys, twice, tmp_path):
+    text = AXOLOTL + "adapter: qlora\nload_in_4bit: true\nlora_r: 8\nquantize_moe_experts: true\n"
+    found = imported(tmp_path, {"a.yml": text + keys}, model="qwen3-30b-a3b")
+    assert found.job["training"]["lora"].get("double_quant", False) == twice
+    assert any("double quantisation" in line for line in found.unmodelled) != twice
+
+
+def test_axolotls_switch_for_the_experts_does_nothing_to_a_dense_model(tmp_path):
+    text = AXOLOTL + "adapter: qlora\nload_in_4bit: true\nlora_r: 8\n"
+    found = imported(tmp_path, {"a.yml": text + "bnb_4bit_use_double_quant: false"})
+    assert found.job["training"]["lora"]["double_quant"]
+
+
+def test_an_override_that_removes_the_adapters_gives_the_job_of_a_file_without_them(tmp_path):
+    removed = imported(tmp_path, {"a.yaml": TRL + "use_peft: true\n"}, training={"lora": None})
+    assert removed.job == imported(tmp_path, {"a.yaml": TRL}).job
+
+
 def test_adapters_that_replace_the_files_take_none_of_its_quantisation(tmp_path):
     files = {"a.yaml": LLAMA_FACTORY + "quantization_bit: 4"}
     lora = imported(tmp_path, files, training={"lora": {"rank": 4}}).job["training"]["lora"]

@@ -47,6 +47,8 @@ constexpr auto kAxolotlSettings = std::to_array<Setting>({
     {"4bit", "gptq", "", "false=", true},
     {"8bit", "load_in_8bit", "false"},
     {"quantize_experts", "quantize_moe_experts", "false"},
+    {"double_quant", "bnb_config_kwargs", "true", "", false, "bnb_4bit_use_double_quant"},
+    {"double_quant_experts", "bnb_4bit_use_double_quant", "true"},
     {"freeze_vision", "freeze_mm_modules", "false"},
     {"freeze_projector", "freeze_mm_modules", "false"},
     {"tp", "tensor_parallel_size", "1"},
@@ -79,19 +81,6 @@ void read_plugins(Arguments& args, Arguments& common) {
   if (std::ssize(words_of(plugins)) == (liger ? 1 : 0) + (cut ? 1 : 0)) args.pass_over("plugins");
 }
 
-void read_double_quant(Arguments& args, Arguments& common) {
-  const Argument* options = args.peek("bnb_config_kwargs");
-  const DocNode* own = options != nullptr && options->tree
-                           ? options->tree->find("bnb_4bit_use_double_quant")
-                           : nullptr;
-  if (own == nullptr) return common.set_if_absent("double_quant", "true");
-  Argument setting = *options;
-  setting.text = own->text;
-  setting.tree = {};
-  common.set("double_quant", setting);
-  if (options->tree->children.size() == 1) args.pass_over("bnb_config_kwargs");
-}
-
 void read_axolotl(const Run& run, Arguments& args, Draft& draft) {
   if (args.has("rl") || args.on("reward_model"))
     throw args.refusal(args.has("rl") ? "rl" : "reward_model", kTrainsOnRewards);
@@ -100,7 +89,6 @@ void read_axolotl(const Run& run, Arguments& args, Draft& draft) {
                    "diffusion is not modelled; plan a decoder's training");
   Arguments common = common_settings(axolotl_tool(), args);
   read_plugins(args, common);
-  read_double_quant(args, common);
   if (args.has("expert_parallel_size")) common.set("ep", *args.peek("expert_parallel_size"));
   // Each kind of adapter has its own width of frozen weights, and ignores the other.
   const std::string adapter = args.has("adapter") ? lower_case(args.peek("adapter")->text) : "";

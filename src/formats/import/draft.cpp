@@ -48,7 +48,8 @@ Draft::Draft(std::string source, std::vector<std::string> overrides)
       imported_{.kind = DocNode::Kind::map, .place = source_} {
   for (const char* section : {"model", "cluster", "training", "current"})
     imported_.children.push_back({.kind = DocNode::Kind::map, .place = source_, .key = section});
-  for (const std::string& assignment : overrides_) apply_override(overridden_, assignment);
+  for (const std::string& assignment : overrides_)
+    assigned_.push_back(apply_override(overridden_, assignment));
 }
 
 void Draft::put(std::string_view key, std::string text, const std::string& place) {
@@ -106,19 +107,21 @@ bool Draft::model_is_named() const {
                               overridden("model.model_type") || overridden("model.traced"));
 }
 
-std::string Draft::text(std::string_view key) const {
-  const DocNode* node = node_at(overridden(key) ? overridden_ : imported_, key);
-  return node == nullptr ? "" : node->text;
+// An override can replace a map inside a section, such as training.lora, with one that lacks it.
+const DocNode* Draft::value_of(std::string_view key) const {
+  const bool replaced = std::ranges::any_of(assigned_, [key](const std::string& map) {
+    return map.find('.') != std::string::npos && key.starts_with(map + '.');
+  });
+  return node_at(replaced || overridden(key) ? overridden_ : imported_, key);
 }
 
-std::string Draft::final_text(std::string_view key) const {
-  const DocNode whole = document();
-  const DocNode* node = node_at(whole, key);
+std::string Draft::text(std::string_view key) const {
+  const DocNode* node = value_of(key);
   return node == nullptr ? "" : node->text;
 }
 
 int Draft::count(std::string_view key) const {
-  const DocNode* node = node_at(overridden(key) ? overridden_ : imported_, key);
+  const DocNode* node = value_of(key);
   if (node == nullptr || node->is_null()) return 0;
   return Value(*node, std::string(key)).integer({1, kLargestDraftCount});
 }

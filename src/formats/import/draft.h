@@ -47,9 +47,7 @@ class Draft {
   [[nodiscard]] bool overridden(std::string_view key) const;
   [[nodiscard]] bool model_is_named() const;  // by an override; keys that are set change it
   [[nodiscard]] std::string text(std::string_view key) const;  // empty if it has no value
-  // The same, but empty too if an override replaces the key's map with one that lacks it.
-  [[nodiscard]] std::string final_text(std::string_view key) const;
-  [[nodiscard]] int count(std::string_view key) const;  // 0 if it has no value
+  [[nodiscard]] int count(std::string_view key) const;         // 0 if it has no value
   [[nodiscard]] Model model() const;
   [[nodiscard]] Device device() const;  // once the cluster is settled
   [[nodiscard]] DocNode document() const;
@@ -70,9 +68,11 @@ class Draft {
 
  private:
   void put(std::string_view key, std::string text, const std::string& place);
+  [[nodiscard]] const DocNode* value_of(std::string_view key) const;
 
   std::string source_;
   std::vector<std::string> overrides_;
+  std::vector<std::string> assigned_;  // the keys of those
   DocNode imported_;
   DocNode overridden_;
 };

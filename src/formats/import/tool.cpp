@@ -13,12 +13,21 @@ Words own_names(const Setting& setting) {
   return words_of(setting.names.empty() ? setting.common : setting.names);
 }
 
-// The name under which the run has it; empty if it does not.
-std::string given_name(const Setting& setting, const Arguments& args) {
+struct Given {
+  std::string name;  // under which the run has it
+  Argument argument;
+};
+
+std::optional<Given> given_in(const Arguments& args, const Setting& setting) {
   for (const std::string& name : own_names(setting)) {
-    if (args.has(name)) return name;
+    const Argument* argument = args.peek(name);
+    if (argument == nullptr) continue;
+    if (setting.key.empty()) return Given{name, *argument};
+    const DocNode* entry = argument->tree ? argument->tree->find(setting.key) : nullptr;
+    if (entry != nullptr && entry->is_scalar())
+      return Given{name, {.text = entry->text, .place = entry->place, .spelling = entry->key}};
   }
-  return {};
+  return std::nullopt;
 }
 
 using WordPairs = std::vector<std::pair<std::string, std::string>>;
@@ -59,14 +68,16 @@ void take_setting(const Setting& setting, Arguments& args, Arguments& common) {
       args.set_as_named(name, argument);
       args.pass_over("no_" + name);
     }
-    args.pass_over(name);
+    if (setting.key.empty()) args.pass_over(name);
   }
-  const std::string name = given_name(setting, args);
-  if (!name.empty()) {
-    if (const auto argument = in_common_words(setting, *args.peek(name)))
+  if (const std::optional<Given> given = given_in(args, setting)) {
+    // A map with other keys stays among what is not read.
+    if (!setting.key.empty() && args.peek(given->name)->tree->children.size() == 1)
+      args.pass_over(given->name);
+    if (const auto argument = in_common_words(setting, given->argument))
       common.set(setting.common, *argument);
   } else if (!setting.usual.empty() && !common.has(stored_name(setting.common).first) &&
-             !args.was_cleared(own_names(setting).front())) {
+             (!setting.key.empty() || !args.was_cleared(own_names(setting).front()))) {
     common.set(setting.common, {.text = std::string(setting.usual),
                                 .spelling = "the default " + own_names(setting).front()});
   }
@@ -78,9 +89,8 @@ const Setting* setting_for(const Run& run, std::string_view common) {
   for (const Setting& setting : run.tool->settings) {
     const bool addable = found == nullptr && !setting.only_if_given;
     if (setting.common != common) continue;
-    const std::string given = given_name(setting, run.args);
-    if (addable || (!given.empty() && in_common_words(setting, *run.args.peek(given))))
-      found = &setting;
+    const std::optional<Given> given = given_in(run.args, setting);
+    if (addable || (given && in_common_words(setting, given->argument))) found = &setting;
   }
   return found;
 }
@@ -111,15 +121,15 @@ void state(Changes& changes, const Run& run, std::string_view common,
            const nlohmann::ordered_json& value) {
   const Setting* setting = setting_for(run, common);
   if (setting == nullptr) return;
-  const std::string given = given_name(*setting, run.args);
+  const std::optional<Given> given = given_in(run.args, *setting);
   const std::string text = value.is_string() ? value.get<std::string>()
                            : value.is_null() ? ""
                                              : value.dump();
-  Change change{given.empty() ? own_names(*setting).front() : given, value};
-  if (given.empty() && (text == setting->usual || (setting->usual.empty() && value == false)))
-    return;
-  if (!given.empty() && !value.is_null()) {
-    const auto now = in_common_words(*setting, *run.args.peek(given));
+  Change change{given ? given->name : own_names(*setting).front(), value,
+                std::string(setting->key)};
+  if (!given && (text == setting->usual || (setting->usual.empty() && value == false))) return;
+  if (given && !value.is_null()) {
+    const auto now = in_common_words(*setting, given->argument);
     if (now && now->doubt.empty() && plain_word(now->text) == plain_word(text)) return;
   }
   const WordPairs pairs = own_and_common(*setting);

@@ -126,9 +126,9 @@ std::vector<Edit> adapter_edits(const Run& run, const Lora& lora, const Json& ta
   if (!all || !can_state(run, "all_targets")) state(named, run, "lora_targets", targets);
   add(named);
   if (bits == 4) {
-    add(run.tool->name == axolotl_tool().name
-            ? Changes{{"bnb_config_kwargs", lora.double_quant, "bnb_4bit_use_double_quant"}}
-            : stated(run, {{"double_quant", lora.double_quant}}));
+    Changes scales = stated(run, {{"double_quant", lora.double_quant}});
+    if (lora.quantize_experts) state(scales, run, "double_quant_experts", lora.double_quant);
+    add(scales);
   }
   return {{"lora", ways}};
 }

@@ -8,7 +8,7 @@
 //   checkpointing offload_activations
 //   tuner (lora, full or another's name) lora_rank lora_targets lora_dropout
 //   lora_parameters lists_linears (it finds the modules for all-linear itself)
-//   bits 4bit 8bit quantize_experts quant_storage double_quant
+//   bits 4bit 8bit quantize_experts quant_storage double_quant double_quant_experts
 //   freeze_vision freeze_projector freeze_language
 //   deepspeed fsdp fsdp_config fsdp_version fsdp_upcasts
 

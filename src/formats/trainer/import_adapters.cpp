@@ -101,15 +101,27 @@ void import_lora(Arguments& common, Draft& draft) {
     draft.copy("training.lora.dropout", common, "lora_dropout");
 }
 
+// axolotl's experts have a switch of their own. A job has one, and gets the larger scales.
+bool quantizes_scales(Arguments& common, Draft& draft) {
+  const bool linears = common.on("double_quant");
+  if (lower_case(draft.text("training.lora.quantize_experts")) != "true" ||
+      draft.model().experts == 0 || common.on("double_quant_experts", linears) == linears)
+    return linears;
+  draft.leave_out(common, linears ? "double_quant_experts" : "double_quant",
+                  "the experts and the other layers differ in this, and both are priced without "
+                  "double quantisation");
+  return false;
+}
+
 }  // namespace
 
 void import_adapters(Arguments& common, Draft& draft) {
   import_lora(common, draft);
   // An override may ask for 4 bits, which then get the tool's default.
   const std::string method = lower_case(common.text("quant_method", "bnb"));
-  if (common.on("double_quant") && (method == "bnb" || method == "bitsandbytes") &&
-      lower_case(draft.final_text("training.lora.base_precision")) == "int4" &&
-      draft.model().quantization.weights.empty())
+  if ((method == "bnb" || method == "bitsandbytes") &&
+      lower_case(draft.text("training.lora.base_precision")) == "int4" &&
+      draft.model().quantization.weights.empty() && quantizes_scales(common, draft))
     draft.fill_in("training.lora.double_quant", "true");
 }
 
