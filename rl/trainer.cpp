@@ -113,26 +113,30 @@ StageMemory TrainedModel::forward_memory(int stage, const State& resident, bool 
   const Towers& towers = fullest_.towers;
   const LayerCounts layers = priced_.chunks().on_stage(stage);
   const double hidden = hidden_state_bytes(fullest_, layout());
-  Usage usage;
+  Load load;
+  const auto add = [&load](const Usage& usage) {
+    load.peak.raise_to(usage);
+    load.add_layer(usage);
+  };
   for (std::size_t kind = 0; kind < layers.size(); ++kind) {
     if (layers[kind] == 0) continue;
     if (towers.kinds[kind].place == Place::head) {
-      usage.raise_to(priced_.kept_costs()[kind].pass.forward_peak);
+      add(priced_.kept_costs()[kind].pass.forward_peak);
       continue;
     }
     // Beside a block's own tensors: the residual stream, and its normalized copy.
     for (const int block : towers.kinds[kind].blocks)
-      usage.raise_to({.transient = largest_pair(priced_.blocks()[block].operators) + 2 * hidden});
+      add({.transient = largest_pair(priced_.blocks()[block].operators) + 2 * hidden});
   }
   StageState own = state(stage);
   if (amid_update) {
-    usage = usage.plus(priced_.step().kept_by(stage));
+    load.peak = load.peak.plus(priced_.step().kept_by(stage));
     own.model.gradients -= own.late_gradients;
   } else {
     own.model = resident;
   }
   own.optimizer_transient = own.held_inputs = own.late_gradients = 0;
-  return stage_memory(fullest_, own, usage, {});
+  return stage_memory(fullest_, own, load);
 }
 
 State TrainedModel::waiting(int stage, TrainerOffload offload) {

@@ -257,17 +257,18 @@ double received_ahead(const Problem& problem, const Layout& layout, LayerCounts 
   return (2.0 * layout.vpp - ends) * problem.micro_batches(layout);
 }
 
-StageMemory stage_memory(const Problem& problem, const StageState& state, const Usage& modelled,
-                         const Usage& last) {
+StageMemory stage_memory(const Problem& problem, const StageState& state, const Load& load) {
   const Slack& slack = problem.calibration.*problem.slack();
   const MemoryScales& scales = problem.calibration.memory;
-  const Usage in_flight = Usage{}.plus(modelled, scales.activations);
-  Usage ending = Usage{}.plus(last.plus({.activations = state.held_inputs}), scales.activations);
+  const Usage in_flight = Usage{}.plus(load.peak, scales.activations);
+  Usage ending =
+      Usage{}.plus(load.last.plus({.activations = state.held_inputs}), scales.activations);
   if (state.late_gradients > 0) {  // the embedding's is the last of them, and is made in place
     const double table =
         state.model.gradients * state.embedding_parameters / state.parameters.all();
     ending.transient = std::max(0.0, ending.transient - table);
   }
+  const bool updates = state.optimizer_transient > ending.total();
   ending.raise_to({.transient = state.optimizer_transient});
   const bool peaks_late = ending.total() + state.late_gradients > in_flight.total();
   const double absent = peaks_late ? 0 : state.late_gradients;
@@ -276,10 +277,13 @@ StageMemory stage_memory(const Problem& problem, const StageState& state, const 
   const double resident = state.model.total() - absent;
   memory.allocated = resident + state.buffers + memory.usage.total();
 
-  const double transient = std::max(in_flight.transient, memory.usage.transient);
+  // The optimizer's temporaries come when the passes have freed theirs, so they split no cached
+  // blocks. Their size follows from the parameters, and is as certain as the state's.
+  const double update = peaks_late && updates ? state.optimizer_transient : 0;
+  const double logits = std::max(in_flight.logits, scales.activations * load.logits);
+  const double transient = std::max(in_flight.transient, scales.activations * load.temporaries);
   const double least = slack.least_of_activations * in_flight.activations +
-                       slack.least_of_logits * in_flight.logits +
-                       slack.least_of_temporaries * transient;
+                       slack.least_of_logits * logits + slack.least_of_temporaries * transient;
   const double cached =
       slack.of_activations * in_flight.activations + slack.of_logits * in_flight.logits +
       slack.of_temporaries * in_flight.transient + slack.of_gathered * state.gathered;
@@ -290,10 +294,10 @@ StageMemory stage_memory(const Problem& problem, const StageState& state, const 
   const double unseen = least + state.outside + state.padding * in_flight.activations;
   memory.likely = std::max(memory.allocated, scales.needed * (memory.allocated + unseen));
   const double stated = problem.spec().memory_error;
-  const std::array errors{slack.error_of_state * (resident - state.frozen + state.buffers),
+  const std::array errors{slack.error_of_state * (resident - state.frozen + state.buffers + update),
                           slack.error_of_activations * in_flight.activations,
-                          slack.error_of_logits * in_flight.logits,
-                          slack.error_of_temporaries * transient, kOutsideError * state.outside};
+                          slack.error_of_logits * logits, slack.error_of_temporaries * transient,
+                          kOutsideError * state.outside};
   memory.error =
       stated > 0 ? stated * memory.likely
                  : std::sqrt(std::inner_product(errors.begin(), errors.end(), errors.begin(), 0.0));

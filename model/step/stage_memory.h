@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+
 #include "model/cost/layer_cost.h"
 
 namespace autotune {
@@ -51,10 +53,21 @@ struct StageMemory {
   double required = 0;  // their sum
 };
 
-// `modelled` is the peak of the micro-batches in flight, and `last` what the backward pass ends
-// with.
-StageMemory stage_memory(const Problem& problem, const StageState& state, const Usage& modelled,
-                         const Usage& last);
+// What the passes put on top of a stage's state.
+struct Load {
+  Usage peak;  // of the micro-batches in flight
+  Usage last;  // what the backward pass ends with
+  // The most that any layer makes, at the peak or not. The allocator keeps blocks for both.
+  double logits = 0;
+  double temporaries = 0;
+
+  void add_layer(const Usage& usage) {
+    logits = std::max(logits, usage.logits);
+    temporaries = std::max(temporaries, usage.transient);
+  }
+};
+
+StageMemory stage_memory(const Problem& problem, const StageState& state, const Load& load);
 
 // One standard deviation of what is outside the allocator. Assumed: docs/model.md gives the reason.
 inline constexpr double kOutsideError = 0.25;

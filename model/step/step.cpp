@@ -183,10 +183,18 @@ Usage Step::last_backward() const {
 
 StageMemory Step::memory(int stage) const {
   const StageState& state = states_[stage];
-  return stage_memory(*problem_, state,
-                      pipeline_.schedule->peak_in_flight(pipeline_, stage, costs(), storage_)
-                          .plus(paired_layer(stage)),
-                      state.late_gradients + state.held_inputs > 0 ? last_backward() : Usage{});
+  Load load{.peak = pipeline_.schedule->peak_in_flight(pipeline_, stage, costs(), storage_)
+                        .plus(paired_layer(stage))};
+  if (state.late_gradients + state.held_inputs > 0) load.last = last_backward();
+  const LayerCosts& kinds =
+      *(recomputation_.layers_per_chunk > 0 ? recomputation_.recomputed : recomputation_.kept);
+  const LayerCounts layers = chunks_->on_stage(stage);
+  for (std::size_t kind = 0; kind < layers.size(); ++kind) {
+    if (layers[kind] == 0) continue;
+    load.add_layer(kinds[kind].pass.forward_peak);
+    load.add_layer(kinds[kind].pass.backward_peak);
+  }
+  return stage_memory(*problem_, state, load);
 }
 
 Usage Step::kept_by(int stage) const {

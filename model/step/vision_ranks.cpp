@@ -35,7 +35,7 @@ void add_vision_ranks(Estimate& result, const Problem& problem) {
   held.append(pass, std::min(passes, in_pipeline + 1));
   held.forward_peak.raise_to(held.backward_peak);
   const StageState state = stage_state(tower, layout, blocks, layers);
-  const StageMemory memory = stage_memory(tower, state, held.forward_peak, {});
+  const StageMemory memory = stage_memory(tower, state, {.peak = held.forward_peak});
   const Bytes required = to_bytes(memory.required) + problem.cluster.memory_margin;
   result.required_bytes = std::max(result.required_bytes, required);
   result.peak_allocated_bytes = std::max(result.peak_allocated_bytes, to_bytes(memory.allocated));

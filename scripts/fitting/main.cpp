@@ -97,6 +97,7 @@ void report_runs(RunFitter& fitter, const RunFit& all, const std::vector<std::st
   Errors means{};
   std::vector<double> regrets;
   std::vector<double> left_out_regrets;
+  std::string memory;
   for (const std::string& source : sources) {
     const RunFit without = fitter.fit(source);
     std::ranges::copy(fitter.regrets(all, source), std::back_inserter(regrets));
@@ -106,10 +107,16 @@ void report_runs(RunFitter& fitter, const RunFit& all, const std::vector<std::st
                         percent_error(left_out, 0.5), percent_error(left_out, 0.9),
                         100 * in_range / static_cast<double>(left_out.size())};
     print(source, errors);
+    if (const auto ratios = fitter.reserved_ratios(all, source); !ratios.empty()) {
+      memory += fmt::format("{:<18}{:>7.1f}%{:>9.1f}%\n", source, percent_error(ratios, 0.5),
+                            percent_error(fitter.reserved_ratios(without, source), 0.5));
+    }
     for (std::size_t i = 0; i < means.size(); ++i)
       means[i] += errors[i] / static_cast<double>(sources.size());
   }
   print("mean", means);
+  fmt::print("\nMedian error in reserved memory\n{:<18}{:>8}{:>10}\n{}", "source", "fitted",
+             "left out", memory);
   if (regrets.empty()) return;
   fmt::print("\nThroughput lost by the top plan, in {} sweeps: {:.1f}% fitted, {:.1f}% left out\n",
              regrets.size(), mean_percent(regrets), mean_percent(left_out_regrets));

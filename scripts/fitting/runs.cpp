@@ -257,6 +257,15 @@ RunFitter::Errors RunFitter::errors(const RunFit& fit, const std::string& source
   return errors;
 }
 
+std::vector<double> RunFitter::reserved_ratios(const RunFit& fit, const std::string& source) {
+  std::vector<double> ratios;
+  for (Case& each : cases_) {
+    if (each.run->source == source && each.run->reserved > 0)
+      ratios.push_back(each.measured_stage(fit).reserved / each.run->reserved);
+  }
+  return ratios;
+}
+
 std::vector<double> RunFitter::regrets(const RunFit& fit, const std::string& source) {
   std::map<std::string, std::vector<Tried>> sweeps;
   for (Case& each : cases_) {

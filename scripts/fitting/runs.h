@@ -37,6 +37,9 @@ class RunFitter {
   };
   Errors errors(const RunFit& fit, const std::string& source);
 
+  // Predicted over measured, for each run that states its reserved peak.
+  std::vector<double> reserved_ratios(const RunFit& fit, const std::string& source);
+
   // For each sweep of at least three timed layouts, the share of its best run's throughput that is
   // lost by running the layout that a search would put first.
   std::vector<double> regrets(const RunFit& fit, const std::string& source);
