@@ -204,7 +204,7 @@ void refuse_deepspeed_sizes(const Problem& problem, const LayoutChoices& choices
 
 }  // namespace
 
-void Variant::apply_to(Layout& layout, const Cluster& cluster) const {
+void Variant::apply_to(Layout& layout, const Problem& problem) const {
   const auto take = [](const LayoutKey& key, auto& to, const auto& value) {
     if (key.chosen != Chosen::by_loop && to != value) to = value;
   };
@@ -214,10 +214,11 @@ void Variant::apply_to(Layout& layout, const Cluster& cluster) const {
   const int ranks = layout.dp * layout.cp;
   if (ranks == 1 && layout.pp == 1) layout.zero_stage = std::max(layout.zero_stage, lone_stage);
   if (layout.shard_size == kOneDomain)
-    layout.shard_size = std::gcd(ranks, std::max(1, used_domain(cluster) / layout.tp));
+    layout.shard_size = std::gcd(ranks, std::max(1, used_domain(problem.cluster) / layout.tp));
   if (layout.zero_stage == 0 || layout.shard_size == ranks) layout.shard_size = 0;
   const bool inverted = pipeline_inverts_resharding && layout.pp > 1;
   layout.reshard_after_forward = values.reshard_after_forward != inverted || layout.zero_stage < 3;
+  layout.sync_each_batch = values.sync_each_batch && may_defer_reduction(problem, layout);
   if (!sizes_buckets) return;
   for (const DeepSpeedSize& size : kDeepSpeedSizes) {
     if (!size.applies_to(layout)) layout.*size.value = size.by_default();
@@ -244,6 +245,8 @@ std::vector<Variant> variants_of(const Problem& problem, const LayoutChoices& ch
        sharder.wraps ? std::vector{0, Variant::kOneDomain} : std::vector{0});
   vary(variants, of, of.reshard_after_forward, choices.reshard_after_forward,
        sharder.wraps ? either : std::vector{true});
+  vary(variants, of, of.sync_each_batch, choices.sync_each_batch,
+       spec.defers_reduction ? std::vector{false, true} : std::vector{false});
   const auto take_given = [&](const LayoutKey& key, auto& member, const auto& given) {
     if (key.chosen == Chosen::by_default && !given.empty()) vary(variants, of, member, given, {});
   };

@@ -22,7 +22,7 @@ struct Variant {
   int group = 0;
 
   // A key that means nothing at the layout's sizes gets its neutral value.
-  void apply_to(Layout& layout, const Cluster& cluster) const;
+  void apply_to(Layout& layout, const Problem& problem) const;
 };
 
 // Legal or not, the default first.

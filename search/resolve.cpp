@@ -59,13 +59,13 @@ void choose_variant(const Problem& problem, const LayoutChoices& choices,
                     std::span<const Variant> variants, Layout& layout) {
   const auto take_first = [&](bool exported) {
     return std::ranges::any_of(variants, [&](const Variant& variant) {
-      variant.apply_to(layout, problem.cluster);
+      variant.apply_to(layout, problem);
       return legal_options(problem, layout, OnRefusal::answer) &&
              !(exported && launch_limit(problem.model, problem.training, layout, choices));
     });
   };
   if (!take_first(true) && !take_first(false)) {
-    variants.front().apply_to(layout, problem.cluster);
+    variants.front().apply_to(layout, problem);
     legal_options(problem, layout, OnRefusal::raise);
   }
   dense_grid(layout);  // these refuse an order that omits a size

@@ -89,7 +89,7 @@ SliceFloor Screen::floor_of(const Slice& slice) {
   for (const std::size_t index : space_.variants_at(slice)) {
     const Variant& variant = space_.variants()[index];
     if (variant.values.zero_stage != space_.variants().front().values.zero_stage) continue;
-    variant.apply_to(layout, problem_.cluster);
+    variant.apply_to(layout, problem_);
     // Nothing travels in a layer's passes at this stage, and autocast makes no copies.
     layout.zero_stage = 1;
     layout.shard_size = 0;

@@ -7,6 +7,7 @@
 #include "model/core/launch_limits.h"
 #include "model/core/layout_keys.h"
 #include "model/ranks/grid.h"
+#include "model/state/sharding.h"
 #include "search/resolve.h"
 #include "search/splits.h"
 
@@ -205,7 +206,7 @@ std::vector<std::size_t> Space::variants_at(const Slice& slice) const {
                           values.tp_overlap != first.tp_overlap))
       continue;
     if (slice.cp == 1 && values.cp_exchange != first.cp_exchange) continue;
-    variants_[index].apply_to(layout, problem_.cluster);
+    variants_[index].apply_to(layout, problem_);
     if (order_is_listed() ||
         legal_options(problem_, layout, OnRefusal::answer, OptionRules::of_slice))
       possible.push_back(index);
@@ -270,7 +271,9 @@ bool Space::apply_if_new(std::size_t index, Layout& layout) const {
   if (choices_.zero_stage.empty() && values.zero_stage != first.zero_stage &&
       (lone || (values.zero_stage > 1 && layout.pp > 1)))
     return false;
-  variant.apply_to(layout, problem_.cluster);
+  variant.apply_to(layout, problem_);
+  if (values.sync_each_batch != first.sync_each_batch && !may_defer_reduction(problem_, layout))
+    return false;
   const auto repeats = [&](const DeepSpeedSize& size) {
     return values.*size.value != first.*size.value && !size.applies_to(layout);
   };

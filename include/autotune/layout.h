@@ -71,6 +71,9 @@ struct Layout {
   bool cuda_graphs = false;
   Dispatcher dispatcher = Dispatcher::automatic;  // a plan with ep above 1 names one
 
+  // The Trainer's FSDP reduces after each micro-batch, and so holds no whole gradients.
+  bool sync_each_batch = false;
+
   bool operator==(const Layout&) const = default;
 };
 
@@ -110,6 +113,7 @@ struct LayoutChoices {
   std::vector<bool> ep_overlap;
   std::vector<bool> cuda_graphs;
   std::vector<Dispatcher> dispatcher;
+  std::vector<bool> sync_each_batch;
 
   bool operator==(const LayoutChoices&) const = default;
 };

@@ -103,7 +103,7 @@ struct FrameworkSpec {
   // How PyTorch's FSDP is applied
   bool always_wraps = false;      // zero_stage 0 is FSDP with one shard, not DDP
   bool wraps_tables = false;      // an untied embedding and head are units, not part of the root
-  bool defers_reduction = false;  // whole gradients accumulate until the last micro-batch
+  bool defers_reduction = false;  // whole gradients accumulate, unless layout.sync_each_batch
 
   // Memory and time
   double memory_error = 0;             // as a share of the peak; 0: the fitted one

@@ -74,6 +74,7 @@ template <class Visit, class... Layouts>
   visit(Key{"ep_overlap", by_loop, nothing}, all.ep_overlap...);
   visit(Key{"cuda_graphs", by_loop, nothing}, all.cuda_graphs...);
   visit(Key{"dispatcher", by_loop, nothing}, all.dispatcher...);
+  visit(Key{"sync_each_batch", as_variant, sharded_state}, all.sync_each_batch...);
 }
 
 inline bool has_key(JobKind kind, const LayoutKey& key) {

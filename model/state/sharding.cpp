@@ -62,7 +62,8 @@ Sharding::Sharding(const Problem& the_problem, const Layout& the_layout)
       accumulates(problem.micro_batches(layout) > 1),
       autocast(autocasts(problem.training, layout)),
       wrapped(sharder.facts.wraps && (layout.zero_stage >= 2 || problem.spec().always_wraps)),
-      defers(wrapped && (layout.pp > 1 || (accumulates && problem.spec().defers_reduction))),
+      defers(wrapped &&
+             (layout.pp > 1 || (may_defer_reduction(problem, layout) && !layout.sync_each_batch))),
       dense_shards(dense_shards_of(layout)),
       expert_shards(expert_shards_of(problem, layout)) {}
 

@@ -110,6 +110,12 @@ struct ShardingHostWork {
   Seconds step_s = 0;
 };
 
+// Whether layout.sync_each_batch makes a difference.
+inline bool may_defer_reduction(const Problem& problem, const Layout& layout) {
+  return problem.spec().defers_reduction && layout.zero_stage >= 2 &&
+         problem.micro_batches(layout) > 1;
+}
+
 class Sharder;
 
 // What all sharders have in common, under one layout.

@@ -151,6 +151,7 @@ bool has_effect(std::string_view key, const Job& job, const Layout& layout) {
   if (key == "recompute_modules") return layout.recompute == Recompute::selective;
   if (key == "shard_size") return layout.shard_size > 0;
   if (key == "reshard_after_forward") return layout.zero_stage == 3;
+  if (key == "sync_each_batch") return layout.sync_each_batch;
   if (key == "offload") return layout.offload != Offload::none;
   if (key == "cp_exchange") return layout.cp > 1;
   if (key == "schedule") return layout.schedule != PipelineSchedule::one_f_one_b;

@@ -51,6 +51,7 @@ std::vector<std::string> differences(const Estimate& plan, const Layout& best) {
                                            : fmt::format("shard_size {}", layout.shard_size));
   }
   if (layout.zero_stage == 3) toggled(&Layout::reshard_after_forward, "resharding");
+  if (layout.sync_each_batch) found.emplace_back("sync_each_batch");
   if (layout.ep > 1) toggled(&Layout::ep_overlap, "ep_overlap");
   toggled(&Layout::cuda_graphs, "cuda_graphs");
   const auto has_deepep = [](const Layout& each) { return each.dispatcher == Dispatcher::deepep; };

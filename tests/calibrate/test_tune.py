@@ -243,6 +243,16 @@ def test_a_command_that_cannot_work_is_refused(bench, run, says):
     assert says in bench.stderr
 
 
+@pytest.mark.parametrize(("more", "syncs"), [("", False), (" {sync_each_batch}", True)])
+def test_only_a_command_that_passes_it_on_gets_trials_that_sync(more, syncs, tmp_path):
+    job = {"model": "llama3-8b", "cluster": {"gpu": "a100-sxm-40gb", "gpus": 8}}
+    job["training"] = {"framework": "transformers", "seq_len": 2048, "global_batch": 64}
+    job["layout"] = {"tp": 1, "cp": 1, "zero_stage": 3, "recompute": "full"}
+    job["layout"] |= {"reshard_after_forward": True, "recompute_layers": 32}
+    found = autotune.tune(job, run="true {micro_batch}" + more, out=tmp_path, dry_run=True)
+    assert any(trial.layout.sync_each_batch for trial in found.next) == syncs
+
+
 SAVING = {
     "train --save ckpt {flags}": "--run has --save,",
     "train --save={scratch}/../../ckpt {flags}": "--run has --save,",

@@ -1,5 +1,6 @@
 """Fine-tuning and offload, as a user meets them."""
 
+import pytest
 from command import ROOT, ask, run
 
 SFT = ROOT / "examples/qwen3-32b-sft.yaml"
@@ -13,6 +14,26 @@ ONE_GPU = {
 
 def test_qwen3_32b_is_fine_tuned_on_16_gpus_without_offload():
     assert {plan["layout"]["offload"] for plan in ask("search", SFT)["plans"]} == {"none"}
+
+
+def test_the_trainer_accumulates_a_70b_model_only_if_it_reduces_each_micro_batch():
+    job = {"model": "llama3-70b", "cluster": {"gpu": "h100", "gpus": 32}}
+    job["training"] = {"framework": "transformers", "seq_len": 4096, "global_batch": 256}
+    job["layout"] = {"tp": 1, "micro_batch": 1, "recompute": "full", "offload": "none"}
+    parameters = 70_553_706_496
+    deferred = ask("estimate", job)
+    assert deferred["stages"][0]["memory"]["gradients"] == 2 * parameters
+    assert not deferred["fits"]
+    best = ask("search", job, "cp=1")["plans"][0]
+    assert best["layout"]["sync_each_batch"]
+    assert best["stages"][0]["memory"]["gradients"] == 4 * parameters / 32
+
+
+@pytest.mark.parametrize("key", ["global_batch=16", "zero_stage=0", "framework=deepspeed"])
+def test_a_plan_does_not_ask_for_syncing_where_it_changes_nothing(key):
+    keys = ["tp=1", "micro_batch=1", "sync_each_batch=true"]
+    assert ask("estimate", SFT, *keys)["layout"]["sync_each_batch"]
+    assert not ask("estimate", SFT, *keys, key)["layout"]["sync_each_batch"]
 
 
 def test_llama3_70b_fits_one_gpu_in_4_bits_and_not_in_16():

@@ -158,6 +158,30 @@ def test_an_override_that_removes_the_adapters_gives_the_job_of_a_file_without_t
     assert removed.job == imported(tmp_path, {"a.yaml": TRL}).job
 
 
+SYNCS = '{"gradient_accumulation_kwargs": {"sync_each_batch": true}}'
+
+
+@pytest.mark.parametrize(
+    ("files", "syncs"),
+    [
+        ({"a.yaml": TRL + "fsdp: full_shard auto_wrap\n"}, False),
+        ({"a.yaml": TRL + f"fsdp: full_shard auto_wrap\naccelerator_config: {SYNCS}\n"}, True),
+        ({"a.sh": swift(f"--fsdp fsdp2 --accelerator_config '{SYNCS}'")}, True),
+        ({"a.sh": swift("--fsdp fsdp2 --accelerator_config b.json"), "b.json": SYNCS}, True),
+        (RUNS["LLaMA-Factory's v1"], True),
+    ],
+)
+def test_fsdp_that_reduces_each_micro_batch_is_read(files, syncs, tmp_path):
+    found = imported(tmp_path, files)
+    assert found.job["current"].get("sync_each_batch", False) == syncs
+    assert not mentions(found.unmodelled, "accelerator_config")
+
+
+def test_ddp_that_reduces_each_micro_batch_is_listed(tmp_path):
+    found = imported(tmp_path, {"a.yaml": TRL + f"accelerator_config: {SYNCS}\n"})
+    assert mentions(found.unmodelled, "sync_each_batch", "one reduction a step")
+
+
 def test_adapters_that_replace_the_files_take_none_of_its_quantisation(tmp_path):
     files = {"a.yaml": LLAMA_FACTORY + "quantization_bit: 4"}
     lora = imported(tmp_path, files, training={"lora": {"rank": 4}}).job["training"]["lora"]

@@ -10,7 +10,7 @@ import subprocess
 import autotune
 import command
 import pytest
-from front_ends import AXOLOTL, MEGATRON, RUNS, SECRET, SWIFT, TRAINER, ZERO, saved
+from front_ends import AXOLOTL, MEGATRON, RUNS, SECRET, SWIFT, TRAINER, ZERO, saved, swift
 from importing import holds, mentions
 
 CLUSTER = {"gpu": "h100", "gpus": 8}
@@ -19,7 +19,7 @@ OF_A_PLAN = re.compile(
     r"batch.size|accumulation|checkpointing|deepspeed|zero|fsdp|shard|auto_wrap|offload|optim|"
     r"bf16|parallel|recompute|overlap|pipeline|distributed|processes|PROC_PER|cp.comm|reentrant|"
     r"CONNECTIONS|state_dict_type|cpu_ram|quant_storage|unsloth_gc|mixed_precision|_dtype|--tp-"
-    r"|nproc|version: 2"
+    r"|nproc|version: 2|accelerator_config|sync_each_batch"
 )
 
 
@@ -107,6 +107,13 @@ def test_a_job_file_keeps_what_it_leaves_out_as_the_trainers_file_has_it(tmp_pat
     holds(again["training"], global_batch=16, optimizer="adam-8bit")
     holds(again["training"]["lora"], rank=16)
     holds(again["current"], micro_batch=1)
+
+
+def test_ms_swift_keeps_its_own_default_for_accelerate_when_a_plan_syncs(tmp_path):
+    file = saved(tmp_path, {"a.sh": swift("--fsdp fsdp2")})
+    text = autotune.export(file, **CLUSTER, micro_batch=1, zero_stage=3, sync_each_batch=True).text
+    assert '"sync_each_batch": true' in text
+    assert '"dispatch_batches": false' in text
 
 
 def test_a_job_file_with_four_bits_leaves_the_tools_double_quantisation_on(tmp_path):

@@ -65,6 +65,36 @@ Overrides random_job(Dice& dice) {
   return keys;
 }
 
+TEST_CASE("a job needs no less memory when its logits outgrow a recomputed layer") {
+  for (const char* lora : {"training.lora.rank=16", "training.master_weights=false"}) {
+    Bytes before = 0;
+    bool crossed = false;
+    for (int vocab = 8192; vocab <= 65536; vocab += 1024) {
+      const Estimate plan =
+          llama({"training.framework=transformers", "layout.recompute=full", "layout.zero_stage=0",
+                 "training.seq_len=32768", lora, fmt::format("model.vocab={}", vocab)});
+      CAPTURE(lora, vocab);
+      CHECK(plan.required_bytes > before);
+      crossed = plan.stages.front().memory.logits > 0;
+      if (before == 0) REQUIRE_FALSE(crossed);
+      before = plan.required_bytes;
+    }
+    CHECK(crossed);
+  }
+}
+
+TEST_CASE("foreach Adam needs little more than the copy of one moment") {
+  const auto required = [](const char* fused) {
+    return static_cast<double>(llama({"training.framework=transformers", "layout.recompute=full",
+                                      "layout.zero_stage=0", "training.seq_len=512", fused})
+                                   .required_bytes);
+  };
+  const double more =
+      required("training.fused_optimizer=false") - required("training.fused_optimizer=true");
+  CHECK(more > 0);
+  CHECK(more < 1.05 * 4 * kParameters);
+}
+
 TEST_CASE("each optimizer keeps the bytes of its moments and master weights") {
   const auto state = [](const Overrides& keys) {
     return sharded(llama(keys).stages[0].memory.optimizer);

@@ -20,6 +20,7 @@ CASES = {
     "torchtitan": ("torchtitan", False),
     "torchtitan, no resharding": ("torchtitan", False, KEEP),
     "trainer": ("transformers", False),
+    "trainer that syncs": ("transformers", False, "layout.sync_each_batch=true"),
     "bf16 state": ("fsdp", False, "training.master_weights=false"),
     "torchtitan, bf16 state": ("torchtitan", False, "training.master_weights=false"),
 }
@@ -46,7 +47,7 @@ def test_a_rank_holds_what_fully_shard_allocates(case, vocab):
     }
     plan = ask("estimate", job, *overrides)
     ours = plan["stages"][0]["memory"]
-    defers = framework == "transformers"
+    defers = framework == "transformers" and not plan["layout"]["sync_each_batch"]
     real = measure(
         plan,
         model,

@@ -39,6 +39,8 @@ CASES = {
     "QLoRA alone": ("trl", f"gpus=1 zero_stage=0 {TRL} {QLORA} recompute=full optimizer=adam-8bit"),
     "DDP": ("trainer", "zero_stage=0 recompute=full recompute_layers=2"),
     "FSDP": ("trl", f"zero_stage=3 {TRL} recompute=full"),
+    "FSDP that syncs": ("trl", f"zero_stage=3 {TRL} sync_each_batch=true"),
+    "a script that syncs": ("trainer", "zero_stage=2 sync_each_batch=true"),
     "LoRA on FSDP": ("trainer", f"zero_stage=2 {LORA} lora.targets=[q_proj,down_proj]"),
     "QLoRA on FSDP": ("trainer", f"zero_stage=3 {TRL} {QLORA} recompute=full recompute_layers=2"),
     "FSDP in bf16": ("trl", f"zero_stage=3 {TRL} master_weights=false fused_optimizer=false"),
@@ -151,6 +153,8 @@ def check_state(seen, plan):
         assert seen["reduce_bucket_size"] == layout["reduce_bucket_size"]
     elif training["optimizer"] == "adam":  # DeepSpeed's also counts its fp32 weights
         assert 2 * seen["moment_bytes"] == memory["optimizer"]
+    if training["framework"] == "transformers" and layout["zero_stage"] > 0:
+        assert seen["early_gradients"] == layout["sync_each_batch"]
     ranks = layout["dp"] * layout["cp"]
     shards = layout["tp"] * (layout["shard_size"] or ranks if layout["zero_stage"] else 1)
     share = plan["model"]["trainable_parameters"] / shards

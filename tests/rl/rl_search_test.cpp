@@ -86,7 +86,9 @@ TEST_CASE("a job that cannot fit names its phase, and each change that it offers
       {{"gpus=4", "layout={tp: 1, pp: 1, cp: 1, micro_batch: 8, recompute: full}"},
        "update",
        "layout.micro_batch=1"},
-      {{"model=qwen3-32b", "gpus=2", "framework=transformers"}, "update", ""}};
+      {{"model=qwen3-32b", "gpus=2", "framework=transformers", "sync_each_batch=false"},
+       "update",
+       ""}};
   for (const auto& [keys, phase, mildest] : cases) {
     const SearchResult result = search(grpo(keys));
     CAPTURE(keys);

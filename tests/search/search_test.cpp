@@ -312,7 +312,7 @@ TEST_CASE("a rule that the search asks once for a slice has one answer at all it
       Layout layout;
       sizes.apply_to(layout, job.problem.cluster.gpus);
       REQUIRE((sizes.pp == 1 || legal_sizes(job.problem, layout, OnRefusal::answer)));
-      variant.apply_to(layout, job.problem.cluster);
+      variant.apply_to(layout, job.problem);
       return legal_options(job.problem, layout, OnRefusal::answer, OptionRules::of_slice);
     };
     for (const Slice& slice : space.order_is_listed() ? std::vector<Slice>{} : space.slices()) {

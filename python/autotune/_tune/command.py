@@ -36,6 +36,7 @@ EXPORTS = {
 UNTOLD = dict.fromkeys(("tp", "pp", "cp", "ep", "vpp", "micro_batch"), 1) | {
     "recompute": "none",
     "offload": "none",
+    "sync_each_batch": False,
 }
 SPEEDUPS = {"ep_overlap": "false", "cuda_graphs": "false", "dispatcher": "[auto]"}
 
@@ -66,10 +67,13 @@ class Command:
         slurm.check(self.words)
 
     def searched(self, job: _core.Job) -> _core.Job:
-        """The job, without the speed-ups that the script would not learn of."""
+        """The job, without the choices that the script would not learn of."""
+        off = dict(SPEEDUPS) if self._job["model"]["experts"] else {}
+        if self._job["training"]["framework"] == "transformers":
+            off["sync_each_batch"] = "false"
         said = self._template.names | self._job["layout"].keys()
-        untold = [f"layout.{key}={value}" for key, value in SPEEDUPS.items() if key not in said]
-        if self._exports or not self._job["model"]["experts"]:
+        untold = [f"layout.{key}={value}" for key, value in off.items() if key not in said]
+        if self._exports or not untold:
             return job
         return _core.parse_job(json.dumps(self._job, ensure_ascii=False), untold)
 

@@ -56,6 +56,7 @@ constexpr auto kAxolotlSettings = std::to_array<Setting>({
     {"replicas", "dp_replicate_size", "1"},
     {"shards", "dp_shard_size"},
     {"deepspeed"},
+    kSyncEachBatch,
     {"fsdp"},
     {"fsdp_config"},
     {"fsdp_version"},

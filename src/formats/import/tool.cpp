@@ -16,6 +16,7 @@ Words own_names(const Setting& setting) {
 struct Given {
   std::string name;  // under which the run has it
   Argument argument;
+  bool alone = true;  // the setting holds nothing else
 };
 
 std::optional<Given> given_in(const Arguments& args, const Setting& setting) {
@@ -23,9 +24,16 @@ std::optional<Given> given_in(const Arguments& args, const Setting& setting) {
     const Argument* argument = args.peek(name);
     if (argument == nullptr) continue;
     if (setting.key.empty()) return Given{name, *argument};
-    const DocNode* entry = argument->tree ? argument->tree->find(setting.key) : nullptr;
+    const DocNode* entry = argument->tree.get();
+    bool alone = true;
+    for (const std::string_view part : split_at(setting.key, '.')) {
+      if (entry == nullptr) break;
+      alone = alone && entry->children.size() == 1;
+      entry = entry->find(part);
+    }
     if (entry != nullptr && entry->is_scalar())
-      return Given{name, {.text = entry->text, .place = entry->place, .spelling = entry->key}};
+      return Given{
+          name, {.text = entry->text, .place = entry->place, .spelling = entry->key}, alone};
   }
   return std::nullopt;
 }
@@ -71,9 +79,7 @@ void take_setting(const Setting& setting, Arguments& args, Arguments& common) {
     if (setting.key.empty()) args.pass_over(name);
   }
   if (const std::optional<Given> given = given_in(args, setting)) {
-    // A map with other keys stays among what is not read.
-    if (!setting.key.empty() && args.peek(given->name)->tree->children.size() == 1)
-      args.pass_over(given->name);
+    if (given->alone) args.pass_over(given->name);
     if (const auto argument = in_common_words(setting, given->argument))
       common.set(setting.common, *argument);
   } else if (!setting.usual.empty() && !common.has(stored_name(setting.common).first) &&

@@ -21,7 +21,7 @@ struct Setting {
   std::string_view words;  // "own=common ..." where values differ; "own=" is as good as absent, and
                            // "none=" stands for leaving it out
   bool only_if_given = false;  // it is never added, as a program may not have it
-  std::string_view key;        // if the setting holds a map, and its value is one entry of that
+  std::string_view key;        // "a.b", if the setting holds a map with the value at that place
 };
 
 // A config that comes with a tool, for when its file is not at hand.

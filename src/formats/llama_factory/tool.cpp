@@ -44,6 +44,7 @@ constexpr auto kFactorySettings = std::to_array<Setting>({
     {"freeze_projector", "freeze_multi_modal_projector", "true"},
     {"freeze_language", "freeze_language_model", "false"},
     {"deepspeed"},
+    kSyncEachBatch,
     {"fsdp"},
     {"fsdp_config"},
 });

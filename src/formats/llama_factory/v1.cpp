@@ -77,6 +77,7 @@ void read_v1(const Run& run, Arguments& args, Draft& draft) {
     common.set("fsdp", {.text = "true"});
     common.set("fsdp_config",
                {.tree = std::make_shared<DocNode>(parse_json(keys.dump(), run.settings))});
+    common.set("sync_each_batch", {.text = "true"});
     draft.set("training.grad_precision", "fp32");
   }
   // It widens the weights that train. Only a sharder narrows them again for the passes.

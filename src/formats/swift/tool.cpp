@@ -41,6 +41,8 @@ constexpr auto kSwiftSettings = std::to_array<Setting>({
     {"tp", "deepspeed_autotp_size", "", "", true},
     {"cp", "sequence_parallel_size", "1"},
     {"deepspeed"},
+    kSyncEachBatch,
+    {"dispatch_batches", "accelerator_config", "auto", "", false, "dispatch_batches"},
     {"fsdp"},
 });
 

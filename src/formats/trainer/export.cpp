@@ -229,6 +229,8 @@ void add_trainer_arguments(Flags& flags, const ExportRequest& request, bool file
   if (!generates(job)) flags.variable("PYTORCH_CUDA_ALLOC_CONF", "expandable_segments:True");
   flags.add("--per_device_train_batch_size", layout.micro_batch);
   flags.add("--gradient_accumulation_steps", request.plan.micro_batches);
+  flags.add_if(layout.sync_each_batch, "--accelerator_config",
+               R"({"gradient_accumulation_kwargs": {"sync_each_batch": true}})");
   flags.add("--bf16", training.precision == Precision::bf16 &&
                           mixes_precision(training));  // TRL's default is true
   flags.add_if(training.precision == Precision::fp16, "--fp16", true);

@@ -222,7 +222,13 @@ void import_checkpointing(Arguments& common, bool by_sharder, Draft& draft) {
 }
 
 void import_fsdp(const std::optional<Fsdp>& fsdp, Arguments& common, Draft& draft) {
-  if (!fsdp || fsdp->strategy == "no_shard") return draft.set("current.zero_stage", 0);
+  const bool syncs = common.on("sync_each_batch");
+  if (!fsdp || fsdp->strategy == "no_shard") {
+    if (syncs && draft.count("cluster.gpus") > 1)
+      draft.leave_out(common, "sync_each_batch", "DDP is priced with one reduction a step");
+    return draft.set("current.zero_stage", 0);
+  }
+  if (syncs) draft.set("current.sync_each_batch", true);
   const bool keeps = fsdp->strategy == "shard_grad_op" || fsdp->strategy == "hybrid_shard_zero2";
   draft.set("current.zero_stage", keeps ? 2 : 3);
   if (!keeps) draft.set("current.reshard_after_forward", fsdp->reshards);

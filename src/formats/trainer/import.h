@@ -10,7 +10,7 @@
 //   lora_parameters lists_linears (it finds the modules for all-linear itself)
 //   bits 4bit 8bit quantize_experts quant_storage double_quant double_quant_experts
 //   freeze_vision freeze_projector freeze_language
-//   deepspeed fsdp fsdp_config fsdp_version fsdp_upcasts
+//   deepspeed fsdp fsdp_config fsdp_version fsdp_upcasts sync_each_batch dispatch_batches
 
 #include "src/formats/import/tool.h"
 
@@ -20,6 +20,10 @@ namespace autotune {
 inline constexpr std::string_view kLengthOfModel = "the model's";
 inline constexpr std::string_view kUpToSixteen = "up to 16";  // sequences on all GPUs
 inline constexpr std::string_view kAsLoaded = "as loaded";
+
+inline constexpr Setting kSyncEachBatch{.common = "sync_each_batch",
+                                        .names = "accelerator_config",
+                                        .key = "gradient_accumulation_kwargs.sync_each_batch"};
 
 inline constexpr std::string_view kTrainsOnRewards =
     "trains on rewards or preferences, and only pre-training and supervised fine-tuning are read";

@@ -247,7 +247,13 @@ std::vector<Edit> fsdp_edits(const Run& run, const Job& job, const Layout& layou
   if (layout.zero_stage == 0) {
     for (const char* size : {"replicas", "shards"}) state(ways.front(), run, size, nullptr);
   }
-  return {{"framework zero_stage reshard_after_forward offload", ways}};
+  Changes syncs;
+  state(syncs, run, "sync_each_batch", layout.sync_each_batch);
+  // ms-swift turns this off only while it is given no config for Accelerate.
+  if (!syncs.empty() && !run.args.has("accelerator_config"))
+    state(syncs, run, "dispatch_batches", false);
+  return {{"framework zero_stage reshard_after_forward offload", ways},
+          {"sync_each_batch", {syncs}}};
 }
 
 std::vector<LayoutChoices> zero_ways(const Run& run, const Job& job, const LayoutChoices& base) {

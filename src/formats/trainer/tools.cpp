@@ -23,6 +23,7 @@ constexpr auto kTrainerSettings = std::to_array<Setting>({
     {"optim", "", "adamw_torch_fused"},
     {"liger", "use_liger_kernel enable_liger_kernel", "false"},
     {"deepspeed"},
+    kSyncEachBatch,
     {"fsdp"},
     {"fsdp_config"},
     {"model", "model_name_or_path", "", "", true},
@@ -70,6 +71,7 @@ constexpr auto kTrlSettings = std::to_array<Setting>({
     {"quant_storage", "bnb_4bit_quant_storage"},
     {"double_quant", "use_bnb_nested_quant", "false"},
     {"deepspeed"},
+    kSyncEachBatch,
     {"fsdp"},
     {"fsdp_config"},
 });

@@ -86,6 +86,7 @@ def sharding_of(job, layout):
     return {
         "sharder": "fsdp" if stage else "none",
         "reshard": stage == 3 and layout.get("reshard_after_forward", layout.get("pp", 1) == 1),
+        "syncs": layout.get("sync_each_batch", False),
         "replicas": ranks // (layout.get("shard_size") or ranks),
     }
 

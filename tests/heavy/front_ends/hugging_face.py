@@ -188,6 +188,9 @@ def trainer_facts(args, model, loaded, *, tp=1, cp=1, fsdp2_upcasts=True):
     elif trainer.is_fsdp_enabled:
         plugin = state.fsdp_plugin
         facts = fsdp_facts(plugin)
+        if facts["sharder"] == "fsdp" and args.gradient_accumulation_steps > 1:
+            options = trainer.accelerator.gradient_state.plugin_kwargs
+            facts["syncs"] = options.get("sync_each_batch", False)
         recomputes = recomputes or plugin.activation_checkpointing
         offloads = offloads or getattr(plugin, "activation_checkpointing_offload", False)
         masters |= mixed != "no" and (plugin.fsdp_version == 1 or fsdp2_upcasts)

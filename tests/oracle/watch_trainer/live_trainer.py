@@ -3,6 +3,7 @@
 import atexit
 import json
 import os
+import time
 from collections import Counter
 from pathlib import Path
 
@@ -67,6 +68,7 @@ def leave_the_group():
     """One of gloo's threads aborts the process if it frees a tensor while Python shuts down."""
     if torch.distributed.is_initialized():
         torch.distributed.destroy_process_group()
+        time.sleep(1)  # a mesh keeps those threads, and they need the interpreter's lock to finish
 
 
 def install():
@@ -79,6 +81,11 @@ def install():
         class Watcher(transformers.TrainerCallback):
             def on_train_begin(self, *_, **__):
                 watch_passes(trainer.model, seen)
+
+            def on_substep_end(self, *_, **__):
+                """FSDP gives a shard its gradient when it reduces."""
+                weights = trainer.model.parameters()
+                seen["early_gradients"] = any(each.grad is not None for each in weights)
 
         trainer.add_callback(Watcher)
         result = train(trainer, **arguments)

@@ -40,6 +40,9 @@ CONFIGS = {
     "fsdp 1": BATCH + FSDP1,
     "fsdp 2": BATCH + FSDP2,
     "fsdp 2 that reshards": BATCH + FSDP2 + "  reshard_after_forward: true\n",
+    "fsdp 2 that syncs": BATCH
+    + FSDP2
+    + "accelerator_config:\n  gradient_accumulation_kwargs:\n    sync_each_batch: True\n",
     "fsdp 2 that does not": BATCH + FSDP2 + "  reshard_after_forward: false\n",
     "fsdp 2 on the host": BATCH + FSDP2 + "  offload_params: true\n",
     "fsdp 2 that recomputes": BATCH + FSDP2 + "  activation_checkpointing: true\n",
@@ -75,6 +78,8 @@ def test_a_config_imports_as_axolotl_reads_it(name):
         ("zero 3 on the host", "zero_stage=1 offload=none"),
         ("fsdp 1", "micro_batch=4"),
         ("fsdp 2", "zero_stage=0"),
+        ("fsdp 2", "zero_stage=3 micro_batch=1 sync_each_batch=true"),
+        ("fsdp 2 that syncs", "zero_stage=3 micro_batch=1 sync_each_batch=false"),
         ("fsdp 2", "zero_stage=3 reshard_after_forward=false"),
         ("fsdp 2", "zero_stage=3 offload=parameters"),
         ("fsdp 2", "zero_stage=3 shard_size=4"),

@@ -78,6 +78,7 @@ def test_a_command_imports_as_llama_factory_reads_it(script):
         ("zero 2", "zero_stage=3 offload=optimizer"),
         ("zero 3 on the host", "zero_stage=1 offload=none"),
         ("fsdp", "zero_stage=0"),
+        ("fsdp", "zero_stage=3 micro_batch=1 sync_each_batch=true"),
         ("v1's defaults", "micro_batch=1 recompute=none"),
         ("v1 fsdp", "micro_batch=4 zero_stage=3 reshard_after_forward=false"),
         ("v1 fsdp", "zero_stage=3 offload=parameters"),

@@ -82,6 +82,7 @@ def test_a_config_imports_as_ms_swift_reads_it(name):
         ("own zero", "zero_stage=3"),
         ("fsdp2", "zero_stage=3 recompute=none"),
         ("fsdp2", "zero_stage=0"),
+        ("fsdp2", "zero_stage=3 micro_batch=1 sync_each_batch=true"),
         ("ulysses", "cp=1"),
         ("megatron", "tp=2 pp=1 micro_batch=2"),
         ("megatron", "tp=1 pp=2 vpp=2 recompute=full"),
