@@ -174,8 +174,7 @@ double tokens_per_gpu(const Estimate& plan) {
 std::vector<Suggestion> suggest(const Problem& problem, const LayoutChoices& choices,
                                 const SearchOptions& options, const SearchResult& result) {
   const Adviser adviser(problem, choices, options);
-  const bool forced = !result.plans.empty() && choices.offload.empty() &&
-                      result.plans.front().layout.offload != Offload::none;
+  const bool forced = result.needs_offload;
   const double to_beat =
       result.plans.empty() || forced ? 0 : kWorthwhileGain * tokens_per_gpu(result.plans.front());
   const auto if_good = [to_beat](std::optional<Suggestion> found) {

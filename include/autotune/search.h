@@ -56,6 +56,9 @@ struct SearchResult {
   std::optional<Estimate> current;  // of the job's `current` layout
 
   std::vector<Remedy> remedies;  // if no plan is safe without offload; the mildest first
+
+  // The search turned to offload because no plan was safe without it, and not just for speed.
+  bool needs_offload = false;
 };
 
 }  // namespace autotune

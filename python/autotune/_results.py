@@ -127,6 +127,7 @@ class SearchResult(Result):
     serving: Serving
     rl: Rl
     candidates: int
+    needs_offload: bool
     change: Change | None
 
     @cached_property

@@ -94,7 +94,7 @@ SearchResult search(const Job& job, const SearchOptions& options) {
     if (!result.plans.empty()) add_source_notes(job, result.plans.front());
     if (result.closest) add_source_notes(job, *result.closest);
     if (job.current != LayoutChoices{}) add_current(result, problem, job);
-    if (!options.advise || job.serving || !lacks_room(job, result)) return result;
+    if (!options.advise || job.serving || !lacks_room(result)) return result;
     if (job.rl) {
       advise_rl(result, open, options);
     } else {

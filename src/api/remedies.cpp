@@ -110,10 +110,8 @@ std::vector<Remedy> mildest_changes(const Job& job, bool may_offload,
 
 }  // namespace
 
-bool lacks_room(const Job& job, const SearchResult& result) {
-  if (!leads_safely(result)) return true;
-  return !job.rl && job.layout.offload.empty() &&
-         result.plans.front().layout.offload != Offload::none;
+bool lacks_room(const SearchResult& result) {
+  return !leads_safely(result) || result.needs_offload;
 }
 
 std::vector<Remedy> remedies_for(const Job& job, const SearchResult& result,

@@ -8,7 +8,7 @@
 namespace autotune {
 
 // No plan is safe, or only with an offload that the job does not ask for.
-bool lacks_room(const Job& job, const SearchResult& result);
+bool lacks_room(const SearchResult& result);
 
 // Each has a safe plan without offload. Empty unless the job is one of plain PyTorch.
 std::vector<Remedy> remedies_for(const Job& job, const SearchResult& result,

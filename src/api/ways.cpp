@@ -6,6 +6,7 @@
 
 #include "autotune/error.h"
 #include "model/core/layout_keys.h"
+#include "search/resorts.h"
 #include "search/search.h"
 
 namespace autotune {
@@ -96,14 +97,12 @@ Job with_open_choices(Job job) {
   return job;
 }
 
-// As in any search, offload is tried only if no plan is safe without it.
+// Offload comes second, as in any search.
 SearchResult search_ways(const Job& job, int top,
                          const std::function<SearchResult(const LayoutChoices&)>& search) {
   if (!job.source || job.source->ways.empty()) return search(job.layout);
-  std::vector<SearchResult> results;
   std::optional<Error> refusal;
-  for (const bool offloads : {false, true}) {
-    if (std::ranges::any_of(results, leads_safely)) break;
+  const auto add_results = [&](std::vector<SearchResult>& results, bool offloads) {
     for (const LayoutChoices& way : open_ways(job)) {
       if (offloads == (way.offload.empty() || way.offload.front() == Offload::none)) continue;
       try {
@@ -113,9 +112,29 @@ SearchResult search_ways(const Job& job, int top,
         if (!refusal) refusal = error;
       }
     }
+  };
+  const bool open = !job.rl && job.layout.offload.empty();
+  std::vector<SearchResult> results;
+  add_results(results, false);
+  if (std::ranges::any_of(results, leads_safely)) {
+    SearchResult plain = merged(std::move(results), job, top);
+    std::vector<SearchResult> offloaded;
+    if (open && may_gain_from_offload(plain.plans.front())) add_results(offloaded, true);
+    if (offloaded.empty()) return plain;
+    SearchResult others = merged(std::move(offloaded), job, top);
+    plain.candidates += others.candidates;
+    add_faster_offloads(plain, std::move(others.plans), top);
+    if (leads_with_offload(plain)) {  // which that advice does not know
+      plain.faster.reset();
+      plain.suggestions.clear();
+    }
+    return plain;
   }
+  add_results(results, true);
   if (refusal && results.empty()) throw Error(*refusal);
-  return merged(std::move(results), job, top);
+  SearchResult whole = merged(std::move(results), job, top);
+  whole.needs_offload = whole.needs_offload || (open && leads_with_offload(whole));
+  return whole;
 }
 
 }  // namespace autotune

@@ -280,6 +280,7 @@ Json json_tree(const Job& job, const SearchResult& result) {
                {"closest", result.closest ? estimate_json(whole, *result.closest) : Json()},
                {"suggestions", suggestions},
                {"remedies", remedies},
+               {"needs_offload", result.needs_offload},
                {"current", result.current ? estimate_json(whole, *result.current) : Json()},
                {"change", result.current && !result.plans.empty()
                               ? change_json(whole, *result.current, whole, result.plans.front())

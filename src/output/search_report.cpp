@@ -271,11 +271,9 @@ std::string report(const Job& job, const SearchResult& result, Style style) {
   text += fits ? describe_plans(job, result, style) : describe_overflow(job, result, style);
   text += describe_current(job, result, style);
   if (!result.suggestions.empty()) {
-    const bool forced = fits && !job.rl && job.layout.offload.empty() &&
-                        result.plans.front().layout.offload != Offload::none;
-    text += forced            ? "\nAny one of these would fit without offload:\n"
-            : fits && !job.rl ? "\nA nearby job uses its GPUs much better:\n"
-                              : "\nAny one of these would fit:\n";
+    text += result.needs_offload ? "\nAny one of these would fit without offload:\n"
+            : fits && !job.rl    ? "\nA nearby job uses its GPUs much better:\n"
+                                 : "\nAny one of these would fit:\n";
     text += suggestion_table(job, result.suggestions, style);
   }
   if (!result.remedies.empty()) {

@@ -47,6 +47,31 @@ def test_a_search_says_that_it_had_to_offload():
     assert "Any one of these would fit without offload" in text
 
 
+def test_a_search_offloads_where_that_is_much_faster_than_a_plan_that_barely_fits():
+    job = {"model": "qwen3-8b", "cluster": {"gpu": "l40s", "gpus": 4}}
+    job["training"] = {"framework": "transformers", "seq_len": 4096, "global_batch": 64}
+    plain = ask("search", job, "offload=none")["plans"][0]
+    every = ask("search", job, "offload=[none, parameters, activations, all]")["plans"][0]
+    assert not plain["tight"]
+    assert plain["step_s"] > 2 * every["step_s"]
+    found = ask("search", job)
+    assert found["plans"][0]["layout"] == every["layout"]
+    assert "offload: none gives that one" in found["plans"][0]["notes"][0]
+    assert not found["needs_offload"]
+    assert not found["remedies"]
+    assert ask("search", ONE_GPU)["needs_offload"]
+
+
+def test_a_search_does_not_offload_for_a_small_gain():
+    job = {"model": "qwen3-32b", "cluster": {"gpu": "h200", "gpus": 4}}
+    job["training"] = {"framework": "torchtitan", "seq_len": 8192, "global_batch": 64}
+    best = ask("search", job)["plans"][0]
+    assert best["layout"]["offload"] == "none"
+    assert (
+        0.75 < ask("search", job, "offload=parameters")["plans"][0]["step_s"] / best["step_s"] < 1
+    )
+
+
 def test_a_full_host_is_named_as_what_does_not_fit():
     done = run("estimate", ONE_GPU, "offload=optimizer", "host_memory=100GiB")
     assert done.returncode == 1

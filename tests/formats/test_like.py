@@ -10,7 +10,7 @@ import subprocess
 import autotune
 import command
 import pytest
-from front_ends import AXOLOTL, MEGATRON, RUNS, SECRET, SWIFT, TRAINER, ZERO, saved, swift
+from front_ends import AXOLOTL, MEGATRON, RUNS, SECRET, SWIFT, TRAINER, TRL, ZERO, saved, swift
 from importing import holds, mentions
 
 CLUSTER = {"gpu": "h100", "gpus": 8}
@@ -114,6 +114,18 @@ def test_ms_swift_keeps_its_own_default_for_accelerate_when_a_plan_syncs(tmp_pat
     text = autotune.export(file, **CLUSTER, micro_batch=1, zero_stage=3, sync_each_batch=True).text
     assert '"sync_each_batch": true' in text
     assert '"dispatch_batches": false' in text
+
+
+def test_a_search_of_a_file_offloads_where_that_is_much_faster(tmp_path):
+    text = TRL + "fsdp: full_shard auto_wrap\nmax_length: 2048\n"
+    file = saved(tmp_path, {"a.yaml": text})
+    keys = {"gpu": "l40s", "gpus": 4, "global_batch": 64}
+    plain = autotune.search(file, **keys, offload="none").plans[0]
+    found = autotune.search(file, **keys)
+    assert not plain.tight
+    assert found.plans[0].step_s < 0.75 * plain.step_s
+    assert not found.needs_offload
+    assert "offload" in autotune.export(file, **keys).text
 
 
 def test_a_job_file_with_four_bits_leaves_the_tools_double_quantisation_on(tmp_path):

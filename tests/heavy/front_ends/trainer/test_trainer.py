@@ -85,7 +85,11 @@ def test_a_file_imports_as_the_trainer_reads_it(kind, name):
         ("command", "zero 2", "zero_stage=3 offload=optimizer"),
         ("command", "fsdp", "zero_stage=0"),
         ("command", "fsdp", "zero_stage=3 micro_batch=1 sync_each_batch=true"),
-        ("config", "zero 2", "framework=transformers zero_stage=3 sync_each_batch=true"),
+        (
+            "config",
+            "zero 2",
+            "framework=transformers zero_stage=3 micro_batch=1 sync_each_batch=true",
+        ),
         ("command", "fsdp", "zero_stage=3 reshard_after_forward=false"),
         ("command", "TRL", "recompute=none micro_batch=1"),
         ("command", "lora on all", "zero_stage=3 recompute=full"),
