@@ -46,6 +46,13 @@ inline constexpr Targets down_proj = 1U << 6U;
 inline constexpr Targets all_linear = (1U << 7U) - 1;
 }  // namespace targets
 
+// The tables of which LoRA trains whole copies, under peft's names. Join them with |.
+using Tables = unsigned;
+namespace tables {
+inline constexpr Tables embed_tokens = 1U << 0U;
+inline constexpr Tables lm_head = 1U << 1U;
+}  // namespace tables
+
 // The parts of a vision-language model. Join them with |.
 using Frozen = unsigned;
 namespace frozen {
@@ -71,6 +78,7 @@ struct Lora {
   bool quantize_experts = false;                       // routed experts are in base_precision too
   double dropout = 0;                                  // of each adapter's input
   bool double_quant = false;                           // the scales of int4 weights have 8 bits
+  Tables modules_to_save = 0;
 
   bool operator==(const Lora&) const = default;
 };

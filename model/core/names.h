@@ -101,6 +101,7 @@ inline constexpr auto kRlPhaseNames =
     words("generation", "reward", "old_logprobs", "reference_logprobs", "values", "critic_update",
           "update", "weight_sync");
 
+inline constexpr auto kTableNames = words("embed_tokens", "lm_head");
 inline constexpr auto kFrozenNames = words("vision", "projector", "language");
 
 inline std::string join_bits(unsigned set, std::span<const std::string_view> names_of_bits) {

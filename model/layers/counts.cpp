@@ -33,7 +33,7 @@ void for_each_operator(const Model& model, int seq_len, int mtp_layers, Visit vi
 
 // A frozen layer has one gradient to compute, and an adapter or attention two.
 double needed_flops(const Model& model, const Operator& op, int seq_len) {
-  if (op.adapter_parameters > 0) {
+  if (op.adapter_parameters > 0 && op.role != Role::lookup) {
     const double rows = op.expert ? 1.0 * seq_len * model.top_k / model.experts : seq_len;
     return 3 * 2 * rows * op.adapter_parameters;
   }

@@ -107,7 +107,7 @@ class Adapter {
         block_(block) {}
 
   void add(Operator op) {
-    if (op.role == Role::score) op.adapter_parameters = op.parameters;  // peft trains a copy of it
+    if (trains_copy(op.role)) op.adapter_parameters = op.parameters;
     const auto* matmul = std::get_if<Matmul>(&op.work);
     if (matmul != nullptr && matmul->has_weights) {
       const Linear linear = linear_of(model_, op, adapters_);
@@ -116,7 +116,7 @@ class Adapter {
       return note_input(linear.source, matmul->forward,
                         add_linear(op, linear, parts, paired ? 2 : 1));
     }
-    if (op.role == Role::lookup) {
+    if (op.role == Role::lookup && !trains_copy(op.role)) {
       std::get<Elementwise>(op.work).backward_bytes = 0;
       op.backward_transient = 0;
     }
@@ -183,6 +183,14 @@ class Adapter {
 
   [[nodiscard]] bool reaches(Targets target) const {
     return lora_.targets == targets::all_linear || (lora_.targets & target) != 0;
+  }
+
+  // peft keeps the frozen module beside it.
+  [[nodiscard]] bool trains_copy(Role role) const {
+    const Tables table = role == Role::lookup ? tables::embed_tokens
+                         : role == Role::head ? tables::lm_head
+                                              : 0;
+    return role == Role::score || (lora_.modules_to_save & table) != 0;
   }
 
   void note_input(Role source, const GemmShape& shape, bool read) {
@@ -412,6 +420,12 @@ void check_lora(const Model& model, const Training& training) {
                 "training.lora.double_quant needs a base_precision of int4; give that, or leave it "
                 "out");
   }
+  if (lora.modules_to_save != 0 && adapters != Adapters::peft) {
+    throw Error("training.lora.modules_to_save",
+                fmt::format("training.lora.modules_to_save is peft's, which {} does not run; leave "
+                            "it out, or use framework: transformers",
+                            name_of(training.framework)));
+  }
   check_traced_lora(model.traced);
   if (model.mtp_layers > 0 && adapters == Adapters::peft) {
     throw Error(
@@ -430,7 +444,9 @@ void check_lora(const Model& model, const Training& training) {
         "both or neither");
   }
   const double score = 1.0 * model.head * model.hidden;  // which is trained in any case
-  if (trainable_parameters(model, training) == score)
+  Training adapted = training;
+  adapted.lora.modules_to_save = 0;
+  if (trainable_parameters(model, adapted) == score)
     refuse_targets("names no layer that this model has; add o_proj, or use all-linear");
 }
 

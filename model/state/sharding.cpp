@@ -127,6 +127,20 @@ State Sharding::state(const Parameters& held) const {
   return state;
 }
 
+// A sharder treats all parameters alike. Without one, the Trainer has bitsandbytes keep an
+// embedding's moments in fp32, and peft's copies of the tables stay in bf16 beside fp32 adapters.
+double Sharding::more_for_tables(double embedding, double both) const {
+  const Training& training = problem.training;
+  if (!problem.spec().transformers_modules || layout.zero_stage > 0) return 0;
+  double bytes = 0;
+  if (training.optimizer == Optimizer::adam_8bit && layout.tp == 1)
+    bytes += embedding * kAdamMomentBytes - moment_bytes({.dense = embedding});
+  if (training.lora.rank > 0 && training.precision == Precision::bf16 && !trains_in_bf16(problem))
+    bytes -=
+        both * (kFp32Bytes + (training.optimizer == Optimizer::adam ? kAdamMomentBytes / 2 : 0));
+  return bytes;
+}
+
 ShardingHostWork Sharding::host_work(const Parameters& held) const {
   if (!offloads_optimizer(layout.offload)) return {};
   return sharder.host_work(*this, optimized(held), frozen_shard(held));

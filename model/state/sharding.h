@@ -137,6 +137,9 @@ class Sharding {
   // Those whose optimizer state the rank holds. Padding counts as dense.
   [[nodiscard]] double optimized(const Parameters& held) const;
   [[nodiscard]] State state(const Parameters& held) const;
+  // What the optimizer holds beyond state(), for these trained parameters of the embedding and of
+  // both tables. It can be negative.
+  [[nodiscard]] double more_for_tables(double embedding, double both) const;
   [[nodiscard]] double frozen_shard(const Parameters& held) const;  // bytes, if they are sharded
   [[nodiscard]] double shard_bytes() const;  // of each weight that FSDP holds at rest
   [[nodiscard]] double moment_bytes(const Parameters& held) const;

@@ -185,7 +185,8 @@ StageState stage_state(const Problem& problem, const Layout& layout, const Price
   const bool tied_head = tied && has_head;
   // Only the first stage lends its table to the head; an MTP layer elsewhere has a copy of its own.
   if (tied_head && has_embedding) {
-    const Parameters lent = parameters_of(problem, table);
+    Parameters lent = parameters_of(problem, table);
+    if (problem.training.lora.rank > 0) lent.dense = 0;  // peft's copies of the two are not tied
     held.add(lent, -1);
     holdings.gatherable.outer -= gathered(problem, lent);
     holdings.trained.outer -= lent.all();
@@ -214,6 +215,9 @@ StageState stage_state(const Problem& problem, const Layout& layout, const Price
         state.optimizer_transient, problem.layers->optimizer_bytes * sharding.optimized(held));
   }
   if (has_embedding) state.embedding_parameters = parameters_of(problem, table).all();
+  state.model.optimizer += sharding.more_for_tables(
+      state.embedding_parameters,
+      model.head == 0 ? holdings.trained.outer : state.embedding_parameters);
   const bool has_table = tied_head || has_embedding || has(Place::mtp);
   const bool has_both_ends = has_embedding && has_head;
   if (layout.pp > 1 && has_table && !has_both_ends && (tied || model.mtp_layers > 0))

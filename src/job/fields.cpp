@@ -153,7 +153,8 @@ Fields fields_of(Lora& lora) {
           choice("base_precision", lora.base_precision),
           flag("quantize_experts", lora.quantize_experts),
           rare(number("dropout", lora.dropout, {0, 1}), lora.dropout),
-          rare(flag("double_quant", lora.double_quant), lora.double_quant)};
+          rare(flag("double_quant", lora.double_quant), lora.double_quant),
+          rare(set_of("modules_to_save", lora.modules_to_save, kTableNames), lora.modules_to_save)};
 }
 
 Field lora_section(Lora& member) {

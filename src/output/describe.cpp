@@ -69,6 +69,8 @@ std::string describe_extras(const Training& training) {
   add(lora.rank > 0, fmt::format("LoRA of rank {} on {} over {} weights", lora.rank,
                                  join_targets(lora.targets), name_of(lora.base_precision)));
   add(lora.dropout > 0, fmt::format("LoRA dropout {}", lora.dropout));
+  add(lora.modules_to_save != 0,
+      "trained copies of " + join_bits(lora.modules_to_save, kTableNames));
   add(lora.double_quant, "double quantisation");
   add(lora.quantize_experts, "quantised experts");
   add(!training.master_weights, "no master weights");

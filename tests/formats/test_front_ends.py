@@ -182,6 +182,71 @@ def test_ddp_that_reduces_each_micro_batch_is_listed(tmp_path):
     assert mentions(found.unmodelled, "sync_each_batch", "one reduction a step")
 
 
+BOTH = "embed_tokens,lm_head"
+
+
+@pytest.mark.parametrize(
+    ("files", "tables"),
+    [
+        ({"a.yaml": TRL + "use_peft: true\nlora_modules_to_save: [lm_head]\n"}, "lm_head"),
+        (
+            {
+                "a.yml": AXOLOTL
+                + "adapter: lora\nlora_r: 8\nlora_modules_to_save:\n- embed_tokens\n- lm_head"
+            },
+            BOTH,
+        ),
+        ({"a.yaml": LLAMA_FACTORY + "additional_target: embed_tokens,lm_head"}, BOTH),
+        ({"a.yaml": LLAMA_FACTORY + "resize_vocab: true"}, BOTH),
+        ({"a.yaml": LLAMA_FACTORY + "add_special_tokens: <tool>"}, BOTH),
+        ({"a.sh": swift("--modules_to_save all-embedding all-norm")}, "embed_tokens"),
+        ({"a.sh": swift("--modules_to_save all-norm")}, None),
+    ],
+)
+def test_the_tables_that_lora_trains_whole_are_read(files, tables, tmp_path):
+    found = imported(tmp_path, files)
+    assert found.job["training"]["lora"].get("modules_to_save") == tables
+    assert not mentions(found.unmodelled, "modules_to_save")
+
+
+def test_llama_factorys_fp32_tables_get_their_room(tmp_path):
+    text = LLAMA_FACTORY + "additional_target: lm_head\n"
+    margin = imported(tmp_path, {"a.yaml": text}).job["cluster"]["memory_margin"]
+    assert int(margin.rstrip("B")) == pytest.approx(10 * 151936 * 4096, rel=0.01)
+    narrow = imported(tmp_path, {"a.yaml": text + "pure_bf16: true"}).job["cluster"]
+    assert (
+        narrow["memory_margin"]
+        == imported(tmp_path, {"a.yaml": TRL}).job["cluster"]["memory_margin"]
+    )
+
+
+def test_label_smoothing_undoes_the_chunked_loss(tmp_path):
+    found = imported(tmp_path, {"a.yaml": TRL + "label_smoothing_factor: 0.1\n"})
+    assert found.job["training"]["loss"] == "gathered"
+    assert mentions(found.unmodelled, "label_smoothing_factor")
+
+
+def test_trls_options_for_loading_win_over_its_arguments(tmp_path):
+    text = TRL + "model_init_kwargs: {dtype: bfloat16}\n"
+    holds(imported(tmp_path, {"a.yaml": text}).job["training"], master_weights=False)
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        (TRL + "model_init_kwargs: {distributed_config: {tp_size: 2}}", "model_init_kwargs"),
+        (TRL + "accelerator_config: {split_batches: true}", "split_batches"),
+        (TRL + "accelerator_config: {gradient_accumulation_kwargs: {num_steps: 2}}", "num_steps"),
+        (TRL + "use_peft: true\nlora_modules_to_save: [mlp]", "lora_modules_to_save"),
+        (LLAMA_FACTORY + "eval_strategy: steps", "logits of 8 sequences"),
+        (LLAMA_FACTORY + "use_asft_loss: true", "use_asft_loss"),
+    ],
+)
+def test_a_setting_that_changes_the_memory_is_not_passed_over(text, words, tmp_path):
+    lines = imported(tmp_path, {"a.yaml": text}).unmodelled
+    assert any(words in line and not line.startswith("Also") for line in lines)
+
+
 def test_adapters_that_replace_the_files_take_none_of_its_quantisation(tmp_path):
     files = {"a.yaml": LLAMA_FACTORY + "quantization_bit: 4"}
     lora = imported(tmp_path, files, training={"lora": {"rank": 4}}).job["training"]["lora"]

@@ -84,6 +84,7 @@ def test_a_search_keeps_the_batch_the_precision_and_the_adapters(name, tmp_path)
         {"lora": {"rank": 32, "base_precision": "int4"}},
         {"lora": {"rank": 32, "base_precision": "int4", "double_quant": True}},
         {"lora": {"rank": 32, "base_precision": "int4", "double_quant": False}},
+        {"lora": {"rank": 32, "modules_to_save": "embed_tokens,lm_head"}},
         {"framework": "deepspeed"},
         {"optimizer": "adam-8bit"},
         {"attention": "flash2"},
@@ -126,6 +127,12 @@ def test_a_search_of_a_file_offloads_where_that_is_much_faster(tmp_path):
     assert found.plans[0].step_s < 0.75 * plain.step_s
     assert not found.needs_offload
     assert "offload" in autotune.export(file, **keys).text
+
+
+def test_evaluation_gets_no_larger_batch_than_the_plans(tmp_path):
+    file = saved(tmp_path, {"a.yaml": TRL + "eval_strategy: epoch\n"})
+    text = autotune.export(file, **CLUSTER, tp=1, pp=1, micro_batch=1).text
+    assert "per_device_eval_batch_size: 1" in text
 
 
 def test_a_job_file_with_four_bits_leaves_the_tools_double_quantisation_on(tmp_path):

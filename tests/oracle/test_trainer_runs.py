@@ -29,6 +29,7 @@ DEEPSPEED_VARIABLES = {"DS_ACCELERATOR": "cpu"}
 
 LORA = "lora.rank=4"
 QLORA = "lora.rank=4 lora.base_precision=int4"
+TABLES = "lora.modules_to_save=[embed_tokens,lm_head]"
 DEEPSPEED = "framework=deepspeed fused_kernels=false"  # Liger's kernels need a GPU
 TRL = "loss=chunked"
 SMALL_BUFFERS = (
@@ -42,6 +43,9 @@ CASES = {
     "FSDP that syncs": ("trl", f"zero_stage=3 {TRL} sync_each_batch=true"),
     "a script that syncs": ("trainer", "zero_stage=2 sync_each_batch=true"),
     "LoRA on FSDP": ("trainer", f"zero_stage=2 {LORA} lora.targets=[q_proj,down_proj]"),
+    "LoRA with the tables": ("trl", f"gpus=1 zero_stage=0 {TRL} {QLORA} {TABLES}"),
+    "the tables on FSDP": ("trainer", f"zero_stage=3 {TRL} {LORA} {TABLES}"),
+    "the tables on ZeRO-3": ("trainer", f"{DEEPSPEED} zero_stage=3 {TRL} {LORA} {TABLES}"),
     "QLoRA on FSDP": ("trainer", f"zero_stage=3 {TRL} {QLORA} recompute=full recompute_layers=2"),
     "FSDP in bf16": ("trl", f"zero_stage=3 {TRL} master_weights=false fused_optimizer=false"),
     "bf16 alone": ("trainer", "gpus=1 zero_stage=0 master_weights=false"),

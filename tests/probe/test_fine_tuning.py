@@ -11,7 +11,7 @@ from autotune._probe.parts import find_parts
 from autotune._probe.recorder import Recorder
 from command import ask
 from probe.small_models import estimate_of, job_of
-from transformers import BitsAndBytesConfig
+from transformers import BitsAndBytesConfig, Trainer, TrainingArguments
 from transformers.integrations.bitsandbytes import replace_with_bnb_linear
 from trl.trainer.utils import add_fused_lm_head
 
@@ -230,6 +230,51 @@ def test_8_bit_moments_take_what_bitsandbytes_stores():
     estimate = estimate_of("llama", optimizer="adam-8bit")
     ours = estimate.stages[0].memory.optimizer / estimate.model.parameters
     assert ours == pytest.approx(theirs / weight.numel(), rel=1e-3)
+
+
+def trained_bytes(model, optim, folder):
+    """The weights, the gradients and the state of the optimizer that the Trainer builds."""
+    arguments = TrainingArguments(folder, optim=optim, use_cpu=True)
+    trainer = Trainer(model, arguments)
+    trainer.create_optimizer()
+    trained = [weight for weight in model.parameters() if weight.requires_grad]
+    for weight in trained:
+        weight.grad = torch.ones_like(weight)
+    trainer.optimizer.step()
+    states = [each for state in trainer.optimizer.state.values() for each in state.values()]
+    tensors = [*model.parameters(), *(weight.grad for weight in trained), *states]
+    return sum(each.nbytes for each in tensors if torch.is_tensor(each) and each.numel() > 256)
+
+
+def state_of(estimate):
+    memory = estimate.stages[0].memory
+    return memory.weights + memory.gradients + memory.optimizer
+
+
+@pytest.mark.parametrize("tied", [False, True], ids=["untied", "tied"])
+def test_the_trainer_keeps_the_embeddings_moments_in_fp32_beside_8_bit_ones(tied, tmp_path):
+    keys = {"vocab": 8192, "tied_embeddings": tied, "zero_stage": 0, "master_weights": False}
+    estimate = estimate_of("llama", optimizer="adam-8bit", global_batch=2, **keys)
+    theirs = trained_bytes(build_model(job_of(estimate), "cpu"), "adamw_bnb_8bit", tmp_path)
+    assert state_of(estimate) == pytest.approx(theirs, rel=0.005)
+
+
+@pytest.mark.filterwarnings("ignore:Model has `tie_word_embeddings=True`")
+@pytest.mark.parametrize("tied", [False, True], ids=["untied", "tied"])
+@pytest.mark.parametrize(
+    "saved", [["embed_tokens"], ["lm_head"], ["embed_tokens", "lm_head"]], ids=str
+)
+@pytest.mark.parametrize(
+    ("optimizer", "optim"), [("adam", "adamw_torch"), ("adam-8bit", "adamw_bnb_8bit")]
+)
+def test_trained_copies_of_the_tables_take_what_pefts_do(saved, tied, optimizer, optim, tmp_path):
+    lora = {"rank": RANK, "targets": ATTENTION, "modules_to_save": saved}
+    keys = {"vocab": 8192, "tied_embeddings": tied, "zero_stage": 0, "optimizer": optimizer}
+    estimate = estimate_of("llama", lora=lora, global_batch=2, **keys)
+    config = peft.LoraConfig(r=RANK, target_modules=ATTENTION, modules_to_save=saved)
+    model = peft.get_peft_model(build_model(job_of(estimate), "cpu"), config)
+    assert estimate.model.trainable_parameters == model.get_nb_trainable_parameters()[0]
+    assert state_of(estimate) == pytest.approx(trained_bytes(model, optim, tmp_path), rel=0.005)
 
 
 def test_the_chunked_loss_keeps_what_trls_keeps():

@@ -78,7 +78,9 @@ void add_loss(Shard& shard, double logits) {
 void tile_loss(Shard& shard, Operator& head, double vocabulary) {
   const double hidden = shard.model.hidden;
   const double tile = std::min(shard.tokens, kTileTokens) * kTileVocabulary * shard.element;
-  const double rows = shard.tokens + (shard.problem.training.lora.rank > 0 ? 0 : vocabulary);
+  const Lora& lora = shard.problem.training.lora;
+  const bool trained = lora.rank == 0 || (lora.modules_to_save & tables::lm_head) != 0;
+  const double rows = shard.tokens + (trained ? vocabulary : 0);
   std::get<Matmul>(head.work).repeats_forward = true;
   head.forward_transient = tile;
   head.backward_transient += tile + rows * hidden * kFp32Bytes;

@@ -18,6 +18,7 @@ constexpr auto kAxolotlSettings = std::to_array<Setting>({
     {"model", "base_model_config", "", "", true},
     {"seq_len", "sequence_len", "512"},
     {"micro_batch", "micro_batch_size", "1"},
+    {"eval_batch", "eval_batch_size"},
     {"accumulation", "gradient_accumulation_steps", "1"},
     {"unused_batch", "batch_size", "", "", true},  // the default accumulation wins over it
     {"packing", "sample_packing"},
@@ -42,6 +43,7 @@ constexpr auto kAxolotlSettings = std::to_array<Setting>({
     {"lora_targets", "lora_target_modules"},
     {"all_targets", "lora_target_linear", "false"},
     {"lora_dropout"},
+    {"lora_copies", "lora_modules_to_save"},
     {"lora_parameters", "lora_target_parameters", "", "", true},
     {"4bit", "load_in_4bit", "false"},
     {"4bit", "gptq", "", "false=", true},

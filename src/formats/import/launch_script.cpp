@@ -30,7 +30,7 @@ void keep_own_values(const std::string& flag, Words& values, const std::string& 
                      Draft& draft) {
   static const Words lists = words_of(
       "recompute_modules cuda_graph_modules cuda_graph_scope cp_comm_type lora_target_modules "
-      "lora_target target_modules fsdp");
+      "lora_target target_modules lora_modules_to_save modules_to_save fsdp");
   const auto is_option = [](const std::string& word) { return !other_option(word).empty(); };
   // A first value may look like an option, as a key that ends in = does.
   const auto end = std::find_if(values.begin() + (values.empty() ? 0 : 1), values.end(), is_option);

@@ -72,8 +72,9 @@ class RunReader {
       setting.tree_file = deepspeed_->tree_file;
       run_.args.set_as_named("deepspeed", std::move(setting));
     }
-    for (const char* setting : {"deepspeed", "fsdp", "fsdp_config", "accelerator_config",
-                                "activation_checkpointing_kwargs", "gradient_checkpointing_kwargs"})
+    for (const char* setting :
+         {"deepspeed", "fsdp", "fsdp_config", "accelerator_config", "model_init_kwargs",
+          "activation_checkpointing_kwargs", "gradient_checkpointing_kwargs"})
       resolve_config(run_, setting);
     if (run_.tool != nullptr && run_.tool->open_configs != nullptr) run_.tool->open_configs(run_);
   }

@@ -36,7 +36,7 @@ constexpr std::string_view kHarmless =
 // These change the weights or where they live, whatever else their name has.
 constexpr std::string_view kNeverHarmless =
     "*offload* *quant* *[0-9]bit* *_bit *_bits *int[48]* *nf4* *lora* *peft* *logits* "
-    "*grad*_ckpt* *act*_ckpt* *checkpointing";
+    "*grad*_ckpt* *act*_ckpt* *checkpointing model_init_kwargs *modules_to_save";
 
 // Unless the name is a harmless one.
 constexpr std::string_view kLikelyCostly =
@@ -45,7 +45,8 @@ constexpr std::string_view kLikelyCostly =
     "*trainable* *modules* *layer* *hidden* *head* *expert* *moe* *galore* *badam* *apollo* *muon* "
     "*adam_mini* *lisa* *dora* *optimizer* *mlp* *cross_entropy* *graph* *overlap* *memory* "
     "*device_map* *upcast* *pixels* *image* *video* *seq_len* *length* *qat* *plugins use_kt "
-    "mixture_of_depths diffusion";
+    "mixture_of_depths diffusion *llama_pro *_eaft *_eaft_loss *_asft_loss *_dft_loss target_* "
+    "tuner_backend trainer_cls full_determinism";
 
 bool has_match(const Words& patterns, const std::string& name) {
   return std::ranges::any_of(

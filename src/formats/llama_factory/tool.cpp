@@ -18,6 +18,7 @@ constexpr auto kFactorySettings = std::to_array<Setting>({
     {"model", "model_name_or_path"},
     {"seq_len", "cutoff_len", "2048"},
     {"micro_batch", "per_device_train_batch_size", "8"},
+    {"eval_batch", "per_device_eval_batch_size", "8"},
     {"accumulation", "gradient_accumulation_steps", "1"},
     {"packing", "packing neat_packing"},
     {"bf16", "", "false"},
@@ -37,6 +38,7 @@ constexpr auto kFactorySettings = std::to_array<Setting>({
     {"lora_rank", "", "8"},
     {"lora_targets", "lora_target", "all", "all=all-linear"},
     {"lora_dropout"},
+    {"lora_copies", "additional_target"},
     {"bits", "quantization_bit"},
     {"quant_method", "quantization_method", "", "", true},
     {"double_quant", "double_quantization", "true"},
@@ -67,6 +69,10 @@ void read_factory(const Run& run, Arguments& args, Draft& draft) {
   common.set_if_absent("dtype", "auto");
   common.set_if_absent("lists_linears", "true");
   common.set_if_absent("loads_as_mixed", "true");
+  // It trains both tables of a vocabulary that it has resized.
+  const bool resizes = args.on("resize_vocab");
+  if (resizes || args.find("add_tokens") != nullptr || args.find("add_special_tokens") != nullptr)
+    common.set_if_absent("lora_copies", "embed_tokens lm_head");
   import_trainer(run, common, draft);
 }
 
@@ -76,7 +82,7 @@ std::vector<Edit> factory_edits(const Run& run, const Job& job, const Layout& la
   for (Edit& edit : edits) {
     for (Changes& way : edit.ways) {
       for (Change& change : way) {
-        if (change.setting != "lora_target" || !change.value.is_array()) continue;
+        if (!change.setting.ends_with("_target") || !change.value.is_array()) continue;
         const std::string names = joined(change.value.get<Words>(), ",");
         change.value = names == "all-linear" ? "all" : names;
       }

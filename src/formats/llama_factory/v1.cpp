@@ -30,6 +30,7 @@ constexpr auto kV1Settings = std::to_array<Setting>({
     {"lora_rank", "peft_config.r", "8"},
     {"lora_targets", "peft_config.target_modules", "all-linear", "all=all-linear"},
     {"lora_dropout", "peft_config.lora_dropout", "0.05"},
+    {"lora_copies", "peft_config.modules_to_save", "", "", true},
     {"bits", "quant_config.quantization_bit"},
     {"double_quant", "quant_config.double_quantization", "true"},
     {"sharder", "dist_config.name"},

@@ -28,6 +28,8 @@ Changes batch_changes(const Run& run, const Job& job, const Layout& layout) {
   Changes changes = stated(
       run,
       {{"micro_batch", layout.micro_batch}, {"accumulation", steps}, {"unused_batch", nullptr}});
+  if (eval_batch_of(run) > layout.micro_batch)
+    state(changes, run, "eval_batch", layout.micro_batch);
   const auto follow = [&changes](const Section& keys, const char* key, int value) {
     const DocNode* entry = keys.find(key);
     if (entry != nullptr && entry->text != "auto") changes.push_back(keys.change(key, value));
@@ -125,6 +127,9 @@ std::vector<Edit> adapter_edits(const Run& run, const Lora& lora, const Json& ta
   Changes named = stated(run, {{"all_targets", all}});
   if (!all || !can_state(run, "all_targets")) state(named, run, "lora_targets", targets);
   add(named);
+  add(stated(run,
+             {{"lora_copies",
+               lora.modules_to_save == 0 ? Json() : Json(table_names(lora.modules_to_save))}}));
   if (bits == 4) {
     Changes scales = stated(run, {{"double_quant", lora.double_quant}});
     if (lora.quantize_experts) state(scales, run, "double_quant_experts", lora.double_quant);

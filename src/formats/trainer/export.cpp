@@ -5,9 +5,11 @@
 
 #include "model/core/names.h"
 #include "model/core/transformers.h"
+#include "model/layers/linears.h"
 #include "model/layers/tower.h"
 #include "model/state/offload.h"
 #include "src/formats/export/shell.h"
+#include "src/shell/words.h"
 
 namespace autotune {
 namespace {
@@ -96,6 +98,8 @@ void add_adapters(Flags& flags, const Job& job, const Layout& layout) {
   flags.add("--lora_dropout", fmt::format("{:#}", lora.dropout));
   flags.add("--lora_target_modules");
   for (const std::string_view name : peft_targets(job.model, lora.targets)) flags.add(name);
+  if (lora.modules_to_save != 0) flags.add("--lora_modules_to_save");
+  for (const std::string& name : table_names(lora.modules_to_save)) flags.add(name);
   flags.add_if(lora.base_precision == BasePrecision::int8, "--load_in_8bit", true);
   if (lora.base_precision != BasePrecision::int4) return;
   flags.add("--load_in_4bit", true);
@@ -105,6 +109,10 @@ void add_adapters(Flags& flags, const Job& job, const Layout& layout) {
 }
 
 }  // namespace
+
+std::vector<std::string> table_names(Tables set) {
+  return words_of(join_bits(set, kTableNames), ", ");
+}
 
 std::string_view attention_implementation(const Job& job, const Layout& layout) {
   const Attention kernel = job.training.attention;
@@ -159,6 +167,9 @@ std::optional<LaunchLimit> argument_limit(const Job& job, const Layout& layout) 
     return LaunchLimit{
         "training.optimizer",
         "the Trainer has no Adam with bf16 moments; use adam or adam-8bit, or bring one"};
+  if (training.lora.modules_to_save != 0 && !has_llama_names(job.model))
+    return LaunchLimit{"training.lora.modules_to_save",
+                       "this model calls its tables otherwise; name them in your own LoraConfig"};
   if (training.lora.quantize_experts && job.model.experts > 0)
     return LaunchLimit{"training.lora.quantize_experts",
                        "transformers quantises only linear modules, which its experts are not; "
@@ -228,6 +239,8 @@ void add_trainer_arguments(Flags& flags, const ExportRequest& request, bool file
   const Layout& layout = request.plan.layout;
   if (!generates(job)) flags.variable("PYTORCH_CUDA_ALLOC_CONF", "expandable_segments:True");
   flags.add("--per_device_train_batch_size", layout.micro_batch);
+  // Its default of 8 would need more memory than the plan has counted.
+  flags.add_if(!job.rl, "--per_device_eval_batch_size", layout.micro_batch);
   flags.add("--gradient_accumulation_steps", request.plan.micro_batches);
   flags.add_if(layout.sync_each_batch, "--accelerator_config",
                R"({"gradient_accumulation_kwargs": {"sync_each_batch": true}})");

@@ -30,6 +30,7 @@ inline bool runs_alone(const Job& job, const Layout& layout) {
 
 // The names under which transformers loads the job's kernel and its optimizer.
 std::string_view attention_implementation(const Job& job, const Layout& layout);
+std::vector<std::string> table_names(Tables set);
 std::string_view optimizer_name(const Training& training, const Layout& layout);
 
 // Whether the Trainer is asked for mixed precision.

@@ -143,6 +143,27 @@ void import_narrow_weights(const std::string& loaded, Draft& draft) {
     draft.leave_out("Under fp8, the weights are trained in bf16", "fp32 master weights are priced");
 }
 
+void leave_room(double bytes, std::string why, Draft& draft) {
+  if (draft.overridden("cluster.memory_margin")) return;
+  constexpr double kLargestShare = 0.9;
+  const auto memory = static_cast<double>(draft.device().memory);
+  draft.set("cluster.memory_margin",
+            fmt::format("{:.4f}", std::min(bytes / memory, kLargestShare)));
+  draft.note(std::move(why));
+}
+
+// The model prices LoRA's copies of the tables in bf16, as peft makes them.
+void leave_room_for_tables(Draft& draft) {
+  constexpr double kMoreBytes = 10;  // 8 of state, and autocast's copy
+  const auto tables = std::ssize(words_of(draft.text("training.lora.modules_to_save"), ", "));
+  if (tables == 0) return;
+  const Model model = draft.model();
+  leave_room(kMoreBytes * static_cast<double>(tables) * model.vocab * model.hidden,
+             "This tool trains the copies of the embedding and the head in fp32, so memory_margin "
+             "keeps room for that. pure_bf16 frees it.",
+             draft);
+}
+
 void import_trainer_precision(Arguments& common, bool sharded, Draft& draft) {
   const Device gpu = draft.device();
   const bool lora = draft.count("training.lora.rank") > 0;
@@ -170,6 +191,7 @@ void import_trainer_precision(Arguments& common, bool sharded, Draft& draft) {
   if (own_sharder) return;
   // Accelerate's FSDP widens what mixed precision trains.
   const bool widened = sharded && !mixed.empty() && common.on("fsdp_upcasts", true);
+  if (lora && !sharded && precision == "bf16" && common.on("upcast")) leave_room_for_tables(draft);
   if (!lora && !widened) import_narrow_weights(loaded, draft);
   if (lora && loaded == "fp32" && precision != "fp32" &&
       draft.text("training.lora.base_precision").empty())
@@ -194,7 +216,13 @@ void import_trainer_kernels(const Run& run, Arguments& common, Draft& draft) {
   const bool liger = common.on("liger");
   if (!run.script.empty() || !run.settings.empty())
     draft.set("training.fused_kernels", liger || common.on("fused_kernels"));
-  if (liger || common.on("chunked_loss")) draft.set("training.loss", "chunked");
+  Arguments args = run.args;
+  if (args.number("label_smoothing_factor", 0) > 0) {
+    draft.leave_out(args, "label_smoothing_factor",
+                    "it reads all logits at once, so the gathered loss is priced; it needs more");
+  } else if (liger || common.on("chunked_loss")) {
+    draft.set("training.loss", "chunked");
+  }
 }
 
 void import_checkpointing(Arguments& common, bool by_sharder, Draft& draft) {
@@ -249,17 +277,11 @@ void import_fsdp(const std::optional<Fsdp>& fsdp, Arguments& common, Draft& draf
 
 // The model prices frozen weights in 16 bits, so the other two bytes are kept free.
 void leave_room_for_fp32(bool sharded, Draft& draft) {
-  if (draft.overridden("cluster") && draft.overridden("cluster.memory_margin")) return;
-  constexpr double kLargestShare = 0.9;
-  const double extra =
-      2 * count_parameters(draft.model()).total / (sharded ? draft.count("cluster.gpus") : 1);
-  const auto memory = static_cast<double>(draft.device().memory);
-  draft.set("cluster.memory_margin",
-            fmt::format("{:.4f}", std::min(extra / memory, kLargestShare)));
-  draft.note(
+  leave_room(
+      2 * count_parameters(draft.model()).total / (sharded ? draft.count("cluster.gpus") : 1),
       "The frozen weights are loaded in fp32, so memory_margin keeps room for 2 more bytes of "
-      "each. "
-      "Loading them with dtype bfloat16 frees it.");
+      "each. Loading them with dtype bfloat16 frees it.",
+      draft);
 }
 
 // A kernel that the GPU lacks is an error only if the file asks for it.
@@ -331,6 +353,7 @@ void import_trainer(const Run& run, Arguments& common, Draft& draft) {
   import_model_parts(common, draft);
   import_trainer_precision(common, deepspeed || (fsdp && fsdp->strategy != "no_shard"), draft);
   import_trainer_kernels(run, common, draft);
+  list_unpriced(run, draft);
   import_checkpointing(common, common.on("cpu_checkpointing") || (fsdp && fsdp->checkpoints),
                        draft);
   if (!deepspeed) {

@@ -2,12 +2,12 @@
 
 // What every tool on the Hugging Face Trainer shares. Their tables give these common settings:
 //
-//   model seq_len micro_batch accumulation tp cp replicas labels
+//   model seq_len micro_batch accumulation tp cp replicas labels eval_batch
 //   bf16 fp16 fp8 dtype (in which the model is loaded) upcast (trained weights, to fp32)
 //   optim attention liger fused_kernels chunked_loss packing
 //   checkpointing offload_activations
 //   tuner (lora, full or another's name) lora_rank lora_targets lora_dropout
-//   lora_parameters lists_linears (it finds the modules for all-linear itself)
+//   lora_parameters lora_copies lists_linears (it finds the modules for all-linear itself)
 //   bits 4bit 8bit quantize_experts quant_storage double_quant double_quant_experts
 //   freeze_vision freeze_projector freeze_language
 //   deepspeed fsdp fsdp_config fsdp_version fsdp_upcasts sync_each_batch dispatch_batches
@@ -30,6 +30,10 @@ inline constexpr std::string_view kTrainsOnRewards =
 
 // From a folder, the Hub's cache or a preset, unless an override names the model.
 void import_named_model(Arguments& common, Draft& draft);
+// The sequences that a GPU evaluates at once; 0 if the run does not evaluate.
+int eval_batch_of(const Run& run);
+// Settings of the Trainer itself that change the memory or the batch, and that a job cannot state.
+void list_unpriced(const Run& run, Draft& draft);
 // Its head, its MTP layers and what is frozen of a vision-language model.
 void import_model_parts(Arguments& common, Draft& draft);
 

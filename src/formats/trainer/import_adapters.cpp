@@ -81,6 +81,25 @@ void import_targets(Arguments& common, Draft& draft) {
     draft.set("training.lora.targets", join_targets(set), common.place("lora_targets"));
 }
 
+// Norms and a critic's head are small, or trained in any case.
+void import_copies(Arguments& common, Draft& draft) {
+  Tables set = 0;
+  for (const std::string& typed : words_of(common.text("lora_copies"), " ,[]'\"")) {
+    const std::string name = typed.substr(typed.rfind('.') + 1);
+    if (name == "lm_head" || name == "embed_out") {
+      set |= tables::lm_head;
+    } else if (name == "wte" || name.find("embed") != std::string::npos) {
+      set |= tables::embed_tokens;
+    } else if (name != "score" && name.find("norm") == std::string::npos) {
+      draft.leave_out(common, "lora_copies",
+                      "only the embedding and the head are priced as trained");
+    }
+  }
+  if (set == 0) return;
+  draft.set("training.lora.modules_to_save", join_bits(set, kTableNames),
+            common.place("lora_copies"));
+}
+
 void import_lora(Arguments& common, Draft& draft) {
   const Truth asked = asks_for_lora(common, draft);
   if (asked == false) return;
@@ -92,6 +111,7 @@ void import_lora(Arguments& common, Draft& draft) {
     draft.note(fmt::format("LoRA's rank is ASSUMED to be {}; add --set lora.rank=N.", kRankOfPeft));
   draft.copy("training.lora.rank", common, "lora_rank", std::to_string(kRankOfPeft));
   import_targets(common, draft);
+  import_copies(common, draft);
   const std::string method = draft.model().quantization.method;
   if (bits == 0 && (method == "gptq" || method == "awq") && !common.has("micro_batch_size"))
     bits = 4;

@@ -84,8 +84,11 @@ def install():
 
             def on_substep_end(self, *_, **__):
                 """FSDP gives a shard its gradient when it reduces."""
-                weights = trainer.model.parameters()
-                seen["early_gradients"] = any(each.grad is not None for each in weights)
+                seen["early_gradients"] = any(
+                    weight.grad is not None
+                    for name, weight in trainer.model.named_parameters()
+                    if ".layers." in name
+                )
 
         trainer.add_callback(Watcher)
         result = train(trainer, **arguments)
