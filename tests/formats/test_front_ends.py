@@ -220,6 +220,23 @@ def test_llama_factorys_fp32_tables_get_their_room(tmp_path):
     )
 
 
+@pytest.mark.parametrize(
+    ("text", "more"),
+    [
+        (LLAMA_FACTORY + "quantization_bit: 4\nlora_rank: 64\n", 8),
+        (LLAMA_FACTORY + "quantization_bit: 4\nlora_rank: 64\noptim: adamw_bnb_8bit\n", 4),
+        (LLAMA_FACTORY + "quantization_bit: 4\nlora_rank: 64\npure_bf16: true\n", 0),
+        (LLAMA_FACTORY + "lora_rank: 64\n", 0),
+        (AXOLOTL + "adapter: qlora\nload_in_4bit: true\nlora_r: 64\nlora_target_linear: true\n", 8),
+        (TRL + "use_peft: true\nload_in_4bit: true\nlora_r: 64\n", 0),
+    ],
+)
+def test_fp32_adapters_over_quantised_weights_get_their_room(text, more, tmp_path):
+    adapters = 174_587_904  # peft's count for Qwen3-8B at rank 64
+    margin = imported(tmp_path, {"a.yaml": text}).job["cluster"]["memory_margin"]
+    assert int(str(margin).rstrip("B")) == pytest.approx(more * adapters, rel=0.001)
+
+
 def test_label_smoothing_undoes_the_chunked_loss(tmp_path):
     found = imported(tmp_path, {"a.yaml": TRL + "label_smoothing_factor: 0.1\n"})
     assert found.job["training"]["loss"] == "gathered"

@@ -135,6 +135,18 @@ Model Draft::model() const {
   return job_of(std::move(job)).model;
 }
 
+Job Draft::adapted_job() const {
+  DocNode job = parse_yaml(
+      "{cluster: {gpu: h100, gpus: 1}, training: {framework: transformers, seq_len: 1, "
+      "global_batch: 1}}",
+      source_);
+  job.place = source_;
+  const DocNode whole = document();
+  job.find("training")->children.push_back(*node_at(whole, "training.lora"));
+  job.children.push_back(*whole.find("model"));
+  return job_of(std::move(job));
+}
+
 Device Draft::device() const {
   DocNode job = parse_yaml("{model: gpt2, training: {seq_len: 1, global_batch: 1}}", source_);
   job.place = source_;

@@ -10,8 +10,7 @@
 #include <string_view>
 #include <vector>
 
-#include "autotune/cluster.h"
-#include "autotune/model.h"
+#include "autotune/job.h"
 #include "src/formats/import/arguments.h"
 #include "src/text/document.h"
 
@@ -49,7 +48,8 @@ class Draft {
   [[nodiscard]] std::string text(std::string_view key) const;  // empty if it has no value
   [[nodiscard]] int count(std::string_view key) const;         // 0 if it has no value
   [[nodiscard]] Model model() const;
-  [[nodiscard]] Device device() const;  // once the cluster is settled
+  [[nodiscard]] Job adapted_job() const;  // with only the model and LoRA, which it must have
+  [[nodiscard]] Device device() const;    // once the cluster is settled
   [[nodiscard]] DocNode document() const;
   [[nodiscard]] const std::string& source() const { return source_; }
 

@@ -143,27 +143,6 @@ void import_narrow_weights(const std::string& loaded, Draft& draft) {
     draft.leave_out("Under fp8, the weights are trained in bf16", "fp32 master weights are priced");
 }
 
-void leave_room(double bytes, std::string why, Draft& draft) {
-  if (draft.overridden("cluster.memory_margin")) return;
-  constexpr double kLargestShare = 0.9;
-  const auto memory = static_cast<double>(draft.device().memory);
-  draft.set("cluster.memory_margin",
-            fmt::format("{:.4f}", std::min(bytes / memory, kLargestShare)));
-  draft.note(std::move(why));
-}
-
-// The model prices LoRA's copies of the tables in bf16, as peft makes them.
-void leave_room_for_tables(Draft& draft) {
-  constexpr double kMoreBytes = 10;  // 8 of state, and autocast's copy
-  const auto tables = std::ssize(words_of(draft.text("training.lora.modules_to_save"), ", "));
-  if (tables == 0) return;
-  const Model model = draft.model();
-  leave_room(kMoreBytes * static_cast<double>(tables) * model.vocab * model.hidden,
-             "This tool trains the copies of the embedding and the head in fp32, so memory_margin "
-             "keeps room for that. pure_bf16 frees it.",
-             draft);
-}
-
 void import_trainer_precision(Arguments& common, bool sharded, Draft& draft) {
   const Device gpu = draft.device();
   const bool lora = draft.count("training.lora.rank") > 0;
@@ -191,7 +170,6 @@ void import_trainer_precision(Arguments& common, bool sharded, Draft& draft) {
   if (own_sharder) return;
   // Accelerate's FSDP widens what mixed precision trains.
   const bool widened = sharded && !mixed.empty() && common.on("fsdp_upcasts", true);
-  if (lora && !sharded && precision == "bf16" && common.on("upcast")) leave_room_for_tables(draft);
   if (!lora && !widened) import_narrow_weights(loaded, draft);
   if (lora && loaded == "fp32" && precision != "fp32" &&
       draft.text("training.lora.base_precision").empty())
@@ -275,15 +253,6 @@ void import_fsdp(const std::optional<Fsdp>& fsdp, Arguments& common, Draft& draf
 
 }  // namespace
 
-// The model prices frozen weights in 16 bits, so the other two bytes are kept free.
-void leave_room_for_fp32(bool sharded, Draft& draft) {
-  leave_room(
-      2 * count_parameters(draft.model()).total / (sharded ? draft.count("cluster.gpus") : 1),
-      "The frozen weights are loaded in fp32, so memory_margin keeps room for 2 more bytes of "
-      "each. Loading them with dtype bfloat16 frees it.",
-      draft);
-}
-
 // A kernel that the GPU lacks is an error only if the file asks for it.
 void import_trainer_attention(Arguments& common, Draft& draft) {
   const std::string name = lower_case(common.text("attention"));
@@ -351,8 +320,10 @@ void import_trainer(const Run& run, Arguments& common, Draft& draft) {
   import_batches(common, import_trainer_grid(common, draft), draft);
   import_adapters(common, draft);
   import_model_parts(common, draft);
-  import_trainer_precision(common, deepspeed || (fsdp && fsdp->strategy != "no_shard"), draft);
+  const bool sharded = deepspeed || (fsdp && fsdp->strategy != "no_shard");
+  import_trainer_precision(common, sharded, draft);
   import_trainer_kernels(run, common, draft);
+  if (!deepspeed) leave_room_for_adapters(common, sharded, draft);
   list_unpriced(run, draft);
   import_checkpointing(common, common.on("cpu_checkpointing") || (fsdp && fsdp->checkpoints),
                        draft);

@@ -8,6 +8,7 @@
 //   checkpointing offload_activations
 //   tuner (lora, full or another's name) lora_rank lora_targets lora_dropout
 //   lora_parameters lora_copies lists_linears (it finds the modules for all-linear itself)
+//   narrows_adapters (to bf16, over quantised weights)
 //   bits 4bit 8bit quantize_experts quant_storage double_quant double_quant_experts
 //   freeze_vision freeze_projector freeze_language
 //   deepspeed fsdp fsdp_config fsdp_version fsdp_upcasts sync_each_batch dispatch_batches
@@ -43,6 +44,7 @@ void import_adapters(Arguments& common, Draft& draft);
 void import_trainer_attention(Arguments& common, Draft& draft);
 // For frozen weights that are loaded in fp32.
 void leave_room_for_fp32(bool sharded, Draft& draft);
+void leave_room_for_adapters(Arguments& common, bool sharded, Draft& draft);
 // What every trainer of TRL reads.
 void import_trl(const Run& run, Arguments& args, Arguments& common, Draft& draft);
 

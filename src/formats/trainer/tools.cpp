@@ -107,6 +107,7 @@ void read_trl(const Run& run, Arguments& args, Draft& draft) {
 
 void import_trl(const Run& run, Arguments& args, Arguments& common, Draft& draft) {
   common.set_if_absent("chunked_loss", "true");
+  common.set_if_absent("narrows_adapters", "true");
   // Its command takes the launcher's options from the same file.
   const int gpus = args.has("num_processes")    ? args.size("num_processes")
                    : args.has("nproc_per_node") ? args.size("nproc_per_node") * args.size("nnodes")
