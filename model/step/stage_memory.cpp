@@ -307,7 +307,8 @@ StageMemory stage_memory(const Problem& problem, const StageState& state, const 
                  : std::sqrt(std::inner_product(errors.begin(), errors.end(), errors.begin(), 0.0));
   // Buffers that NCCL's stream still holds cannot be reused, so a cache that has no room for them
   // overflows again in every pass. Within the model's error of the limit, that is only likely.
-  memory.refilled = state.gathered * std::min(1.0, memory.evicted / memory.error);
+  if (state.gathered > 0)
+    memory.refilled = state.gathered * std::min(1.0, memory.evicted / memory.error);
   memory.error *= scales.error;
   if (problem.companions)
     memory.likely = with_companions(*problem.companions, state, memory.likely);

@@ -11,6 +11,6 @@ autotune_options(print_constants)
 
 foreach(kind serving rl)
   add_executable(fit_${kind} ${kind}.cpp)
-  target_link_libraries(fit_${kind} PRIVATE autotune_api fmt::fmt)
+  target_link_libraries(fit_${kind} PRIVATE autotune_fitting fmt::fmt)
   autotune_options(fit_${kind})
 endforeach()

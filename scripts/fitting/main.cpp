@@ -8,13 +8,13 @@
 #include <array>
 #include <cmath>
 #include <filesystem>
-#include <fstream>
 #include <iostream>
 #include <iterator>
 #include <numeric>
 
 #include "autotune/autotune.h"
 #include "model/core/names.h"
+#include "scripts/fitting/fitted_file.h"
 #include "scripts/fitting/runs.h"
 
 namespace autotune {
@@ -22,35 +22,25 @@ namespace {
 
 const std::vector<std::string> kDeviceCurves{"gemm", "gemm_fp8", "flash2", "attention", "scale_up"};
 
-std::string lines_of(Calibration calibration, const std::vector<std::string>& groups) {
+std::string lines_of_groups(Calibration calibration, const std::vector<std::string>& groups) {
   std::string text;
-  for (const std::string& group : groups) {
-    for (const Constant& constant : constants_of(calibration, group)) {
-      text += fmt::format("{}: {:.4g}\n", constant.name, *constant.value);
-    }
-  }
+  for (const std::string& group : groups) text += lines_of(constants_of(calibration, group));
   return text;
-}
-
-void write(const std::filesystem::path& folder, std::string_view name, const std::string& lines) {
-  std::ofstream file;
-  file.exceptions(std::ios::failbit | std::ios::badbit);
-  file.open(folder / fmt::format("{}.yaml", name));
-  file << "# Written by scripts/fit_constants.py. docs/accuracy.md credits the measurements.\n"
-       << lines;
 }
 
 void write_all(const std::filesystem::path& folder, const Curves& curves, RunFit runs) {
   runs.common.network = curves.common.network;
-  write(folder, "common",
-        lines_of(runs.common, {"stream", "network", "run", "slack", "unchecked_slack",
-                               "dense_error", "moe_error", "tuning_error", "thin_evidence_error"}));
+  write_fitted(folder, "common",
+               lines_of_groups(runs.common, {"stream", "network", "run", "slack", "unchecked_slack",
+                                             "dense_error", "moe_error", "tuning_error",
+                                             "thin_evidence_error"}));
   for (const auto& [architecture, fitted] : curves.architectures) {
     std::string borrows;
     if (fitted.own.empty())
       borrows = fmt::format("borrows: {}\n", name_of(nearest_relative(architecture)));
     if (fitted.sm_tflops > 0) borrows += fmt::format("sm_tflops: {}\n", fitted.sm_tflops);
-    write(folder, name_of(architecture), borrows + lines_of(fitted.calibration, kDeviceCurves));
+    write_fitted(folder, name_of(architecture),
+                 borrows + lines_of_groups(fitted.calibration, kDeviceCurves));
   }
   std::map<std::string, std::string> devices;
   for (const auto& [name, fitted] : curves.devices) {
@@ -64,7 +54,7 @@ void write_all(const std::filesystem::path& folder, const Curves& curves, RunFit
     } else if (fitted.adapted.contains("gemm")) {
       devices[name] = fmt::format("borrows: {}\n", name_of(find_device(name).architecture));
     }
-    devices[name] += lines_of(fitted.calibration, groups);
+    devices[name] += lines_of_groups(fitted.calibration, groups);
   }
   for (const auto& [name, factor] : runs.clock_factors) {
     devices[name] +=
@@ -73,7 +63,7 @@ void write_all(const std::filesystem::path& folder, const Curves& curves, RunFit
   for (const auto& [name, count] : runs.timed_runs)
     devices[name] += fmt::format("timed_runs: {}\n", count);
   for (const auto& [name, lines] : devices) {
-    if (!lines.empty()) write(folder, name, lines);
+    if (!lines.empty()) write_fitted(folder, name, lines);
   }
 }
 

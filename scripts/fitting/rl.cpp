@@ -4,7 +4,6 @@
 #include <fmt/format.h>
 
 #include <cmath>
-#include <fstream>
 #include <iostream>
 #include <map>
 #include <sstream>
@@ -13,6 +12,7 @@
 #include "model/fit/least_squares.h"
 #include "model/fit/timing.h"
 #include "rl/estimate.h"
+#include "scripts/fitting/fitted_file.h"
 #include "src/store/problem.h"
 
 namespace autotune {
@@ -92,12 +92,7 @@ void fit_rl_and_report(const std::filesystem::path& folder) {
   }
   fmt::print("{:<29}{:>8.1f}%\n", "mean", mean);
   constants.error = percentile(sizes, kStepsInRange);
-  std::ofstream file;
-  file.exceptions(std::ios::failbit | std::ios::badbit);
-  file.open(folder / "rl.yaml");
-  file << "# Written by scripts/fit_constants.py. docs/accuracy.md credits the measurements.\n";
-  for (const Constant& constant : constants_of(constants))
-    file << fmt::format("{}: {:.4g}\n", constant.name, *constant.value);
+  write_fitted(folder, "rl", lines_of(constants_of(constants)));
 }
 
 }  // namespace

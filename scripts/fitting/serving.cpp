@@ -4,7 +4,6 @@
 #include <fmt/format.h>
 
 #include <cmath>
-#include <fstream>
 #include <iostream>
 #include <set>
 #include <sstream>
@@ -12,6 +11,7 @@
 #include "autotune/autotune.h"
 #include "model/fit/least_squares.h"
 #include "model/fit/timing.h"
+#include "scripts/fitting/fitted_file.h"
 #include "serving/load.h"
 #include "serving/memory.h"
 #include "serving/rules.h"
@@ -129,12 +129,7 @@ std::string median_cell(std::vector<double> errors) {
 void fit_and_report(const std::filesystem::path& folder) {
   std::vector<Deployment> all = read_deployments(std::cin);
   ServingConstants constants = fit_serving(all, "");
-  std::ofstream file;
-  file.exceptions(std::ios::failbit | std::ios::badbit);
-  file.open(folder / "serving.yaml");
-  file << "# Written by scripts/fit_constants.py. docs/accuracy.md credits the measurements.\n";
-  for (const Constant& constant : constants_of(constants))
-    file << fmt::format("{}: {:.4g}\n", constant.name, *constant.value);
+  write_fitted(folder, "serving", lines_of(constants_of(constants)));
 
   fmt::print("Median errors of serving: fitted, and with the source left out\n{:<20}", "source");
   for (const char* name : kServedFigures) fmt::print("{:>18}", name);
