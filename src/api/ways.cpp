@@ -1,6 +1,7 @@
 #include "src/api/ways.h"
 
 #include <algorithm>
+#include <iterator>
 #include <set>
 #include <tuple>
 
@@ -78,6 +79,34 @@ SearchResult merged(std::vector<SearchResult> results, const Job& job, int top) 
   return whole;
 }
 
+using Search = std::function<SearchResult(const LayoutChoices&)>;
+
+// Of the ways with offload, or of those without. Keeps the first refusal.
+std::vector<SearchResult> results_of(const Job& job, const Search& search, bool offloads,
+                                     std::optional<Error>& refusal) {
+  std::vector<SearchResult> results;
+  for (const LayoutChoices& way : open_ways(job)) {
+    if (offloads == (way.offload.empty() || way.offload.front() == Offload::none)) continue;
+    try {
+      results.push_back(search(way));
+    } catch (const Error& error) {
+      if (error.kind() == ErrorKind::cancelled) throw;
+      if (!refusal) refusal = error;
+    }
+  }
+  return results;
+}
+
+void add_offloads(SearchResult& plain, std::vector<SearchResult> results, const Job& job, int top) {
+  if (results.empty()) return;
+  SearchResult others = merged(std::move(results), job, top);
+  plain.candidates += others.candidates;
+  add_faster_offloads(plain, std::move(others.plans), top);
+  if (!leads_with_offload(plain)) return;
+  plain.faster.reset();  // this advice was about another winner
+  plain.suggestions.clear();
+}
+
 }  // namespace
 
 Job with_open_choices(Job job) {
@@ -98,39 +127,18 @@ Job with_open_choices(Job job) {
 }
 
 // Offload comes second, as in any search.
-SearchResult search_ways(const Job& job, int top,
-                         const std::function<SearchResult(const LayoutChoices&)>& search) {
+SearchResult search_ways(const Job& job, int top, const Search& search) {
   if (!job.source || job.source->ways.empty()) return search(job.layout);
-  std::optional<Error> refusal;
-  const auto add_results = [&](std::vector<SearchResult>& results, bool offloads) {
-    for (const LayoutChoices& way : open_ways(job)) {
-      if (offloads == (way.offload.empty() || way.offload.front() == Offload::none)) continue;
-      try {
-        results.push_back(search(way));
-      } catch (const Error& error) {
-        if (error.kind() == ErrorKind::cancelled) throw;
-        if (!refusal) refusal = error;
-      }
-    }
-  };
   const bool open = !job.rl && job.layout.offload.empty();
-  std::vector<SearchResult> results;
-  add_results(results, false);
+  std::optional<Error> refusal;
+  std::vector<SearchResult> results = results_of(job, search, false, refusal);
   if (std::ranges::any_of(results, leads_safely)) {
     SearchResult plain = merged(std::move(results), job, top);
-    std::vector<SearchResult> offloaded;
-    if (open && may_gain_from_offload(plain.plans.front())) add_results(offloaded, true);
-    if (offloaded.empty()) return plain;
-    SearchResult others = merged(std::move(offloaded), job, top);
-    plain.candidates += others.candidates;
-    add_faster_offloads(plain, std::move(others.plans), top);
-    if (leads_with_offload(plain)) {  // which that advice does not know
-      plain.faster.reset();
-      plain.suggestions.clear();
-    }
+    if (open && may_gain_from_offload(plain.plans.front()))
+      add_offloads(plain, results_of(job, search, true, refusal), job, top);
     return plain;
   }
-  add_results(results, true);
+  std::ranges::move(results_of(job, search, true, refusal), std::back_inserter(results));
   if (refusal && results.empty()) throw Error(*refusal);
   SearchResult whole = merged(std::move(results), job, top);
   whole.needs_offload = whole.needs_offload || (open && leads_with_offload(whole));

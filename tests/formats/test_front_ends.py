@@ -241,6 +241,9 @@ def test_label_smoothing_undoes_the_chunked_loss(tmp_path):
     found = imported(tmp_path, {"a.yaml": TRL + "label_smoothing_factor: 0.1\n"})
     assert found.job["training"]["loss"] == "gathered"
     assert mentions(found.unmodelled, "label_smoothing_factor")
+    for off in ("0", "0.0"):
+        found = imported(tmp_path, {"a.yaml": TRL + f"label_smoothing_factor: {off}\n"})
+        assert found.job["training"]["loss"] == "chunked"
 
 
 def test_trls_options_for_loading_win_over_its_arguments(tmp_path):

@@ -135,6 +135,16 @@ def test_evaluation_gets_no_larger_batch_than_the_plans(tmp_path):
     assert "per_device_eval_batch_size: 1" in text
 
 
+def test_a_config_for_accelerate_that_is_not_at_hand_is_not_replaced(tmp_path):
+    text = TRL + "fsdp: full_shard auto_wrap\naccelerator_config: elsewhere.json\n"
+    file = saved(tmp_path, {"a.yaml": text})
+    plans = autotune.search(file, **CLUSTER).plans
+    assert not any(plan.layout.sync_each_batch for plan in plans)
+    assert "accelerator_config: elsewhere.json" in autotune.export(file, **CLUSTER).text
+    with pytest.raises(autotune.Error, match="sync_each_batch"):
+        autotune.export(file, **CLUSTER, micro_batch=1, zero_stage=3, sync_each_batch=True)
+
+
 def test_a_job_file_with_four_bits_leaves_the_tools_double_quantisation_on(tmp_path):
     text = RUNS["axolotl"]["a.yml"] + "adapter: qlora\nload_in_4bit: true\nlora_r: 8\n"
     file = saved(tmp_path, {"a.yml": text + "lora_target_linear: true\n"})

@@ -8,7 +8,7 @@ namespace autotune {
 
 inline constexpr std::string_view kFactoryHarmless =
     "*lora_alpha loraplus_* pissa_* use_rslora plot_loss max_samples preprocessing_* val_size "
-    "ray_* quantization_type tokenized_path fp8_backend "
+    "ray_* add_*tokens quantization_type tokenized_path fp8_backend "
     "gradient_checkpointing_kwargs adapter_name_or_path sample_backend max_new_tokens "
     "dist_config.dcp_path init_config* export_hf_on_finish";
 

@@ -70,8 +70,7 @@ void read_factory(const Run& run, Arguments& args, Draft& draft) {
   common.set_if_absent("lists_linears", "true");
   common.set_if_absent("loads_as_mixed", "true");
   // It trains both tables of a vocabulary that it has resized.
-  const bool resizes = args.on("resize_vocab");
-  if (resizes || args.find("add_tokens") != nullptr || args.find("add_special_tokens") != nullptr)
+  if (args.on("resize_vocab") || args.has("add_tokens") || args.has("add_special_tokens"))
     common.set_if_absent("lora_copies", "embed_tokens lm_head");
   import_trainer(run, common, draft);
 }

@@ -194,9 +194,9 @@ void import_trainer_kernels(const Run& run, Arguments& common, Draft& draft) {
   const bool liger = common.on("liger");
   if (!run.script.empty() || !run.settings.empty())
     draft.set("training.fused_kernels", liger || common.on("fused_kernels"));
-  Arguments args = run.args;
-  if (args.number("label_smoothing_factor", 0) > 0) {
-    draft.leave_out(args, "label_smoothing_factor",
+  const Argument* smoothing = run.args.peek("label_smoothing_factor");
+  if (smoothing != nullptr && typed_value(smoothing->text) != 0) {
+    draft.leave_out(run.args, "label_smoothing_factor",
                     "it reads all logits at once, so the gathered loss is priced; it needs more");
   } else if (liger || common.on("chunked_loss")) {
     draft.set("training.loss", "chunked");

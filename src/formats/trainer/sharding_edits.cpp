@@ -228,6 +228,12 @@ Changes changed_fsdp(const Run& run, const Fsdp& fsdp, const Layout& layout) {
   return changes;
 }
 
+// Not if the key belongs into a file that is not at hand, whose other settings would be lost.
+bool can_sync(const Run& run) {
+  const Argument* config = run.args.peek("accelerator_config");
+  return config == nullptr || config->tree != nullptr;
+}
+
 std::vector<Edit> fsdp_edits(const Run& run, const Job& job, const Layout& layout) {
   Changes cleared{{"deepspeed"}};
   const std::optional<Fsdp> fsdp = fsdp_of(*run.tool, run.args);
@@ -248,7 +254,7 @@ std::vector<Edit> fsdp_edits(const Run& run, const Job& job, const Layout& layou
     for (const char* size : {"replicas", "shards"}) state(ways.front(), run, size, nullptr);
   }
   Changes syncs;
-  state(syncs, run, "sync_each_batch", layout.sync_each_batch);
+  if (can_sync(run)) state(syncs, run, "sync_each_batch", layout.sync_each_batch);
   // ms-swift turns this off only while it is given no config for Accelerate.
   if (!syncs.empty() && !run.args.has("accelerator_config"))
     state(syncs, run, "dispatch_batches", false);
@@ -289,6 +295,7 @@ std::vector<LayoutChoices> fsdp_ways(const Run& run, const Job& job, LayoutChoic
         changed(base, {.zero_stage = {0}, .shard_size = {0}, .offload = {Offload::none}}));
   if (!may_shard && !ways.empty()) return ways;
   base.zero_stage = {3};
+  if (!can_sync(run)) base.sync_each_batch = {false};
   if (fsdp ? is_in_words(run, *fsdp) && fsdp->version == 2
            : run.tool->fsdp_form == FsdpForm::words && !run.args.has(kAccelerate)) {
     base.zero_stage = {3, 2};
