@@ -10,6 +10,7 @@
 #include "model/layers/quantization.h"
 #include "model/ranks/routing.h"
 #include "model/rules/rules.h"
+#include "model/state/sharding.h"
 #include "model/step/uncertainty.h"
 
 namespace autotune {
@@ -23,7 +24,7 @@ struct Kind {
   const char* cure;
 };
 
-std::string memory_note(const Estimate& result) {
+std::string memory_note(const Problem& problem, const Estimate& result) {
   const auto worst = std::max_element(
       result.stages.begin(), result.stages.end(),
       [](const Stage& a, const Stage& b) { return a.required_bytes < b.required_bytes; });
@@ -34,9 +35,12 @@ std::string memory_note(const Estimate& result) {
         in_gib(result.capacity_bytes - result.required_bytes), 100 * result.oom_risk);
   }
   const MemoryByKind& memory = worst->memory;
+  const bool holds_whole = may_defer_reduction(problem, result.layout) &&
+                           !result.layout.sync_each_batch && memory.gradients > memory.weights;
   const std::array kinds{Kind{"weights, gradients and optimizer state",
                               memory.weights + memory.gradients + memory.optimizer,
-                              "more model parallelism or more GPUs"},
+                              holds_whole ? "sync_each_batch: true, which shards the gradients"
+                                          : "more model parallelism or more GPUs"},
                          Kind{"activations", memory.activations + memory.transient,
                               "recomputation, a smaller micro_batch, or more tp or cp"},
                          Kind{"logits", memory.logits,
@@ -181,7 +185,7 @@ void add_evidence_notes(std::vector<std::string>& notes, const Problem& problem,
 std::vector<std::string> notes_on(const Problem& problem, const Placements& placements,
                                   const Estimate& result) {
   std::vector<std::string> notes;
-  if (!result.fits || result.tight) notes.push_back(memory_note(result));
+  if (!result.fits || result.tight) notes.push_back(memory_note(problem, result));
   if (result.expert_imbalance > 0) notes.push_back(routing_note(problem, result));
   if (!even(result)) {
     notes.push_back(fmt::format("Layers are split unevenly, as {}. The stages hold {}.",

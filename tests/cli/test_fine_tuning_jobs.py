@@ -24,6 +24,7 @@ def test_the_trainer_accumulates_a_70b_model_only_if_it_reduces_each_micro_batch
     deferred = ask("estimate", job)
     assert deferred["stages"][0]["memory"]["gradients"] == 2 * parameters
     assert not deferred["fits"]
+    assert "sync_each_batch: true" in deferred["notes"][0]
     best = ask("search", job, "cp=1")["plans"][0]
     assert best["layout"]["sync_each_batch"]
     assert best["stages"][0]["memory"]["gradients"] == 4 * parameters / 32
