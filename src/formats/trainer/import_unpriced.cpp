@@ -1,7 +1,7 @@
 // Evaluation, and Accelerate's own ways to make a batch.
 
-#include "src/formats/import/configs.h"
 #include "src/formats/trainer/import.h"
+#include "src/formats/trainer/sharder.h"
 #include "src/text/text.h"
 
 namespace autotune {
