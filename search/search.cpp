@@ -106,7 +106,7 @@ SearchResult plans_alone(const Problem& problem, const LayoutChoices& choices,
   SearchResult result = rank_found(finder, aim);
   if (result.candidates == 0) refuse_all(problem, choices, {});
   add_resorts(result, finder, problem, choices, options, aim);
-  return {.plans = std::move(result.plans), .needs_offload = result.needs_offload};
+  return {.plans = std::move(result.plans)};
 }
 
 SearchResult search_layouts(const Problem& problem, const LayoutChoices& choices,

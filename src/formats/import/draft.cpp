@@ -126,32 +126,35 @@ int Draft::count(std::string_view key) const {
   return Value(*node, std::string(key)).integer({1, kLargestDraftCount});
 }
 
-// The job reader reads only whole jobs, so the model goes into the smallest one.
-Model Draft::model() const {
-  DocNode job = parse_yaml(
-      "{cluster: {gpu: h100, gpus: 1}, training: {seq_len: 1, global_batch: 1}}", source_);
-  job.place = source_;
-  job.children.push_back(*document().find("model"));
-  return job_of(std::move(job)).model;
-}
-
-Job Draft::adapted_job() const {
-  DocNode job = parse_yaml(
-      "{cluster: {gpu: h100, gpus: 1}, training: {framework: transformers, seq_len: 1, "
-      "global_batch: 1}}",
-      source_);
+// The job reader reads only whole jobs, so a part goes into the smallest one.
+Job Draft::job_with(std::string_view rest, std::initializer_list<std::string_view> keys) const {
+  DocNode job = parse_yaml(rest, source_);
   job.place = source_;
   const DocNode whole = document();
-  job.find("training")->children.push_back(*node_at(whole, "training.lora"));
-  job.children.push_back(*whole.find("model"));
+  for (const std::string_view key : keys) {
+    const std::size_t dot = key.rfind('.');
+    DocNode* map = dot == std::string_view::npos ? &job : node_at(job, key.substr(0, dot));
+    map->children.push_back(*node_at(whole, key));
+  }
   return job_of(std::move(job));
 }
 
+Model Draft::model() const {
+  return job_with("{cluster: {gpu: h100, gpus: 1}, training: {seq_len: 1, global_batch: 1}}",
+                  {"model"})
+      .model;
+}
+
+Job Draft::adapted_job() const {
+  return job_with(
+      "{cluster: {gpu: h100, gpus: 1}, training: {framework: transformers, seq_len: 1, "
+      "global_batch: 1}}",
+      {"training.lora", "model"});
+}
+
 Device Draft::device() const {
-  DocNode job = parse_yaml("{model: gpt2, training: {seq_len: 1, global_batch: 1}}", source_);
-  job.place = source_;
-  job.children.push_back(*document().find("cluster"));
-  return job_of(std::move(job)).cluster.gpu;
+  return job_with("{model: gpt2, training: {seq_len: 1, global_batch: 1}}", {"cluster"})
+      .cluster.gpu;
 }
 
 DocNode Draft::document() const {

@@ -6,6 +6,7 @@
 #include <fmt/format.h>
 
 #include <cstdint>
+#include <initializer_list>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -69,6 +70,8 @@ class Draft {
  private:
   void put(std::string_view key, std::string text, const std::string& place);
   [[nodiscard]] const DocNode* value_of(std::string_view key) const;
+  [[nodiscard]] Job job_with(std::string_view rest,
+                             std::initializer_list<std::string_view> keys) const;
 
   std::string source_;
   std::vector<std::string> overrides_;

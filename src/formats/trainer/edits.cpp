@@ -95,11 +95,7 @@ std::vector<Changes> precision_ways(const Run& run, const Training& training) {
 
 Json target_names(Targets set, bool by_name) {
   if (set == targets::all_linear && !by_name) return Json::array({"all-linear"});
-  Json names = Json::array();
-  for (std::size_t bit = 0; bit < kTargetNames.size(); ++bit) {
-    if ((set >> bit & 1U) != 0) names.push_back(kTargetNames.at(bit));
-  }
-  return names;
+  return names_in(set, kTargetNames);
 }
 
 std::vector<Edit> adapter_edits(const Run& run, const Lora& lora, const Json& targets) {
@@ -127,9 +123,9 @@ std::vector<Edit> adapter_edits(const Run& run, const Lora& lora, const Json& ta
   Changes named = stated(run, {{"all_targets", all}});
   if (!all || !can_state(run, "all_targets")) state(named, run, "lora_targets", targets);
   add(named);
-  add(stated(run,
-             {{"lora_copies",
-               lora.modules_to_save == 0 ? Json() : Json(table_names(lora.modules_to_save))}}));
+  add(stated(run, {{"lora_copies", lora.modules_to_save == 0
+                                       ? Json()
+                                       : Json(names_in(lora.modules_to_save, kTableNames))}}));
   if (bits == 4) {
     Changes scales = stated(run, {{"double_quant", lora.double_quant}});
     if (lora.quantize_experts) state(scales, run, "double_quant_experts", lora.double_quant);

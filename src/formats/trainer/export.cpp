@@ -9,7 +9,6 @@
 #include "model/layers/tower.h"
 #include "model/state/offload.h"
 #include "src/formats/export/shell.h"
-#include "src/shell/words.h"
 
 namespace autotune {
 namespace {
@@ -78,11 +77,9 @@ void add_loading_options(Flags& flags, const Job& job, const Layout& layout) {
 
 std::vector<std::string_view> peft_targets(const Model& model, Targets set) {
   if (set == targets::all_linear && model.mamba_heads == 0) return {"all-linear"};
-  std::vector<std::string_view> names;
-  if (set == targets::all_linear) names.emplace_back("in_proj");  // peft refuses Mamba's out_proj
-  for (std::size_t bit = 0; bit < kTargetNames.size(); ++bit) {
-    if ((set >> bit & 1U) != 0) names.push_back(kTargetNames.at(bit));
-  }
+  std::vector<std::string_view> names = names_in(set, kTargetNames);
+  // peft refuses Mamba's out_proj.
+  if (set == targets::all_linear) names.insert(names.begin(), "in_proj");
   if (model.experts == 0) return names;
   // Mixtral's names. peft passes over those that a model lacks.
   if ((set & targets::gate_proj) != 0) names.insert(names.end(), {"w1", "w3"});
@@ -99,7 +96,7 @@ void add_adapters(Flags& flags, const Job& job, const Layout& layout) {
   flags.add("--lora_target_modules");
   for (const std::string_view name : peft_targets(job.model, lora.targets)) flags.add(name);
   if (lora.modules_to_save != 0) flags.add("--lora_modules_to_save");
-  for (const std::string& name : table_names(lora.modules_to_save)) flags.add(name);
+  for (const std::string_view name : names_in(lora.modules_to_save, kTableNames)) flags.add(name);
   flags.add_if(lora.base_precision == BasePrecision::int8, "--load_in_8bit", true);
   if (lora.base_precision != BasePrecision::int4) return;
   flags.add("--load_in_4bit", true);
@@ -110,8 +107,12 @@ void add_adapters(Flags& flags, const Job& job, const Layout& layout) {
 
 }  // namespace
 
-std::vector<std::string> table_names(Tables set) {
-  return words_of(join_bits(set, kTableNames), ", ");
+std::vector<std::string_view> names_in(unsigned set, std::span<const std::string_view> of_bits) {
+  std::vector<std::string_view> names;
+  for (std::size_t bit = 0; bit < of_bits.size(); ++bit) {
+    if ((set >> bit & 1U) != 0) names.push_back(of_bits[bit]);
+  }
+  return names;
 }
 
 std::string_view attention_implementation(const Job& job, const Layout& layout) {

@@ -30,7 +30,7 @@ inline bool runs_alone(const Job& job, const Layout& layout) {
 
 // The names under which transformers loads the job's kernel and its optimizer.
 std::string_view attention_implementation(const Job& job, const Layout& layout);
-std::vector<std::string> table_names(Tables set);
+std::vector<std::string_view> names_in(unsigned set, std::span<const std::string_view> of_bits);
 std::string_view optimizer_name(const Training& training, const Layout& layout);
 
 // Whether the Trainer is asked for mixed precision.

@@ -7,11 +7,11 @@
 namespace autotune {
 
 int eval_batch_of(const Run& run) {
-  Arguments args = run.args;
   const Argument* strategy =
-      args.peek(args.has("eval_strategy") ? "eval_strategy" : "evaluation_strategy");
+      run.args.peek(run.args.has("eval_strategy") ? "eval_strategy" : "evaluation_strategy");
   const std::string when = strategy == nullptr ? "" : lower_case(strategy->text);
   if (when != "steps" && when != "epoch") return 0;
+  Arguments args = run.args;
   Arguments common = common_settings(*run.tool, args);
   const Argument* size = common.peek("eval_batch");
   return size == nullptr || !size->doubt.empty() ? 0 : common.count("eval_batch");
