@@ -9,6 +9,10 @@ namespace autotune {
 // Its modeling files, as far as they keep different tensors.
 enum class Family { none, llama, gpt2, neox, gemma, deepseek, gpt_oss };
 
+// A tile of TRL's chunked loss.
+inline constexpr double kTileTokens = 4096;
+inline constexpr double kTileVocabulary = 32768;
+
 // A job has no model_type, but each family has a feature that the others lack. A model that states
 // norm_in_fp32 is written as Gemma is if so, and otherwise as Llama is.
 Family family_of(const Model& model);

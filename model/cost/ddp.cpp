@@ -2,7 +2,6 @@
 
 #include <utility>
 
-#include "model/layers/autocast.h"
 #include "model/state/sharder.h"
 
 namespace autotune {
@@ -13,7 +12,8 @@ constexpr double kBucketBytes = 25 * kMiB;  // its default
 class Buckets {
  public:
   Buckets(const Problem& problem, const Layout& layout)
-      : problem_(problem), capacity_(kBucketBytes / weight_bytes(problem, layout)) {}
+      : problem_(problem),
+        capacity_(kBucketBytes / Sharding(problem, layout).ddp_bytes({.dense = 1})) {}
 
   void add(const Operators& block) {
     for (std::size_t at = block.size(); at-- > 0;) {

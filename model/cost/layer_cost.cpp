@@ -222,8 +222,18 @@ void rerun(LayerCost& cost, const Problem& problem, const Layout& layout,
            bool whole) {
   const auto [saved, spared_s] = whole ? std::pair{0.0, spared_time(blocks, layer)}
                                        : saved_per_op(problem, layout, blocks, layer);
+  cost.pass.forward_peak.transient += checkpoint;  // the output's gradient waits meanwhile
   recompute_whole(cost, checkpoint + saved, fused, spared_s);
   if (!layer.in_encoder()) cost.pass.backward_peak.transient += stored_keys_bytes(problem, blocks);
+}
+
+void add_pinned(PassCost& pass, const PricedBlocks& blocks, const LayerKind& layer) {
+  double bytes = 0;
+  for (const int index : layer.blocks) {
+    for (const Operator& op : blocks[index].operators) bytes += op.pinned;
+  }
+  for (Usage* usage : {&pass.kept, &pass.forward_peak, &pass.backward_peak})
+    usage->activations += bytes;
 }
 
 LayerCosts costs_of(const Problem& problem, const Layout& layout, const PricedBlocks& blocks,
@@ -253,6 +263,7 @@ LayerCosts costs_of(const Problem& problem, const Layout& layout, const PricedBl
             fused, whole);
     }
     if (offloads && layer.in_body()) last_layer = std::max(last_layer, offload_kept(cost, problem));
+    if (reruns) add_pinned(cost.pass, blocks, layer);
     if (problem.spec().splits_backward())
       cost.split = split_cost(problem, layout, blocks, layer, cost, rebuilt);
     if (layout.zero_stage >= 2) add_sharding(cost, blocks, layer, overlap_cost, reruns);

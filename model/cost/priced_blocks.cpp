@@ -8,7 +8,6 @@
 #include "model/hardware/collective_time.h"
 #include "model/hardware/factors.h"
 #include "model/hardware/kernel_time.h"
-#include "model/layers/autocast.h"
 #include "model/layers/graphs.h"
 #include "model/layers/lora.h"
 #include "model/state/sharder.h"
@@ -298,16 +297,20 @@ double shown_of_dispatch(const Problem& problem, const Layout& layout, Seconds e
 Parameters parameters_of(const Problem& problem, const Operator& op) {
   Parameters held;
   double& trained = op.expert ? held.expert : held.dense;
-  if (problem.training.lora.rank == 0 && op.frozen_bytes == 0) {
-    trained = op.parameters;
+  const bool whole = problem.training.lora.rank == 0 && op.frozen_bytes == 0;
+  trained = whole ? op.parameters : op.adapter_parameters;
+  if (op.role == Role::lookup) held.embedding = trained;
+  if (op.role == Role::lookup || op.role == Role::head) held.tables = trained;
+  if (whole) {
     held.padding = op.padding;
     return held;
   }
-  trained = op.adapter_parameters;
   const double wide = op.parameters + op.padding - op.quantized.weights;
-  const double bytes =
-      wide * std::max(op.frozen_bytes, problem.activation_bytes()) + op.quantized.bytes;
-  held.frozen = {op.parameters, bytes, op.quantized.scale_bytes, op.expert ? bytes : 0};
+  // Under LoRA, `Widths` has what they take at rest.
+  const double width =
+      problem.training.lora.rank > 0 ? problem.activation_bytes() : op.frozen_bytes;
+  const double bytes = wide * width + op.quantized.bytes;
+  held.frozen = {op.parameters, bytes, op.quantized.scale_bytes, wide, op.expert ? bytes : 0};
   return held;
 }
 
@@ -323,8 +326,7 @@ bool PricedBlocks::update(const Layout& layout, const Placements& placements) {
   const auto moved = [](auto& before, const auto& now) {
     return std::exchange(before, now) != now;
   };
-  const bool casts =
-      adapters_copy_inputs(*problem_, layout) || autocasts(problem_->training, layout);
+  const bool casts = runs_unsharded(problem_->training, layout);
   const bool all = moved(dense_groups_, std::tuple{placements.tp, placements.cp, casts,
                                                    hook_calls(*problem_, layout)}) ||
                    stale == Reprices::blocks;

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 
+#include "model/layers/widths.h"
+
 namespace autotune {
 namespace {
 
@@ -16,23 +18,26 @@ bool casts_weights(const Operator& op) {
   return matmul != nullptr && matmul->has_weights && !op.routed;
 }
 
-void widen(Operator& op, double factor) {
+}  // namespace
+
+bool stays_fp32(const Operator& op) {
+  return op.routed || op.role == Role::input || op.role == Role::lookup ||
+         op.role == Role::positions;
+}
+
+void scale_bytes(Operator& op, double factor) {
   op.kept *= factor;
   op.forward_transient *= factor;
   op.backward_transient *= factor;
-  if (auto* matmul = std::get_if<Matmul>(&op.work)) matmul->forward.precision = Precision::fp32;
   if (auto* work = std::get_if<Elementwise>(&op.work)) {
     work->forward_bytes *= factor;
     work->backward_bytes *= factor;
   }
 }
 
-}  // namespace
-
 bool autocasts(const Training& training, const Layout& layout) {
-  return spec_of(training.framework).transformers_modules && layout.zero_stage == 0 &&
-         training.master_weights && training.lora.rank == 0 &&
-         training.precision != Precision::fp32;
+  return runs_unsharded(training, layout) && training.precision != Precision::fp32 &&
+         (training.lora.rank > 0 ? training.lora.fp32_base : training.master_weights);
 }
 
 double weight_bytes(const Problem& problem, const Layout& layout) {
@@ -42,14 +47,17 @@ double weight_bytes(const Problem& problem, const Layout& layout) {
 void apply_autocast(const Problem& problem, Operators& block) {
   const double narrow = problem.activation_bytes();
   const double more = kFp32Bytes - narrow;
-  double stream = 0;  // elements of the residual stream
+  for (Operator& op : block) {
+    if (!stays_fp32(op)) continue;
+    scale_bytes(op, kFp32Bytes / narrow);
+    if (auto* matmul = std::get_if<Matmul>(&op.work)) matmul->forward.precision = Precision::fp32;
+  }
+  if (problem.training.lora.rank > 0) return;  // FrozenLayers has the copies
+  double stream = 0;                           // elements of the residual stream
   double copies = 0;  // of the norm's output, one for each tensor that multiplies it
   Operator casts{.label = "autocast", .work = Elementwise{.kernels = 0}};
   auto& work = std::get<Elementwise>(casts.work);
   for (Operator& op : block) {
-    if (op.routed || op.role == Role::input || op.role == Role::lookup ||
-        op.role == Role::positions)
-      widen(op, kFp32Bytes / narrow);
     if (!casts_weights(op)) continue;
     const Matmul& matmul = std::get<Matmul>(op.work);
     work.forward_bytes += op.parameters * (kFp32Bytes + narrow);

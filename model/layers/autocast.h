@@ -13,6 +13,12 @@ bool autocasts(const Training& training, const Layout& layout);
 // Of the weights that autograd sees, of their gradients and of the residual stream.
 double weight_bytes(const Problem& problem, const Layout& layout);
 
+// The residual stream's operators, and the experts'.
+bool stays_fp32(const Operator& op);
+
+// Of all that it keeps and moves.
+void scale_bytes(Operator& op, double factor);
+
 // Turns the description of a 16-bit block into that of an fp32 one under autocast.
 void apply_autocast(const Problem& problem, Operators& block);
 

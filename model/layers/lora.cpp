@@ -10,24 +10,10 @@
 #include "autotune/error.h"
 #include "model/core/names.h"
 #include "model/layers/blocks/traced.h"
-#include "model/layers/counts.h"
-#include "model/layers/linears.h"
+#include "model/layers/frozen_layers.h"
 
 namespace autotune {
 namespace {
-
-// bitsandbytes keeps an fp32 scale for each group of 64 4-bit weights, or each row of 8-bit ones.
-constexpr double kInt4Group = 64;
-constexpr double kScaleGroup = 256;  // 8-bit scales that share an fp32 one
-
-// A quantised checkpoint is loaded as it is, whatever the job asks for.
-bool quantizes_scales(const Model& model, const Lora& lora) {
-  const Quantization& stored = model.quantization;
-  if (stored.weights.empty()) return lora.double_quant;
-  const WeightFormat& format = stored.weights.front().format;
-  return stored.method == "bitsandbytes" && format.precision == WeightPrecision::int4 &&
-         format.scale_bits < 8 * kFp32Bytes;
-}
 
 enum class Form {
   module,  // an nn.Linear, beside which the adapter runs
@@ -40,8 +26,6 @@ struct Linear {
   Role source;  // keeps the input, which only a weight's gradient reads
   Form form = Form::module;
 };
-
-constexpr Targets kGateUp = targets::gate_proj | targets::up_proj;
 
 constexpr std::array kLinears{Linear{Role::qkv, Role::input_norm},
                               Linear{Role::q_down, Role::input_norm},
@@ -92,17 +76,16 @@ std::vector<Piece> traced_pieces(std::span<const TracedMatrix> matrices, double 
 
 class Adapter {
  public:
-  Adapter(const Shard& shard, Operators& block)
+  Adapter(const Shard& shard, const Operators& described, Operators& block)
       : model_(shard.model),
         lora_(shard.problem.training.lora),
-        twice_(quantizes_scales(shard.problem.model, lora_)),
+        frozen_(shard, described),
         adapters_(shard.spec.adapters),
         tp_(shard.layout.tp),
         split_(shard.tokens / shard.local_tokens),
         element_(shard.element),
-        copies_(adapters_copy_inputs(shard.problem, shard.layout)),
+        stream_(shard.local_tokens * model_.hidden * frozen_.widths.frozen),
         accumulates_(shard.spec.accumulates_in_gemm),
-        grouped_(shard.problem.training.grouped_gemm),
         tiles_loss_(shard.problem.tiles_loss()),
         block_(block) {}
 
@@ -113,16 +96,16 @@ class Adapter {
       const Linear linear = linear_of(model_, op, adapters_);
       const bool paired = op.role == Role::expert_fc1 && model_.gated_mlp;
       const std::vector<Piece> parts = pieces_of(model_, op);
-      return note_input(linear.source, matmul->forward,
-                        add_linear(op, linear, parts, paired ? 2 : 1));
+      return note_input(linear.source, op, add_linear(op, linear, parts, paired ? 2 : 1));
     }
+    frozen_.widen(op);
     if (op.role == Role::lookup && !trains_copy(op.role)) {
       std::get<Elementwise>(op.work).backward_bytes = 0;
       op.backward_transient = 0;
     }
     block_.push_back(op);
     if (op.role == Role::shared_gate && reaches(0)) {
-      const double rows = op.kept / element_ / model_.hidden;
+      const double rows = op.kept / frozen_.width(op) / model_.hidden;
       if (adapters_ == Adapters::peft) add_beside(op, {rows, 1, 1.0 * model_.hidden});
     }
   }
@@ -145,13 +128,13 @@ class Adapter {
       const Linear linear{op.role, op.role, matrices.front().bare ? Form::merged : Form::module};
       if (add_linear(op, linear, parts, target == kGateUp ? 2 : 1) &&
           kept.insert(matrices.front().input).second) {
-        add_like(op, "lora_input", Elementwise{.kernels = 0}).kept =
+        add_like(block_, op, "lora_input", Elementwise{.kernels = 0}).kept =
             shape.m * shape.k * shape.batch * element_;
       }
     }
     for (const TracedMatrix& idle : traced_block(model_).matrices) {
       if (idle.rows > 0 || idle.bare || !reaches(targets_of(idle))) continue;
-      add_like({}, "lora_idle", Elementwise{.kernels = 0}).adapter_parameters =
+      add_like(block_, {}, "lora_idle", Elementwise{.kernels = 0}).adapter_parameters =
           1.0 * lora_.rank * (idle.inputs + idle.outputs) * idle.count;
     }
   }
@@ -163,6 +146,9 @@ class Adapter {
       if (input == inputs_.end()) continue;
       if (input->read) {
         op.kept += input->widened;
+        // A rebuilt 8-bit layer holds it while its gradient passes.
+        if (lora_.reentrant && lora_.base_precision == BasePrecision::int8)
+          op.backward_transient += input->bytes;
         continue;
       }
       const double freed = std::min(op.kept, input->bytes);
@@ -178,7 +164,7 @@ class Adapter {
     Role source;
     double bytes = 0;
     bool read = false;
-    double widened = 0;  // an adapter reads 16 bits of what an fp8 GEMM keeps in 8
+    double widened = 0;  // if it is read: an fp8 GEMM's in 16 bits, or a norm's result in fp32
   };
 
   [[nodiscard]] bool reaches(Targets target) const {
@@ -193,40 +179,39 @@ class Adapter {
     return role == Role::score || (lora_.modules_to_save & table) != 0;
   }
 
-  void note_input(Role source, const GemmShape& shape, bool read) {
+  void note_input(Role source, const Operator& op, bool read) {
+    const GemmShape& shape = std::get<Matmul>(op.work).forward;
     const auto known = std::ranges::find(inputs_, source, &Input::source);
     if (known == inputs_.end()) {
       const double elements = shape.m * shape.k * shape.batch / (is_norm(source) ? split_ : 1);
-      inputs_.push_back(
-          {source, elements * element_, read, shape.precision == Precision::fp8 ? elements : 0});
+      const double described = is_norm(source) ? element_ : frozen_.width(op);
+      const double more =
+          shape.precision == Precision::fp8 ? 1 : frozen_.input_width(op) - described;
+      inputs_.push_back({source, elements * described, read, elements * more});
     } else {
       known->read = known->read || read;
     }
   }
 
-  Operator& add_like(const Operator& base, std::string_view label,
-                     const decltype(Operator::work)& work) {
-    return block_.emplace_back(Operator{.label = label,
-                                        .work = work,
-                                        .rerun_by = base.rerun_by,
-                                        .freed_by = base.freed_by,
-                                        .routed = base.routed});
-  }
-
   // Returns whether the backward pass reads its input. `matrices` share its parameter.
   bool add_linear(Operator op, const Linear& linear, const std::vector<Piece>& parts,
                   int matrices) {
+    frozen_.widen(op);
     const GemmShape shape = std::get<Matmul>(op.work).forward;
     const bool bare = linear.form == Form::merged && adapters_ == Adapters::peft;
     // peft finds no adapter for experts that have biases, as gpt-oss's do, nor for their router.
     const bool merges = bare && !model_.mlp_bias && reaches(parts.front().target);
     const bool differentiated = merges || op.adapter_parameters > 0;
-    const double weight_bytes = shape.n * shape.k * shape.batch * element_;
+    const double weight_bytes = shape.n * shape.k * shape.batch * frozen_.width(op);
     std::get<Matmul>(op.work).differentiates_weights = differentiated;
     if (!differentiated && !accumulates_) op.backward_transient -= weight_bytes;
     const bool module = linear.form == Form::module || (op.routed && !bare);
     const bool packed = op.routed ? lora_.quantize_experts : module;
-    if (packed && lora_.base_precision != BasePrecision::bf16) quantize(op, shape, parts);
+    if (packed && lora_.base_precision != BasePrecision::bf16) {
+      frozen_.quantize(op, parts, block_);
+    } else {
+      frozen_.cast(op, trains_copy(op.role), block_);
+    }
     if (merges) add_merge(op, shape, matrices);
     block_.push_back(op);
     if (!module) return differentiated || (op.role == Role::head && tiles_loss_);
@@ -249,39 +234,44 @@ class Adapter {
       const double sharing = adapters_ == Adapters::bridge ? shape.batch : 1;
       add_beside(op, {shape.m * sharing, part.out, shape.k, shape.batch / sharing,
                       activation_precision(shape.precision)});
-      read = read || (!copies_ && lora_.dropout == 0);
+      read = read || (!copies_input(op) && lora_.dropout == 0);
     }
     return read;
   }
 
-  // A matrix is expanded to 16 bits for its GEMM: a 4-bit one in both passes, and an 8-bit one
-  // backward, in two kernels. Forward, the 8-bit layer quantises its input instead.
-  void quantize(Operator& op, const GemmShape& shape, const std::vector<Piece>& parts) {
-    const double weights = shape.n * shape.k * shape.batch;
-    const bool at_once = op.routed && grouped_;  // all experts are one parameter
-    const double expanded =
-        (at_once ? shape.n * shape.batch : std::ranges::max(parts, {}, &Piece::out).out) * shape.k *
-        element_;
-    const int count =
-        at_once ? 1 : static_cast<int>(shape.batch * static_cast<double>(parts.size()));
-    if (lora_.base_precision == BasePrecision::int4) {
-      const double scale_bytes = twice_ ? 1 + kFp32Bytes / kScaleGroup : kFp32Bytes;
-      op.quantized = {weights, weights / 2, weights / kInt4Group * scale_bytes};
-      const double moved = op.quantized.bytes + op.quantized.scale_bytes + weights * element_;
-      const int kernels = twice_ ? 3 : 1;  // two of them expand and shift the scales
-      add_like(op, "dequantize", Elementwise{moved, moved, kernels * count}).role =
-          Role::dequantize;
-      op.forward_transient += expanded;
-    } else {
-      op.quantized = {weights, weights, shape.n * shape.batch * kFp32Bytes};
-      const double inputs = count * shape.m * shape.k * (3 * element_ + 1);
-      const double outputs = shape.m * shape.n * (2 * kFp32Bytes);  // int32 sums, written and read
-      add_like(op, "dequantize",
-               Elementwise{inputs + outputs, weights * (1 + 3 * element_), 3 * count})
-          .role = Role::dequantize;
-      op.forward_transient += expanded / element_ / shape.k * shape.m * kFp32Bytes;
+  // Autocast narrows an fp32 input for each adapter. peft has widened a 16-bit one to the adapter's
+  // width, unless the layer is quantised.
+  [[nodiscard]] bool copies_input(const Operator& op) const {
+    const bool widened =
+        frozen_.widths.trained > element_ && lora_.base_precision == BasePrecision::bf16;
+    return !op.routed && (widened || frozen_.input_width(op) > element_);
+  }
+
+  // What comes between a layer's input and an adapter. Returns the bytes that nothing keeps, but
+  // that Python holds until the adapter ends: that input, its fp32 form and the block's stream.
+  double add_input(const Operator& base, double elements, double output) {
+    const bool copies = copies_input(base);
+    if (!copies && lora_.dropout == 0) return 0;
+    const double narrow = elements * element_;
+    const double read = copies ? elements * kFp32Bytes : narrow;
+    const double given = elements * frozen_.input_width(base);
+    const double held = given + (read > given ? read : 0) + 2 * stream_;
+    const double dropped = lora_.dropout > 0 ? read : 0;
+    if (dropped > 0) {  // its mask has a byte for each element
+      const double moved = 2 * read + elements;
+      Operator& dropout = add_like(block_, base, "lora_dropout", Elementwise{moved, moved});
+      dropout.kept = elements + (copies ? 0 : dropped);
+      dropout.forward_transient = held + output;
     }
-    op.backward_transient += expanded;
+    if (copies) {
+      const int casts = read > given ? 2 : 1;
+      const double moved = casts * (narrow + read);
+      Operator& cast = add_like(block_, base, "lora_cast", Elementwise{moved, moved, casts});
+      cast.kept = narrow;
+      cast.forward_transient = held + output + dropped;
+      cast.backward_transient = read + dropped;
+    }
+    return held;
   }
 
   // result + B(A(x)) * scaling. Backward, the input's two gradients are summed. Under tp the ranks
@@ -290,38 +280,28 @@ class Adapter {
     const double rank = lora_.rank;
     const double rows = shape.m * shape.batch;
     const double input = rows * shape.k * element_;
-    const double output = rows * shape.n * element_;
-    if (copies_) {  // to fp32 by peft, and back by autocast
-      const double wide = rows * shape.k * kFp32Bytes;
-      const double moved = 2 * (input + wide);
-      Operator& cast = add_like(base, "lora_cast", Elementwise{moved, moved, 2});
-      cast.kept = input + rank * (shape.k + shape.n) * element_;
-      cast.forward_transient = cast.backward_transient = wide;
-    }
-    if (lora_.dropout > 0) {  // its mask has a byte for each element, and A reads its result
-      const double mask = rows * shape.k;
-      const double moved = 2 * mask * (copies_ ? kFp32Bytes : element_) + mask;
-      Operator& dropout = add_like(base, "lora_dropout", Elementwise{moved, moved});
-      dropout.kept = mask + (copies_ ? 0 : input);
-      dropout.forward_transient = dropout.backward_transient = copies_ ? mask * kFp32Bytes : 0;
-    }
+    const double output = rows * shape.n * frozen_.width(base);
+    const double held = add_input(base, rows * shape.k, output);
     const auto add_factor = [&](std::string_view label, double n, double k) -> Operator& {
       Operator& factor =
-          add_like(base, label, Matmul{{shape.m, n, k, shape.batch, shape.precision}});
+          add_like(block_, base, label, Matmul{{shape.m, n, k, shape.batch, shape.precision}});
       factor.adapter_parameters = n * k * shape.batch;
       factor.expert = base.expert;
+      if (frozen_.widths.trained > element_)  // autocast's copy
+        factor.kept = factor.adapter_parameters * element_;
       return factor;
     };
     Operator& down = add_factor("lora_a", rank, shape.k);
-    down.kept = rows * rank * element_;
+    down.kept += rows * rank * element_;
     down.backward_transient = output + input;
     if (tp_ > 1 && !base.routed)
       add_like(
-          base, "lora_reduce",
+          block_, base, "lora_reduce",
           Exchange{Group::tp, rows * rank * element_, Collective::none, Collective::all_reduce});
     add_factor("lora_b", shape.n, rank);
-    Operator& sum = add_like(base, "lora_sum", Elementwise{5 * output, 2 * output + 3 * input, 2});
-    sum.forward_transient = 2 * output;
+    Operator& sum =
+        add_like(block_, base, "lora_sum", Elementwise{5 * output, 2 * output + 3 * input, 2});
+    sum.forward_transient = 2 * output + held;
     sum.backward_transient = 2 * output;
   }
 
@@ -329,125 +309,44 @@ class Adapter {
   // from which the factors' follow. Matrices that share a parameter each add their rank.
   void add_merge(const Operator& base, const GemmShape& shape, int matrices) {
     const double rank = 1.0 * lora_.rank * matrices;
-    const double bytes = shape.n * shape.k * shape.batch * element_;
+    const double bytes = shape.n * shape.k * shape.batch * frozen_.width(base);
     const GemmShape product{shape.n, shape.k, rank, shape.batch, shape.precision};
-    Operator& merge = add_like(base, "lora_merge", Matmul{.forward = product, .batched = true});
+    Operator& merge =
+        add_like(block_, base, "lora_merge", Matmul{.forward = product, .batched = true});
     merge.adapter_parameters = rank * (shape.n + shape.k) * shape.batch;
     merge.expert = base.expert;
     merge.kept = bytes;
     merge.backward_transient = bytes;
-    add_like(base, "lora_copy", Elementwise{2 * bytes, 0});
+    add_like(block_, base, "lora_copy", Elementwise{2 * bytes, 0});
   }
 
   const Model& model_;
   const Lora& lora_;
-  bool twice_;  // the scales are quantised too
+  FrozenLayers frozen_;
   Adapters adapters_;
   int tp_;
   double split_;  // of the tokens, by sequence parallelism
   double element_;
-  bool copies_;
+  double stream_;  // bytes of the residual stream
   bool accumulates_;
-  bool grouped_;
   bool tiles_loss_;
   Operators& block_;
   std::vector<Input> inputs_;
 };
 
-[[noreturn]] void refuse_targets(std::string_view why) {
-  throw Error("training.lora.targets", fmt::format("training.lora.targets {}", why));
-}
-
-void check_traced_lora(const Traced& traced) {
-  for (const TracedBlock& block : traced.kinds) {
-    for (const TracedMatrix& matrix : block.matrices) {
-      if (matrix.bare || matrix.count == 1 || matrix.rows == 0) continue;
-      throw Error("training.lora",
-                  fmt::format("training.lora is not modelled for {}, which is {} linear modules; "
-                              "leave it out to train all weights",
-                              matrix.name, matrix.count));
-    }
-  }
-}
-
 }  // namespace
 
-// FSDP and DeepSpeed cast the adapters to 16 bits, and peft's 4-bit layer leaves the input alone.
-bool adapters_copy_inputs(const Problem& problem, const Layout& layout) {
-  const Lora& lora = problem.training.lora;
-  return lora.rank > 0 && problem.training.master_weights &&
-         lora.base_precision == BasePrecision::bf16 && layout.zero_stage == 0 &&
-         problem.spec().transformers_modules && problem.activation_bytes() < kFp32Bytes;
+bool merges_adapters(const Model& model, const Lora& lora) {
+  return model.experts > 0 && !model.mlp_bias &&
+         (lora.targets & (kGateUp | targets::down_proj)) != 0;
 }
 
 void apply_lora(const Shard& shard, Operators& block) {
   const Operators described = std::exchange(block, {});
-  Adapter adapter(shard, block);
+  Adapter adapter(shard, described, block);
   if (!shard.model.traced.empty()) return adapter.add_traced(described);
   for (const Operator& op : described) adapter.add(op);
   adapter.release_inputs();
-}
-
-void check_lora(const Model& model, const Training& training) {
-  const Lora& lora = training.lora;
-  if (lora.rank == 0) return;
-  const Adapters adapters = spec_of(training.framework).adapters;
-  if (adapters == Adapters::none) {
-    throw Error(
-        "training.lora",
-        fmt::format("training.lora does not exist in {}; use framework: transformers or megatron",
-                    name_of(training.framework)));
-  }
-  if (training.precision == Precision::fp8 &&
-      (adapters == Adapters::peft || lora.base_precision != BasePrecision::bf16)) {
-    throw Error("training.lora",
-                "training.lora is not modelled with precision = fp8 under peft or over quantised "
-                "weights; use bf16");
-  }
-  if (adapters >= Adapters::fused && lora.base_precision != BasePrecision::bf16) {
-    throw Error("training.lora.base_precision",
-                fmt::format("training.lora.base_precision is bitsandbytes', which {} does not run; "
-                            "use bf16, or framework: transformers",
-                            name_of(training.framework)));
-  }
-  if (lora.quantize_experts && lora.base_precision == BasePrecision::bf16) {
-    throw Error("training.lora.quantize_experts",
-                "training.lora.quantize_experts needs a base_precision of int4 or int8; give one, "
-                "or leave it out");
-  }
-  if (lora.double_quant && lora.base_precision != BasePrecision::int4) {
-    throw Error("training.lora.double_quant",
-                "training.lora.double_quant needs a base_precision of int4; give that, or leave it "
-                "out");
-  }
-  if (lora.modules_to_save != 0 && adapters != Adapters::peft) {
-    throw Error("training.lora.modules_to_save",
-                fmt::format("training.lora.modules_to_save is peft's, which {} does not run; leave "
-                            "it out, or use framework: transformers",
-                            name_of(training.framework)));
-  }
-  check_traced_lora(model.traced);
-  if (model.mtp_layers > 0 && adapters == Adapters::peft) {
-    throw Error(
-        "training.lora",
-        fmt::format("training.lora adapts transformers' model, which has none of the {} MTP "
-                    "layers; set model.mtp_layers to 0",
-                    model.mtp_layers));
-  }
-  if (lora.targets != targets::all_linear && !has_llama_names(model))
-    refuse_targets("names layers that GPT-2 and NeoX call otherwise; use all-linear");
-  const Targets gate_up = lora.targets & kGateUp;
-  if (adapters == Adapters::peft && model.experts > 0 && model.gated_mlp && gate_up != 0 &&
-      gate_up != kGateUp) {
-    refuse_targets(
-        "has only one of gate_proj and up_proj, which the experts hold in one parameter; give "
-        "both or neither");
-  }
-  const double score = 1.0 * model.head * model.hidden;  // which is trained in any case
-  Training adapted = training;
-  adapted.lora.modules_to_save = 0;
-  if (trainable_parameters(model, adapted) == score)
-    refuse_targets("names no layer that this model has; add o_proj, or use all-linear");
 }
 
 }  // namespace autotune

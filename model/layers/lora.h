@@ -6,11 +6,13 @@
 
 namespace autotune {
 
+inline constexpr Targets kGateUp = targets::gate_proj | targets::up_proj;
+
 // Freezes a described block, and adds its adapters.
 void apply_lora(const Shard& shard, Operators& block);
 
-// Whether the adapters stay in fp32, so that autocast copies the input for each of them.
-bool adapters_copy_inputs(const Problem& problem, const Layout& layout);
+// Whether peft adapts routed experts, which it does by merging into their weights.
+bool merges_adapters(const Model& model, const Lora& lora);
 
 // Throws if peft would refuse the job, or if its adapters cannot be counted.
 void check_lora(const Model& model, const Training& training);

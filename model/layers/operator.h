@@ -177,7 +177,8 @@ struct Operator {
   double kept = 0;
   double forward_transient = 0;
   double backward_transient = 0;
-  bool logits = false;  // the three above are logits, not activations
+  double pinned = 0;    // what it holds outside autograd's saved tensors, which no checkpoint frees
+  bool logits = false;  // the above are logits, not activations
 
   Modules rerun_by = 0;        // recomputing any of these runs the operator again
   Modules freed_by = 0;        // and any of these frees `kept` until then

@@ -58,7 +58,8 @@ struct FsdpSharder : Sharder {
     const Layout& layout = sharding.layout;
     const bool replicated =
         sharding.dense_shards * layout.tp < sharding.problem.cluster.gpus && layout.pp == 1;
-    const bool separate = sharding.accumulates || sharding.gradient_bytes != sharding.shard_bytes();
+    const bool separate =
+        sharding.accumulates || sharding.gradient_bytes != sharding.widths.trained;
     return replicated && separate && !sharding.defers
                ? sharding.optimized(held) * sharding.gradient_bytes
                : 0;
@@ -69,8 +70,8 @@ struct FsdpSharder : Sharder {
                                            double frozen_bytes) const override {
     const Cluster& cluster = sharding.problem.cluster;
     const Seconds gather_s =
-        host_link_time(optimized * sharding.shard_bytes() + frozen_bytes, cluster);
-    const Seconds return_s = host_link_time(optimized * sharding.shard_bytes(), cluster);
+        host_link_time(optimized * sharding.widths.trained + frozen_bytes, cluster);
+    const Seconds return_s = host_link_time(optimized * sharding.widths.trained, cluster);
     const Seconds adam_s = host_adam_time(optimized, cluster);
     if (sharding.defers)
       return {gather_s, 0, return_s + adam_s + (sharding.gathers_forward() ? 0 : gather_s)};

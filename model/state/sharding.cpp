@@ -6,7 +6,6 @@
 
 #include "model/core/layout_keys.h"
 #include "model/core/transformers.h"
-#include "model/layers/autocast.h"
 #include "model/layers/quantization.h"
 #include "model/state/sharder.h"
 
@@ -16,12 +15,18 @@ namespace {
 constexpr double kAdamMomentBytes = 8;
 constexpr double kMomentGroup = 256;  // 8-bit moments that share an fp32 scale
 
-// PyTorch's Adam follows the weights' precision. Over quantised ones, TRL casts adapters to bf16.
-bool trains_in_bf16(const Problem& problem) {
-  if (!problem.training.master_weights) return problem.activation_bytes() < kFp32Bytes;
-  return problem.spec().transformers_modules && problem.training.precision == Precision::bf16 &&
-         problem.training.lora.rank > 0 &&
-         problem.training.lora.base_precision != BasePrecision::bf16;
+// Of one parameter. PyTorch's Adam follows the weight's width.
+double moments_of(Optimizer optimizer, double width) {
+  switch (optimizer) {
+    case Optimizer::adam:
+      return 2 * width;
+    case Optimizer::adam_bf16:
+      return kAdamMomentBytes / 2;
+    case Optimizer::adam_8bit:
+      return 2 * (1 + kFp32Bytes / kMomentGroup);
+    default:
+      return kAdamMomentBytes;
+  }
 }
 
 // The first `ranks` of a group.
@@ -60,7 +65,8 @@ Sharding::Sharding(const Problem& the_problem, const Layout& the_layout)
                          ? kFp32Bytes
                          : problem.gradient_bytes()),
       accumulates(problem.micro_batches(layout) > 1),
-      autocast(autocasts(problem.training, layout)),
+      widths(widths_of(problem)),
+      unsharded(runs_unsharded(problem.training, layout)),
       wrapped(sharder.facts.wraps && (layout.zero_stage >= 2 || problem.spec().always_wraps)),
       defers(wrapped &&
              (layout.pp > 1 || (may_defer_reduction(problem, layout) && !layout.sync_each_batch))),
@@ -76,29 +82,34 @@ double Sharding::optimized(const Parameters& held) const {
   return (held.dense + held.padding) / dense_shards + held.expert / expert_shards;
 }
 
-double Sharding::frozen_shard(const Parameters& held) const {
-  const FrozenWeights& frozen = held.frozen;
-  return (frozen.bytes - frozen.expert_bytes) / dense_shards + frozen.expert_bytes / expert_shards;
+double Sharding::frozen_at_rest(const Parameters& held) const {
+  return held.frozen.bytes + held.frozen.plain * (widths.frozen - problem.activation_bytes());
 }
 
-double Sharding::shard_bytes() const {
-  return trains_in_bf16(problem) ? problem.activation_bytes() : kFp32Bytes;
+double Sharding::frozen_shard(const Parameters& held) const {
+  const FrozenWeights& frozen = held.frozen;
+  if (frozen.bytes == 0) return 0;
+  const double experts = frozen.expert_bytes / frozen.bytes;
+  return frozen_at_rest(held) * ((1 - experts) / dense_shards + experts / expert_shards);
+}
+
+double Sharding::ddp_bytes(const Parameters& held) const {
+  if (!unsharded) return held.all() * problem.activation_bytes();
+  return (held.all() - held.tables) * widths.trained + held.tables * widths.tables;
 }
 
 double Sharding::moment_bytes(const Parameters& held) const {
-  const double shard = optimized(held);
   const Optimizer optimizer = problem.training.optimizer;
-  switch (optimizer == Optimizer::adam && trains_in_bf16(problem) ? Optimizer::adam_bf16
-                                                                  : optimizer) {
-    case Optimizer::adam_bf16:
-      return shard * kAdamMomentBytes / 2;
-    case Optimizer::adam_8bit:
-      return shard * 2 * (1 + kFp32Bytes / kMomentGroup);
-    default:  // Muon's matrices have no second moment
-      return shard * kAdamMomentBytes -
-             (held.matrices.dense / dense_shards + held.matrices.expert / expert_shards) *
-                 kFp32Bytes;
-  }
+  const double each = moments_of(optimizer, widths.trained);
+  // Muon's matrices have no second moment.
+  const double matrices = held.matrices.dense / dense_shards + held.matrices.expert / expert_shards;
+  const double bytes = optimized(held) * each - matrices * kFp32Bytes;
+  if (!unsharded) return bytes;
+  const double table = moments_of(optimizer, widths.tables);
+  // The Trainer has bitsandbytes keep an embedding's moments in fp32.
+  const bool spared = optimizer == Optimizer::adam_8bit && layout.tp == 1;
+  return bytes + held.tables * (table - each) +
+         (spared ? held.embedding * (kAdamMomentBytes - table) : 0);
 }
 
 // Whole matrices are dealt out to the ranks.
@@ -107,38 +118,24 @@ Seconds Sharding::orthogonalization(const Parameters& held) const {
 }
 
 bool Sharding::updates_in_16_bits() const {
-  if (trains_in_bf16(problem)) return true;
+  if (trains_in_16_bits()) return true;
   return problem.training.optimizer == Optimizer::adam_bf16 &&
          problem.training.precision == Precision::bf16 && sharder.narrows_master(layout);
 }
 
 State Sharding::state(const Parameters& held) const {
   State state = resident_state(held);
-  state.weights += shards_weights() ? frozen_shard(held) : held.frozen.bytes;
+  state.weights += shards_weights() ? frozen_shard(held) : frozen_at_rest(held);
   if (offloads_optimizer(layout.offload)) {
     const double shard = optimized(held);
     state.host = std::exchange(state.optimizer, 0) +
-                 shard * (wrapped ? shard_bytes() : kFp32Bytes);  // with gradients
+                 shard * (wrapped ? widths.trained : kFp32Bytes);  // with gradients
     if (layout.zero_stage >= 2) state.gradients = defers ? held.all() * gradient_bytes : 0;
     state.host += shard * sharder.host_staging_bytes(*this);
     if (offloads_parameters(layout.offload)) state.host += std::exchange(state.weights, 0);
   }
   state.weights += held.frozen.scale_bytes;
   return state;
-}
-
-// A sharder treats all parameters alike. Without one, the Trainer has bitsandbytes keep an
-// embedding's moments in fp32, and peft's copies of the tables stay in bf16 beside fp32 adapters.
-double Sharding::more_for_tables(double embedding, double both) const {
-  const Training& training = problem.training;
-  if (!problem.spec().transformers_modules || layout.zero_stage > 0) return 0;
-  double bytes = 0;
-  if (training.optimizer == Optimizer::adam_8bit && layout.tp == 1)
-    bytes += embedding * kAdamMomentBytes - moment_bytes({.dense = embedding});
-  if (training.lora.rank > 0 && training.precision == Precision::bf16 && !trains_in_bf16(problem))
-    bytes -=
-        both * (kFp32Bytes + (training.optimizer == Optimizer::adam ? kAdamMomentBytes / 2 : 0));
-  return bytes;
 }
 
 ShardingHostWork Sharding::host_work(const Parameters& held) const {
@@ -149,12 +146,15 @@ ShardingHostWork Sharding::host_work(const Parameters& held) const {
 State Sharding::resident_state(const Parameters& held) const {
   const double element = problem.activation_bytes();
   const double shard = optimized(held);
-  if (wrapped || autocast) {
+  if (wrapped) {
     const double whole = defers ? held.all() * gradient_bytes : 0;
-    const double bytes = shard * shard_bytes();
+    const double bytes = shard * widths.trained;
     return {bytes, std::max(bytes, whole), moment_bytes(held)};
   }
-  const bool copied = element < kFp32Bytes && !trains_in_bf16(problem);
+  // With 16-bit weights, fp8 has copies of its own.
+  if (unsharded && (held.fp8 == 0 || !trains_in_16_bits()))
+    return {ddp_bytes(held), ddp_bytes(held), moment_bytes(held)};
+  const bool copied = element < kFp32Bytes && !trains_in_16_bits();
   const double master = !copied ? 0 : updates_in_16_bits() ? element : kFp32Bytes;
   State state{(layout.zero_stage == 3 ? shard : held.all()) * element,
               (layout.zero_stage >= 2 ? shard : held.all()) * gradient_bytes,
@@ -178,11 +178,11 @@ double Sharding::optimizer_transient(const Parameters& held, double buffers) con
   // Adam's foreach kernels take the root of every second moment at once.
   const double roots = problem.training.fused_optimizer ? 0 : moment_bytes(held) / 2;
   return roots +
-         (updates_in_16_bits() || autocast ? 0 : sharder.transient_beside(buffers, *this, held));
+         (updates_in_16_bits() || unsharded ? 0 : sharder.transient_beside(buffers, *this, held));
 }
 
 double Sharding::reduced_bytes() const {
-  return autocast ? kFp32Bytes : sharder.reduced_bytes(*this);
+  return unsharded ? widths.trained : sharder.reduced_bytes(*this);
 }
 
 StateTransfers Sharding::shard_traffic(const Parameters& held, const Placements& placements,

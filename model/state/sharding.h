@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "model/hardware/transfer.h"
-#include "model/layers/problem.h"
+#include "model/layers/widths.h"
 
 namespace autotune {
 
@@ -41,8 +41,9 @@ struct UnitTransfers {
 // The weights that are not trained.
 struct FrozenWeights {
   double count = 0;
-  double bytes = 0;
+  double bytes = 0;         // as a pass reads them
   double scale_bytes = 0;   // of quantised ones, which no sharder splits or offloads
+  double plain = 0;         // the weights that are not quantised
   double expert_bytes = 0;  // those of `bytes` that belong to the experts' grid
 };
 
@@ -60,7 +61,9 @@ struct Parameters {
   double dense = 0;
   double expert = 0;
   double padding = 0;
-  double fp8 = 0;  // those of the above that GEMMs read in fp8
+  double fp8 = 0;     // those of the above that GEMMs read in fp8
+  double tables = 0;  // those of `dense` in the embedding and the head
+  double embedding = 0;
   FrozenWeights frozen;
   Matrices matrices;
   Linears linears;
@@ -71,7 +74,10 @@ struct Parameters {
     expert += times * other.expert;
     padding += times * other.padding;
     fp8 += times * other.fp8;
+    tables += times * other.tables;
+    embedding += times * other.embedding;
     linears.add(other.linears, times);
+    frozen.plain += times * other.frozen.plain;
     frozen.count += times * other.frozen.count;
     frozen.bytes += times * other.frozen.bytes;
     frozen.expert_bytes += times * other.frozen.expert_bytes;
@@ -128,20 +134,19 @@ class Sharding {
   const Sharder& sharder;
   const double gradient_bytes;
   const bool accumulates;  // a step has several micro-batches
-  const bool autocast;
-  const bool wrapped;  // in PyTorch's FSDP, which holds only fp32 shards at rest
-  const bool defers;   // FSDP keeps whole gradients, and reduces them once a step
+  const Widths widths;
+  const bool unsharded;  // in the Trainer, whose optimizer then updates the model's own weights
+  const bool wrapped;    // in PyTorch's FSDP, which holds only fp32 shards at rest
+  const bool defers;     // FSDP keeps whole gradients, and reduces them once a step
   const int dense_shards;
   const int expert_shards;
 
   // Those whose optimizer state the rank holds. Padding counts as dense.
   [[nodiscard]] double optimized(const Parameters& held) const;
   [[nodiscard]] State state(const Parameters& held) const;
-  // What the optimizer holds beyond state(), for these trained parameters of the embedding and of
-  // both tables. It can be negative.
-  [[nodiscard]] double more_for_tables(double embedding, double both) const;
   [[nodiscard]] double frozen_shard(const Parameters& held) const;  // bytes, if they are sharded
-  [[nodiscard]] double shard_bytes() const;  // of each weight that FSDP holds at rest
+  [[nodiscard]] double ddp_bytes(
+      const Parameters& held) const;  // of the gradients, as it sums them
   [[nodiscard]] double moment_bytes(const Parameters& held) const;
   [[nodiscard]] Seconds orthogonalization(const Parameters& held) const;
   // What the end of the step adds to the sharder's `buffers`, when no activation is left.
@@ -171,6 +176,8 @@ class Sharding {
 
  private:
   [[nodiscard]] State resident_state(const Parameters& held) const;
+  [[nodiscard]] double frozen_at_rest(const Parameters& held) const;
+  [[nodiscard]] bool trains_in_16_bits() const { return widths.trained < kFp32Bytes; }
   [[nodiscard]] bool updates_in_16_bits() const;
   [[nodiscard]] bool shards_weights() const { return wrapped || layout.zero_stage == 3; }
   [[nodiscard]] double reduced_bytes() const;  // of a gradient on the wire

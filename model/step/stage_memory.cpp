@@ -100,11 +100,12 @@ Holdings holdings_of(const Problem& problem, const PricedBlocks& blocks, LayerCo
   return held;
 }
 
-// Autocast's copies of the weights.
+// Autocast's copies of the weights. It caches none of a frozen one.
 double cast_bytes(const Problem& problem, const Layout& layout, const PricedBlocks& blocks,
                   LayerCounts layers) {
+  if (!autocasts(problem.training, layout) || problem.training.lora.rank > 0) return 0;
   double bytes = 0;
-  for (int block = 0; autocasts(problem.training, layout) && block < blocks.size(); ++block) {
+  for (int block = 0; block < blocks.size(); ++block) {
     bytes += problem.towers.occurrences(block, layers) * problem.activation_bytes() *
              cast_parameters(blocks[block].operators);
   }
@@ -113,9 +114,9 @@ double cast_bytes(const Problem& problem, const Layout& layout, const PricedBloc
 
 // DDP's copy of the gradients. A framework that keeps 16-bit ones beside an fp32 buffer keeps them
 // there.
-double bucket_bytes(const Problem& problem, const Layout& layout, const Parameters& held) {
-  return runs_ddp(problem, layout) && !problem.keeps_two_gradients()
-             ? held.all() * weight_bytes(problem, layout)
+double bucket_bytes(const Sharding& sharding, const Parameters& held) {
+  return runs_ddp(sharding.problem, sharding.layout) && !sharding.problem.keeps_two_gradients()
+             ? sharding.ddp_bytes(held)
              : 0;
 }
 
@@ -186,7 +187,9 @@ StageState stage_state(const Problem& problem, const Layout& layout, const Price
   // Only the first stage lends its table to the head; an MTP layer elsewhere has a copy of its own.
   if (tied_head && has_embedding) {
     Parameters lent = parameters_of(problem, table);
-    if (problem.training.lora.rank > 0) lent.dense = 0;  // peft's copies of the two are not tied
+    lent.embedding = 0;
+    // peft's copies of the two are not tied.
+    if (problem.training.lora.rank > 0) lent.dense = lent.tables = 0;
     held.add(lent, -1);
     holdings.gatherable.outer -= gathered(problem, lent);
     holdings.trained.outer -= lent.all();
@@ -215,9 +218,6 @@ StageState stage_state(const Problem& problem, const Layout& layout, const Price
         state.optimizer_transient, problem.layers->optimizer_bytes * sharding.optimized(held));
   }
   if (has_embedding) state.embedding_parameters = parameters_of(problem, table).all();
-  state.model.optimizer += sharding.more_for_tables(
-      state.embedding_parameters,
-      model.head == 0 ? holdings.trained.outer : state.embedding_parameters);
   const bool has_table = tied_head || has_embedding || has(Place::mtp);
   const bool has_both_ends = has_embedding && has_head;
   if (layout.pp > 1 && has_table && !has_both_ends && (tied || model.mtp_layers > 0))
@@ -226,7 +226,7 @@ StageState stage_state(const Problem& problem, const Layout& layout, const Price
   if (held.expert > 0) state.buffers += grouped_gemm_workspaces(problem);
   const double casts = cast_bytes(problem, layout, blocks, layers);  // gone when the step ends
   state.optimizer_transient = std::max(0.0, state.optimizer_transient - casts);
-  state.copies = casts + bucket_bytes(problem, layout, held);
+  state.copies = casts + bucket_bytes(sharding, held);
   state.buffers += state.copies + holdings.graph_pool;
   const double hidden = hidden_state_bytes(problem, layout);
   if (problem.spec().keeps_dummy_gradients)

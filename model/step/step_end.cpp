@@ -5,7 +5,6 @@
 
 #include "model/hardware/collective_time.h"
 #include "model/hardware/kernel_time.h"
-#include "model/layers/autocast.h"
 #include "model/state/offload.h"
 #include "model/state/sharder.h"
 #include "model/state/state_time.h"
@@ -37,9 +36,8 @@ Seconds optimizer_time(const Sharding& sharding, const StageState& state) {
       offloads_optimizer(layout.offload)
           ? 0
           : sharding.optimized(held) * kOptimizerTraffic + 2 * sharding.moment_bytes(held);
-  const double passes =
-      kGradientPasses * state.model.gradients +
-      (state.ddp_buckets > 0 ? kBucketPasses * held.all() * weight_bytes(problem, layout) : 0);
+  const double passes = kGradientPasses * state.model.gradients +
+                        (state.ddp_buckets > 0 ? kBucketPasses * sharding.ddp_bytes(held) : 0);
   const Device& gpu = problem.cluster.gpu;
   const Seconds streams_s =
       stream_time(update, kOptimizerKernels, gpu, problem.calibration, StreamKernel::adam) +

@@ -25,6 +25,7 @@ struct Change {
 // The mildest first.
 constexpr std::array kChanges{
     Change{"training.loss=chunked", "", [](Training& job) { job.loss = Loss::chunked; }},
+    Change{"training.lora.fp32_base=false", "", [](Training& job) { job.lora.fp32_base = false; }},
     Change{"training.optimizer=adam-8bit", "Adam's moments are rounded to 8 bits",
            [](Training& job) { job.optimizer = Optimizer::adam_8bit; }},
     Change{"training.master_weights=false", "bf16 weights round small updates away",
@@ -40,12 +41,13 @@ constexpr std::array kChanges{
 
 using Changes = unsigned;  // a bit for each
 constexpr Changes kLoss = 1;
-constexpr Changes kEightBits = 2;
-constexpr Changes kBf16 = 4;
-constexpr Changes kLora = 8;
-constexpr Changes kFourBits = 16;
-constexpr Changes kExperts = 32;
-constexpr Changes kScales = 64;
+constexpr Changes kNarrowBase = 2;  // part of every remedy, as it costs nothing
+constexpr Changes kEightBits = 4;
+constexpr Changes kBf16 = 8;
+constexpr Changes kLora = 16;
+constexpr Changes kFourBits = 32;
+constexpr Changes kExperts = 64;
+constexpr Changes kScales = 128;
 
 // Each is tried alone, and then with the chunked loss.
 constexpr std::array kSets{Changes{0},
@@ -98,8 +100,8 @@ std::vector<Remedy> mildest_changes(const Job& job, bool may_offload,
     const auto covers = [set](Changes less) { return (less & ~set) == 0 && less != kLora; };
     if (std::ranges::any_of(enough, covers) || ((set & kExperts) != 0 && job.model.experts == 0))
       continue;
-    std::optional<Remedy> found = try_changes(job, set, may_offload, options);
-    if (!found) found = try_changes(job, set | kLoss, may_offload, options);
+    std::optional<Remedy> found = try_changes(job, set | kNarrowBase, may_offload, options);
+    if (!found) found = try_changes(job, set | kNarrowBase | kLoss, may_offload, options);
     if (!found) continue;
     enough.push_back(set);
     const auto same = [&](const Remedy& other) { return other.settings == found->settings; };

@@ -147,14 +147,20 @@ Field set_of(std::string_view name, unsigned& member, std::span<const std::strin
       true};
 }
 
+Field rare_flag(std::string_view name, bool& member) { return rare(flag(name, member), member); }
+
 Fields fields_of(Lora& lora) {
   return {required("rank", lora.rank, kMaxHeadDim),
           lora_targets(lora.targets),
           choice("base_precision", lora.base_precision),
           flag("quantize_experts", lora.quantize_experts),
           rare(number("dropout", lora.dropout, {0, 1}), lora.dropout),
-          rare(flag("double_quant", lora.double_quant), lora.double_quant),
-          rare(set_of("modules_to_save", lora.modules_to_save, kTableNames), lora.modules_to_save)};
+          rare_flag("double_quant", lora.double_quant),
+          rare(set_of("modules_to_save", lora.modules_to_save, kTableNames), lora.modules_to_save),
+          rare_flag("fp32_base", lora.fp32_base),
+          rare_flag("fp32_adapters", lora.fp32_adapters),
+          rare_flag("fp32_tables", lora.fp32_tables),
+          rare_flag("reentrant", lora.reentrant)};
 }
 
 Field lora_section(Lora& member) {
@@ -170,8 +176,6 @@ Field lora_section(Lora& member) {
           "dict[str, float | str]",
           true};
 }
-
-Field rare_flag(std::string_view name, bool& member) { return rare(flag(name, member), member); }
 
 Field rare_count(std::string_view name, int& member, int most) {
   return rare(count(name, member, most), member);

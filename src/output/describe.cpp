@@ -71,6 +71,10 @@ std::string describe_extras(const Training& training) {
   add(lora.dropout > 0, fmt::format("LoRA dropout {}", lora.dropout));
   add(lora.modules_to_save != 0,
       "trained copies of " + join_bits(lora.modules_to_save, kTableNames));
+  add(lora.fp32_base, "frozen weights in fp32");
+  add(lora.fp32_adapters, "fp32 adapters");
+  add(lora.fp32_tables, "fp32 copies");
+  add(lora.reentrant, "reentrant checkpoints");
   add(lora.double_quant, "double quantisation");
   add(lora.quantize_experts, "quantised experts");
   add(!training.master_weights, "no master weights");

@@ -20,6 +20,14 @@ Error duplicate(std::string_view key, std::string_view place, const DocNode& fir
                               shown(key), first.place));
 }
 
+template <class Node>
+Node* walk(Node* node, std::string_view path) {
+  for (const std::string_view part : split_at(path, '.')) {
+    if (node != nullptr) node = node->find(part);
+  }
+  return node;
+}
+
 }  // namespace
 
 const DocNode* DocNode::find(std::string_view name) const {
@@ -32,6 +40,9 @@ DocNode* DocNode::find(std::string_view name) {
   const DocNode* entry = std::as_const(*this).find(name);
   return entry == nullptr ? nullptr : &children[static_cast<std::size_t>(entry - children.data())];
 }
+
+const DocNode* DocNode::at_path(std::string_view path) const { return walk(this, path); }
+DocNode* DocNode::at_path(std::string_view path) { return walk(this, path); }
 
 std::string plain_key(std::string_view key) {
   std::string plain = lower_case(trimmed(key));

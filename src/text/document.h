@@ -32,6 +32,9 @@ struct DocNode {
   // A map's entry; nullptr if there is none.
   [[nodiscard]] const DocNode* find(std::string_view name) const;
   [[nodiscard]] DocNode* find(std::string_view name);
+  // The same for "a.b", in maps within maps.
+  [[nodiscard]] const DocNode* at_path(std::string_view path) const;
+  [[nodiscard]] DocNode* at_path(std::string_view path);
 };
 
 // `source` names the text in errors and in places. An empty YAML text gives a null node.

@@ -209,32 +209,35 @@ def test_the_tables_that_lora_trains_whole_are_read(files, tables, tmp_path):
     assert not mentions(found.unmodelled, "modules_to_save")
 
 
-def test_llama_factorys_fp32_tables_get_their_room(tmp_path):
-    text = LLAMA_FACTORY + "additional_target: lm_head\n"
-    margin = imported(tmp_path, {"a.yaml": text}).job["cluster"]["memory_margin"]
-    assert int(margin.rstrip("B")) == pytest.approx(10 * 151936 * 4096, rel=0.01)
-    narrow = imported(tmp_path, {"a.yaml": text + "pure_bf16: true"}).job["cluster"]
-    assert (
-        narrow["memory_margin"]
-        == imported(tmp_path, {"a.yaml": TRL}).job["cluster"]["memory_margin"]
-    )
+QLORA_OF_AXOLOTL = AXOLOTL + "adapter: qlora\nload_in_4bit: true\nlora_r: 64\n"
+EIGHT_BITS_OF_AXOLOTL = AXOLOTL + "adapter: lora\nload_in_8bit: true\nlora_r: 64\n"
+REENTRANT = "gradient_checkpointing_kwargs: {use_reentrant: true}\n"
 
 
 @pytest.mark.parametrize(
-    ("text", "more"),
+    ("text", "flags"),
     [
-        (LLAMA_FACTORY + "quantization_bit: 4\nlora_rank: 64\n", 8),
-        (LLAMA_FACTORY + "quantization_bit: 4\nlora_rank: 64\noptim: adamw_bnb_8bit\n", 4),
-        (LLAMA_FACTORY + "quantization_bit: 4\nlora_rank: 64\npure_bf16: true\n", 0),
-        (LLAMA_FACTORY + "lora_rank: 64\n", 0),
-        (AXOLOTL + "adapter: qlora\nload_in_4bit: true\nlora_r: 64\nlora_target_linear: true\n", 8),
-        (TRL + "use_peft: true\nload_in_4bit: true\nlora_r: 64\n", 0),
+        (LLAMA_FACTORY, ""),
+        (LLAMA_FACTORY + "additional_target: lm_head\n", "fp32_tables"),
+        (LLAMA_FACTORY + "additional_target: lm_head\npure_bf16: true\n", ""),
+        (LLAMA_FACTORY + "quantization_bit: 4\n", "fp32_adapters"),
+        (LLAMA_FACTORY + "quantization_bit: 4\npure_bf16: true\n", ""),
+        (LLAMA_FACTORY + "quantization_bit: 8\n", "fp32_adapters reentrant"),
+        (LLAMA_FACTORY + "quantization_bit: 8\nuse_reentrant_gc: false\n", "fp32_adapters"),
+        (QLORA_OF_AXOLOTL, "fp32_adapters"),
+        (EIGHT_BITS_OF_AXOLOTL, "fp32_adapters reentrant"),
+        (EIGHT_BITS_OF_AXOLOTL + REENTRANT.replace("true", "false"), "fp32_adapters"),
+        (TRL + "use_peft: true\n", "fp32_base"),
+        (TRL + "use_peft: true\nload_in_4bit: true\n", "fp32_base"),
+        (TRL + "use_peft: true\nload_in_4bit: true\ndtype: bfloat16\n", ""),
+        (TRL + "use_peft: true\nload_in_8bit: true\ndtype: bfloat16\n", ""),
+        (TRL + "use_peft: true\nload_in_8bit: true\ndtype: bfloat16\n" + REENTRANT, "reentrant"),
     ],
 )
-def test_fp32_adapters_over_quantised_weights_get_their_room(text, more, tmp_path):
-    adapters = 174_587_904  # peft's count for Qwen3-8B at rank 64
-    margin = imported(tmp_path, {"a.yaml": text}).job["cluster"]["memory_margin"]
-    assert int(str(margin).rstrip("B")) == pytest.approx(more * adapters, rel=0.001)
+def test_what_a_tool_holds_beyond_trl_in_16_bits_is_read(text, flags, tmp_path):
+    job = imported(tmp_path, {"a.yaml": text}).job
+    known = ("fp32_base", "fp32_adapters", "fp32_tables", "reentrant")
+    assert [name for name in known if job["training"]["lora"].get(name)] == flags.split()
 
 
 def test_label_smoothing_undoes_the_chunked_loss(tmp_path):
@@ -274,9 +277,11 @@ def test_adapters_that_replace_the_files_take_none_of_its_quantisation(tmp_path)
     assert "double_quant" not in lora
 
 
-def test_frozen_weights_that_trl_loads_in_fp32_get_their_room(tmp_path):
-    job = imported(tmp_path, {"a.yaml": TRL + "use_peft: true\n"}).job
-    assert int(job["cluster"]["memory_margin"].rstrip("B")) == pytest.approx(2 * 8.19e9, rel=0.01)
+def test_frozen_weights_that_trl_loads_in_fp32_count_beside_a_margin_and_any_rank(tmp_path):
+    (tmp_path / "a.yaml").write_text(TRL + "use_peft: true\nlora_target_modules: all-linear\n")
+    keys = {"gpu": "h100", "gpus": 1, "memory_margin": "1GiB", "lora.rank": 1}
+    weights = autotune.estimate(tmp_path / "a.yaml", **keys).stages[0].memory.weights
+    assert weights == pytest.approx(4 * 8.19e9, rel=0.01)
 
 
 def test_the_model_is_the_folder_that_the_file_names(tmp_path):

@@ -11,8 +11,6 @@ namespace {
 
 constexpr double kVocabularyMultiple = 128;  // Megatron's --make-vocab-size-divisible-by
 constexpr double kLossPieces = 8;            // torchtitan's and torchtune's default
-constexpr double kTileTokens = 4096;         // TRL's
-constexpr double kTileVocabulary = 32768;
 
 double padded_vocabulary(const Shard& shard) {
   const double multiple = shard.layout.tp * (shard.spec.pads_vocabulary ? kVocabularyMultiple : 1);

@@ -57,9 +57,6 @@ constexpr auto kAxolotlSettings = std::to_array<Setting>({
     {"cp", "context_parallel_size sequence_parallel_degree", "1"},
     {"replicas", "dp_replicate_size", "1"},
     {"shards", "dp_shard_size"},
-    {"deepspeed"},
-    kSyncEachBatch,
-    {"fsdp"},
     {"fsdp_config"},
     {"fsdp_version"},
 });
@@ -102,6 +99,8 @@ void read_axolotl(const Run& run, Arguments& args, Draft& draft) {
   if (common.on("all_targets"))
     common.set("lora_targets", {.text = "all-linear " + common.text("lora_targets")});
   common.set_if_absent("lists_linears", "true");
+  if (!args.has("gradient_checkpointing_kwargs") && !args.has("unfrozen_parameters"))
+    common.set_if_absent("reentrant", "true");
   // It loads the weights in the mixed precision. Its own FSDP 2 leaves them so.
   common.set_if_absent("loads_as_mixed", "true");
   const std::optional<Fsdp> fsdp = fsdp_of(axolotl_tool(), common);
@@ -135,8 +134,9 @@ std::vector<StockConfig> axolotl_configs() {
 }  // namespace
 
 const Tool& axolotl_tool() {
+  static const std::vector<Setting> settings = on_the_trainer(kAxolotlSettings);
   static const Tool tool{.name = "axolotl",
-                         .settings = kAxolotlSettings,
+                         .settings = settings,
                          .harmless = kAxolotlHarmless,
                          .stock = axolotl_configs(),
                          .fsdp_form = FsdpForm::keys,

@@ -87,13 +87,6 @@ bool concerns(const Edit& edit, const Words& keys) {
          });
 }
 
-const DocNode* node_in(const Argument* setting, const std::string& path) {
-  const DocNode* node = setting == nullptr ? nullptr : setting->tree.get();
-  for (const std::string& key : words_of(path, "."))
-    node = node == nullptr ? node : node->find(key);
-  return node;
-}
-
 std::string text_of_value(const nlohmann::ordered_json& value) {
   if (value.is_string()) return value.get<std::string>();
   if (!value.is_array()) return flow_text(value);
@@ -105,7 +98,8 @@ std::string text_of_value(const nlohmann::ordered_json& value) {
 bool is_made(const Run& run, const Change& change) {
   const Argument* setting = run.args.peek(change.setting);
   if (!change.path.empty()) {
-    const DocNode* node = node_in(setting, change.path);
+    const DocNode* node =
+        setting == nullptr || !setting->tree ? nullptr : setting->tree->at_path(change.path);
     return node == nullptr ? change.value.is_null() : json_of(*node) == change.value;
   }
   if (setting == nullptr || change.value.is_null())

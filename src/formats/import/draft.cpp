@@ -18,15 +18,6 @@ namespace {
 constexpr std::size_t kMaxRemarks = 100;
 constexpr double kLargestDraftCount = 1 << 30;
 
-template <class Node>
-Node* node_at(Node& root, std::string_view key) {
-  Node* node = &root;
-  for (const std::string_view part : split_at(key, '.')) {
-    if (node != nullptr) node = node->find(part);
-  }
-  return node;
-}
-
 // The job file may be saved in any folder, and its paths start from there.
 void anchor_path(DocNode* node) {
   if (node == nullptr || !node->is_scalar()) return;
@@ -70,7 +61,7 @@ void Draft::put(std::string_view key, std::string text, const std::string& place
 
 void Draft::set_yaml(std::string_view key, const std::string& text) {
   put(key, "", "");
-  DocNode& node = *node_at(imported_, key);
+  DocNode& node = *imported_.at_path(key);
   DocNode value = parse_yaml(text, source_);
   value.place = node.place;
   value.key = node.key;
@@ -89,7 +80,7 @@ void Draft::require(std::string_view key, std::string_view setting) const {
   throw error_at(source_, key, fmt::format("nothing gives {}; add --set {}=VALUE", setting, key));
 }
 
-bool Draft::overridden(std::string_view key) const { return node_at(overridden_, key) != nullptr; }
+bool Draft::overridden(std::string_view key) const { return overridden_.at_path(key) != nullptr; }
 
 void Draft::name_model(const std::string& name) {
   overrides_.insert(overrides_.begin(), "model=" + name);
@@ -112,7 +103,7 @@ const DocNode* Draft::value_of(std::string_view key) const {
   const bool replaced = std::ranges::any_of(assigned_, [key](const std::string& map) {
     return map.find('.') != std::string::npos && key.starts_with(map + '.');
   });
-  return node_at(replaced || overridden(key) ? overridden_ : imported_, key);
+  return (replaced || overridden(key) ? overridden_ : imported_).at_path(key);
 }
 
 std::string Draft::text(std::string_view key) const {
@@ -126,35 +117,28 @@ int Draft::count(std::string_view key) const {
   return Value(*node, std::string(key)).integer({1, kLargestDraftCount});
 }
 
+bool Draft::has_items(std::string_view key) const {
+  const DocNode* node = value_of(key);
+  return node != nullptr &&
+         (node->is_scalar() ? lower_case(node->text) != "none" : !node->children.empty());
+}
+
 // The job reader reads only whole jobs, so a part goes into the smallest one.
-Job Draft::job_with(std::string_view rest, std::initializer_list<std::string_view> keys) const {
+Job Draft::job_with(std::string_view rest, std::string_view section) const {
   DocNode job = parse_yaml(rest, source_);
   job.place = source_;
-  const DocNode whole = document();
-  for (const std::string_view key : keys) {
-    const std::size_t dot = key.rfind('.');
-    DocNode* map = dot == std::string_view::npos ? &job : node_at(job, key.substr(0, dot));
-    map->children.push_back(*node_at(whole, key));
-  }
+  job.children.push_back(*document().find(section));
   return job_of(std::move(job));
 }
 
 Model Draft::model() const {
   return job_with("{cluster: {gpu: h100, gpus: 1}, training: {seq_len: 1, global_batch: 1}}",
-                  {"model"})
+                  "model")
       .model;
 }
 
-Job Draft::adapted_job() const {
-  return job_with(
-      "{cluster: {gpu: h100, gpus: 1}, training: {framework: transformers, seq_len: 1, "
-      "global_batch: 1}}",
-      {"training.lora", "model"});
-}
-
 Device Draft::device() const {
-  return job_with("{model: gpt2, training: {seq_len: 1, global_batch: 1}}", {"cluster"})
-      .cluster.gpu;
+  return job_with("{model: gpt2, training: {seq_len: 1, global_batch: 1}}", "cluster").cluster.gpu;
 }
 
 DocNode Draft::document() const {
@@ -165,11 +149,11 @@ DocNode Draft::document() const {
       const std::string key = "model." + size.key;
       if (overridden(key) || has_whole_model) continue;
       apply_override(whole, key + "=0");
-      *node_at(whole, key) = size;
+      *whole.at_path(key) = size;
     }
   }
   for (const char* key : {"model", "model.base", "cluster.profile"}) {
-    if (overridden(key) || model_is_named()) anchor_path(node_at(whole, key));
+    if (overridden(key) || model_is_named()) anchor_path(whole.at_path(key));
   }
   if (DocNode* cluster = whole.find("cluster")) *cluster = with_own_gpu(std::move(*cluster));
   return whole;

@@ -6,7 +6,6 @@
 #include <fmt/format.h>
 
 #include <cstdint>
-#include <initializer_list>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -48,9 +47,9 @@ class Draft {
   [[nodiscard]] bool model_is_named() const;  // by an override; keys that are set change it
   [[nodiscard]] std::string text(std::string_view key) const;  // empty if it has no value
   [[nodiscard]] int count(std::string_view key) const;         // 0 if it has no value
+  [[nodiscard]] bool has_items(std::string_view key) const;    // of a set
   [[nodiscard]] Model model() const;
-  [[nodiscard]] Job adapted_job() const;  // with only the model and LoRA, which it must have
-  [[nodiscard]] Device device() const;    // once the cluster is settled
+  [[nodiscard]] Device device() const;  // once the cluster is settled
   [[nodiscard]] DocNode document() const;
   [[nodiscard]] const std::string& source() const { return source_; }
 
@@ -70,8 +69,7 @@ class Draft {
  private:
   void put(std::string_view key, std::string text, const std::string& place);
   [[nodiscard]] const DocNode* value_of(std::string_view key) const;
-  [[nodiscard]] Job job_with(std::string_view rest,
-                             std::initializer_list<std::string_view> keys) const;
+  [[nodiscard]] Job job_with(std::string_view rest, std::string_view section) const;
 
   std::string source_;
   std::vector<std::string> overrides_;

@@ -19,21 +19,22 @@ struct Given {
   bool alone = true;  // the setting holds nothing else
 };
 
+bool has_one_value(const DocNode& root) {
+  const DocNode* node = &root;
+  while (node->children.size() == 1) node = &node->children.front();
+  return node->children.empty();
+}
+
 std::optional<Given> given_in(const Arguments& args, const Setting& setting) {
   for (const std::string& name : own_names(setting)) {
     const Argument* argument = args.peek(name);
     if (argument == nullptr) continue;
     if (setting.key.empty()) return Given{name, *argument};
-    const DocNode* entry = argument->tree.get();
-    bool alone = true;
-    for (const std::string_view part : split_at(setting.key, '.')) {
-      if (entry == nullptr) break;
-      alone = alone && entry->children.size() == 1;
-      entry = entry->find(part);
-    }
-    if (entry != nullptr && entry->is_scalar())
-      return Given{
-          name, {.text = entry->text, .place = entry->place, .spelling = entry->key}, alone};
+    const DocNode* entry = argument->tree ? argument->tree->at_path(setting.key) : nullptr;
+    if (entry == nullptr || !entry->is_scalar()) continue;
+    return Given{name,
+                 {.text = entry->text, .place = entry->place, .spelling = entry->key},
+                 has_one_value(*argument->tree)};
   }
   return std::nullopt;
 }

@@ -34,6 +34,7 @@ constexpr auto kFactorySettings = std::to_array<Setting>({
     {"checkpointing", "gradient_checkpointing", "", "false=", true},
     {"offload_activations", "use_unsloth_gc", "false"},
     {"reentrant", "use_reentrant_gc", "true"},
+    {"reentrant_until_fsdp", "use_reentrant_gc", "true"},
     {"tuner", "finetuning_type", "lora"},
     {"lora_rank", "", "8"},
     {"lora_targets", "lora_target", "all", "all=all-linear"},
@@ -45,9 +46,6 @@ constexpr auto kFactorySettings = std::to_array<Setting>({
     {"freeze_vision", "freeze_vision_tower", "true"},
     {"freeze_projector", "freeze_multi_modal_projector", "true"},
     {"freeze_language", "freeze_language_model", "false"},
-    {"deepspeed"},
-    kSyncEachBatch,
-    {"fsdp"},
     {"fsdp_config"},
 });
 
@@ -116,8 +114,9 @@ void check_factory_trains(const Run& run, Arguments& args) {
 }
 
 const Tool& llama_factory_tool() {
+  static const std::vector<Setting> settings = on_the_trainer(kFactorySettings);
   static const Tool tool{.name = "LLaMA-Factory",
-                         .settings = kFactorySettings,
+                         .settings = settings,
                          .harmless = kFactoryHarmless,
                          .stock = factory_configs(),
                          .has_every_stage = true,

@@ -66,7 +66,7 @@ std::vector<Stated> fsdp_statements(const Job& job, const Layout& layout) {
   const char* compute = training.precision == Precision::fp32   ? "float32"
                         : training.precision == Precision::fp16 ? "float16"
                                                                 : "bfloat16";
-  const bool wide = training.master_weights && training.lora.rank == 0;
+  const bool wide = training.lora.rank > 0 ? training.lora.fp32_base : training.master_weights;
   Stated state{"offload", {{"offload_state", offloads_parameters(layout.offload)}}};
   if (offloads_parameters(layout.offload)) state.values.emplace_back("fsdp_version", 2);
   return {

@@ -42,10 +42,7 @@ constexpr auto kSwiftSettings = std::to_array<Setting>({
     {"freeze_language", "freeze_llm", "false"},
     {"tp", "deepspeed_autotp_size", "", "", true},
     {"cp", "sequence_parallel_size", "1"},
-    {"deepspeed"},
-    kSyncEachBatch,
     {"dispatch_batches", "accelerator_config", "auto", "", false, "dispatch_batches"},
-    {"fsdp"},
 });
 
 void read_swift(const Run& run, Arguments& args, Draft& draft) {
@@ -65,7 +62,7 @@ void read_swift(const Run& run, Arguments& args, Draft& draft) {
       common.on("bf16") && !common.has("fp16"))
     throw common.refusal("bf16", "is on beside the fp16 that torch_dtype implies; add fp16 false");
   if (!common.has("quant_method")) common.erase("bits");
-  common.set_if_absent("lists_linears", "true");
+  for (const char* name : {"lists_linears", "reentrant_alone"}) common.set_if_absent(name, "true");
   import_trainer(run, common, draft);
 }
 
@@ -117,8 +114,9 @@ Arguments swift_settings(const Run& run, Arguments& args, Draft& draft) {
 }
 
 const Tool& swift_tool() {
+  static const std::vector<Setting> settings = on_the_trainer(kSwiftSettings);
   static const Tool tool{.name = "ms-swift",
-                         .settings = kSwiftSettings,
+                         .settings = settings,
                          .harmless = kSwiftHarmless,
                          .stock = swift_configs(),
                          .has_every_stage = true,

@@ -98,7 +98,8 @@ Json target_names(Targets set, bool by_name) {
   return names_in(set, kTargetNames);
 }
 
-std::vector<Edit> adapter_edits(const Run& run, const Lora& lora, const Json& targets) {
+std::vector<Edit> adapter_edits(const Run& run, const Training& training, const Json& targets) {
+  const Lora& lora = training.lora;
   if (lora.rank == 0)
     return {
         {"lora",
@@ -131,7 +132,12 @@ std::vector<Edit> adapter_edits(const Run& run, const Lora& lora, const Json& ta
     if (lora.quantize_experts) state(scales, run, "double_quant_experts", lora.double_quant);
     add(scales);
   }
-  return {{"lora", ways}};
+  add(stated(run, {{"dtype", loaded_dtype(training)}}));
+  if (training.precision == Precision::bf16 && (bits > 0 || lora.modules_to_save != 0))
+    add(stated(run, {{"upcast", lora.fp32_adapters || lora.fp32_tables}}));
+  if (bits != 8) return {{"lora", ways}};
+  // It is stated even where it is the default, as that differs between releases.
+  return {{"", {stated(run, {{"reentrant", lora.reentrant}})}}, {"lora", ways}};
 }
 
 std::vector<Edit> trainer_edits(const Run& run, const Job& job, const Layout& layout) {
@@ -148,7 +154,7 @@ std::vector<Edit> trainer_edits(const Run& run, const Job& job, const Layout& la
   const auto append = [&edits](const std::vector<Edit>& more) {
     edits.insert(edits.end(), more.begin(), more.end());
   };
-  append(adapter_edits(run, training.lora,
+  append(adapter_edits(run, training,
                        target_names(training.lora.targets,
                                     job.model.experts > 0 && run.tool->name != trl_tool().name)));
   append(sharding_edits(run, job, layout));

@@ -6,6 +6,7 @@
 #include "model/core/names.h"
 #include "model/core/transformers.h"
 #include "model/layers/linears.h"
+#include "model/layers/lora.h"
 #include "model/layers/tower.h"
 #include "model/state/offload.h"
 #include "src/formats/export/shell.h"
@@ -21,11 +22,18 @@ int trainers_stride(const Job& job, const Layout& layout) {
 }
 
 // TRL turns it on unless it is told otherwise.
-void add_checkpointing(Flags& flags, const Layout& layout, int stride) {
+void add_checkpointing(Flags& flags, const Lora& lora, const Layout& layout, int stride) {
   flags.add("--activation_checkpointing", stride > 0);
-  const bool offloads = offloads_activations(layout.offload);
-  flags.add_if(stride > 1 || (stride == 1 && offloads), "--activation_checkpointing_kwargs",
-               fmt::format(R"({{"every_n_layers": {}, "offload": {}}})", stride, offloads));
+  if (stride == 0) return;
+  Settings options;
+  if (const bool offloads = offloads_activations(layout.offload); offloads || stride > 1) {
+    options.set("every_n_layers", stride);
+    options.set("offload", offloads);
+  }
+  if (lora.reentrant) options.set("use_reentrant", true);
+  flags.add_if(!options.empty(), "--activation_checkpointing_kwargs", options.json_value());
+  // DDP would take the parameters inside such a checkpoint for unused.
+  flags.add_if(lora.reentrant, "--ddp_find_unused_parameters", false);
 }
 
 void add_fsdp(Flags& flags, const Layout& layout, bool recomputes) {
@@ -49,14 +57,6 @@ void add_mesh_variables(Flags& flags, const Job& job, const Layout& layout) {
     });
     flags.variable("PARALLELISM_CONFIG_" + name, value);
   }
-}
-
-// DeepSpeed makes its own fp32 copy, and frozen weights need none.
-std::string_view loaded_dtype(const Training& training) {
-  const bool narrow = training.framework == Framework::deepspeed || training.lora.rank > 0 ||
-                      !training.master_weights;
-  if (!narrow || training.precision == Precision::fp32) return "float32";
-  return training.precision == Precision::fp16 ? "float16" : "bfloat16";
 }
 
 void add_loading_options(Flags& flags, const Job& job, const Layout& layout) {
@@ -115,6 +115,14 @@ std::vector<std::string_view> names_in(unsigned set, std::span<const std::string
   return names;
 }
 
+// DeepSpeed makes its own fp32 copy.
+std::string_view loaded_dtype(const Training& training) {
+  const bool narrow = training.framework == Framework::deepspeed ||
+                      !(training.lora.rank > 0 ? training.lora.fp32_base : training.master_weights);
+  if (!narrow || training.precision == Precision::fp32) return "float32";
+  return training.precision == Precision::fp16 ? "float16" : "bfloat16";
+}
+
 std::string_view attention_implementation(const Job& job, const Layout& layout) {
   const Attention kernel = job.training.attention;
   if (kernel == Attention::unfused) return "eager";
@@ -171,6 +179,10 @@ std::optional<LaunchLimit> argument_limit(const Job& job, const Layout& layout) 
   if (training.lora.modules_to_save != 0 && !has_llama_names(job.model))
     return LaunchLimit{"training.lora.modules_to_save",
                        "this model calls its tables otherwise; name them in your own LoraConfig"};
+  if (training.lora.dropout > 0 && merges_adapters(job.model, training.lora))
+    return LaunchLimit{"training.lora.dropout",
+                       "peft refuses it with adapters on experts; leave it out, or adapt only "
+                       "q_proj, k_proj, v_proj and o_proj"};
   if (training.lora.quantize_experts && job.model.experts > 0)
     return LaunchLimit{"training.lora.quantize_experts",
                        "transformers quantises only linear modules, which its experts are not; "
@@ -250,7 +262,8 @@ void add_trainer_arguments(Flags& flags, const ExportRequest& request, bool file
   flags.add_if(training.precision == Precision::fp16, "--fp16", true);
   flags.add("--optim", optimizer_name(job.training, layout));
   flags.add_if(training.fused_kernels == true, "--use_liger_kernel", true);
-  add_checkpointing(flags, layout, file_recomputes ? 0 : trainers_stride(job, layout));
+  add_checkpointing(flags, job.training.lora, layout,
+                    file_recomputes ? 0 : trainers_stride(job, layout));
   if (training.framework == Framework::transformers && layout.tp > 1) {
     flags.add("--save_only_model", true);
     flags.note("With tp the Trainer saves no optimizer state, so a run cannot be resumed.");

@@ -29,6 +29,7 @@ inline bool runs_alone(const Job& job, const Layout& layout) {
 }
 
 // The names under which transformers loads the job's kernel and its optimizer.
+std::string_view loaded_dtype(const Training& training);
 std::string_view attention_implementation(const Job& job, const Layout& layout);
 std::vector<std::string_view> names_in(unsigned set, std::span<const std::string_view> of_bits);
 std::string_view optimizer_name(const Training& training, const Layout& layout);

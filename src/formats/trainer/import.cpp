@@ -171,9 +171,8 @@ void import_trainer_precision(Arguments& common, bool sharded, Draft& draft) {
   // Accelerate's FSDP widens what mixed precision trains.
   const bool widened = sharded && !mixed.empty() && common.on("fsdp_upcasts", true);
   if (!lora && !widened) import_narrow_weights(loaded, draft);
-  if (lora && loaded == "fp32" && precision != "fp32" &&
-      draft.text("training.lora.base_precision").empty())
-    leave_room_for_fp32(sharded, draft);
+  if (lora && loaded == "fp32" && precision != "fp32") import_fp32_base(common, draft);
+  if (lora) import_fp32_adapters(common, draft);
 }
 
 void import_trainer_optimizer(Arguments& common, Draft& draft) {
@@ -323,7 +322,6 @@ void import_trainer(const Run& run, Arguments& common, Draft& draft) {
   const bool sharded = deepspeed || (fsdp && fsdp->strategy != "no_shard");
   import_trainer_precision(common, sharded, draft);
   import_trainer_kernels(run, common, draft);
-  if (!deepspeed) leave_room_for_adapters(common, sharded, draft);
   list_unpriced(run, draft);
   import_checkpointing(common, common.on("cpu_checkpointing") || (fsdp && fsdp->checkpoints),
                        draft);

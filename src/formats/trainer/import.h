@@ -5,7 +5,8 @@
 //   model seq_len micro_batch accumulation tp cp replicas labels eval_batch
 //   bf16 fp16 fp8 dtype (in which the model is loaded) upcast (trained weights, to fp32)
 //   optim attention liger fused_kernels chunked_loss packing
-//   checkpointing offload_activations
+//   checkpointing offload_activations reentrant reentrant_alone (by default, on one GPU)
+//   reentrant_until_fsdp (which needs it off)
 //   tuner (lora, full or another's name) lora_rank lora_targets lora_dropout
 //   lora_parameters lora_copies lists_linears (it finds the modules for all-linear itself)
 //   narrows_adapters (to bf16, over quantised weights)
@@ -22,12 +23,11 @@ inline constexpr std::string_view kLengthOfModel = "the model's";
 inline constexpr std::string_view kUpToSixteen = "up to 16";  // sequences on all GPUs
 inline constexpr std::string_view kAsLoaded = "as loaded";
 
-inline constexpr Setting kSyncEachBatch{.common = "sync_each_batch",
-                                        .names = "accelerator_config",
-                                        .key = "gradient_accumulation_kwargs.sync_each_batch"};
-
 inline constexpr std::string_view kTrainsOnRewards =
     "trains on rewards or preferences, and only pre-training and supervised fine-tuning are read";
+
+// A tool's own settings, after those that every tool hands on to the Trainer.
+std::vector<Setting> on_the_trainer(std::span<const Setting> own);
 
 // From a folder, the Hub's cache or a preset, unless an override names the model.
 void import_named_model(Arguments& common, Draft& draft);
@@ -42,16 +42,15 @@ void import_length(Arguments& common, Draft& draft);
 void import_trainer(const Run& run, Arguments& common, Draft& draft);
 void import_adapters(Arguments& common, Draft& draft);
 void import_trainer_attention(Arguments& common, Draft& draft);
-// For frozen weights that are loaded in fp32.
-void leave_room_for_fp32(bool sharded, Draft& draft);
-void leave_room_for_adapters(Arguments& common, bool sharded, Draft& draft);
+void import_fp32_base(Arguments& common, Draft& draft);  // for files that load the model in fp32
+void import_fp32_adapters(Arguments& common, Draft& draft);
 // What every trainer of TRL reads.
 void import_trl(const Run& run, Arguments& args, Arguments& common, Draft& draft);
 
 std::vector<Edit> trainer_edits(const Run& run, const Job& job, const Layout& layout);
 std::vector<LayoutChoices> trainer_ways(const Run& run, const Job& job);
 nlohmann::ordered_json target_names(Targets set, bool by_name);
-std::vector<Edit> adapter_edits(const Run& run, const Lora& lora,
+std::vector<Edit> adapter_edits(const Run& run, const Training& training,
                                 const nlohmann::ordered_json& targets);
 
 // A ds_config.json with this zero_optimization, which leaves all else to the Trainer.

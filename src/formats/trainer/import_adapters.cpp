@@ -107,6 +107,7 @@ void import_lora(Arguments& common, Draft& draft) {
   const bool has_rank = !common.place("lora_rank").empty();
   // transformers trains no quantised weights, so those come with adapters.
   if (!asked && !has_rank && bits == 0) return;
+  common.set("adapted", {.text = "true"});
   if (!common.has("lora_rank") && !draft.overridden("training.lora"))
     draft.note(fmt::format("LoRA's rank is ASSUMED to be {}; add --set lora.rank=N.", kRankOfPeft));
   draft.copy("training.lora.rank", common, "lora_rank", std::to_string(kRankOfPeft));
@@ -143,6 +144,29 @@ void import_adapters(Arguments& common, Draft& draft) {
       lower_case(draft.text("training.lora.base_precision")) == "int4" &&
       draft.model().quantization.weights.empty() && quantizes_scales(common, draft))
     draft.fill_in("training.lora.double_quant", "true");
+  if (lower_case(draft.text("training.lora.base_precision")) == "int8" &&
+      common.on("reentrant", common.on("reentrant_alone") && draft.count("cluster.gpus") == 1))
+    draft.fill_in("training.lora.reentrant", "true");
+}
+
+// Files that train all weights need them in fp32. Adapters that an override adds do not.
+void import_fp32_base(Arguments& common, Draft& draft) {
+  if (draft.overridden("training.lora.fp32_base")) return;
+  if (!common.on("adapted"))
+    return draft.note("The frozen weights are ASSUMED to be loaded in 16 bits, as `export` asks.");
+  draft.fill_in("training.lora.fp32_base", "true");
+  draft.note(
+      "The frozen weights are loaded in fp32. Add --set lora.fp32_base=false to load them in 16 "
+      "bits, which takes less memory and time.");
+}
+
+void import_fp32_adapters(Arguments& common, Draft& draft) {
+  if (draft.text("training.precision") != "bf16" || common.on("narrows_adapters")) return;
+  const std::string base = lower_case(draft.text("training.lora.base_precision"));
+  if (!base.empty() && base != "bf16" && common.on("upcast", true))
+    draft.fill_in("training.lora.fp32_adapters", "true");
+  if (common.on("upcast") && draft.has_items("training.lora.modules_to_save"))
+    draft.fill_in("training.lora.fp32_tables", "true");
 }
 
 }  // namespace autotune

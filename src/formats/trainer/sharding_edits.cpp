@@ -73,7 +73,8 @@ Changes for_shards(const Run& run, const Job& job, const Layout& layout) {
           training.precision == Precision::fp16 ? "float16" : "bfloat16");
   if (training.framework == Framework::transformers && training.optimizer == Optimizer::adam_8bit)
     state(changes, run, "optim", optimizer_name(training, layout));
-  if (training.framework == Framework::transformers) state(changes, run, "reentrant", false);
+  if (training.framework == Framework::transformers)
+    state(changes, run, "reentrant_until_fsdp", false);
   return changes;
 }
 

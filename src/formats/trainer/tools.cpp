@@ -1,6 +1,7 @@
 // The arguments of transformers 5.27's Trainer in a program of the user's own, and of TRL 1.20's
 // supervised fine-tuning.
 
+#include <algorithm>
 #include <array>
 
 #include "src/formats/trainer/import.h"
@@ -9,6 +10,17 @@ namespace autotune {
 namespace {
 
 constexpr std::string_view kLoraSwitch = "true=lora false=full";
+
+constexpr auto kHandedOn = std::to_array<Setting>({
+    {"deepspeed"},
+    {"fsdp"},
+    {.common = "sync_each_batch",
+     .names = "accelerator_config",
+     .key = "gradient_accumulation_kwargs.sync_each_batch"},
+    {.common = "reentrant",
+     .names = "gradient_checkpointing_kwargs activation_checkpointing_kwargs",
+     .key = "use_reentrant"},
+});
 
 // Every Trainer has the first of these. The rest are the program's, under the names that the
 // examples of transformers, peft, FastChat and QLoRA give them.
@@ -23,9 +35,6 @@ constexpr auto kTrainerSettings = std::to_array<Setting>({
     {"fp16"},
     {"optim", "", "adamw_torch_fused"},
     {"liger", "use_liger_kernel enable_liger_kernel", "false"},
-    {"deepspeed"},
-    kSyncEachBatch,
-    {"fsdp"},
     {"fsdp_config"},
     {"model", "model_name_or_path", "", "", true},
     {"seq_len", "max_seq_len max_seq_length max_length cutoff_len model_max_length block_size", "",
@@ -76,9 +85,6 @@ constexpr auto kTrlSettings = std::to_array<Setting>({
     {"8bit", "load_in_8bit", "false"},
     {"quant_storage", "bnb_4bit_quant_storage"},
     {"double_quant", "use_bnb_nested_quant", "false"},
-    {"deepspeed"},
-    kSyncEachBatch,
-    {"fsdp"},
     {"fsdp_config"},
 });
 
@@ -105,6 +111,16 @@ void read_trl(const Run& run, Arguments& args, Draft& draft) {
 
 }  // namespace
 
+std::vector<Setting> on_the_trainer(std::span<const Setting> own) {
+  std::vector<Setting> rows(kHandedOn.begin(), kHandedOn.end());
+  // A tool's own name for a setting wins.
+  std::erase_if(rows, [own](const Setting& row) {
+    return std::ranges::count(own, row.common, &Setting::common) > 0;
+  });
+  rows.insert(rows.end(), own.begin(), own.end());
+  return rows;
+}
+
 void import_trl(const Run& run, Arguments& args, Arguments& common, Draft& draft) {
   common.set_if_absent("chunked_loss", "true");
   common.set_if_absent("narrows_adapters", "true");
@@ -124,8 +140,9 @@ void import_trl(const Run& run, Arguments& args, Arguments& common, Draft& draft
 }
 
 const Tool& trainer_tool() {
+  static const std::vector<Setting> settings = on_the_trainer(kTrainerSettings);
   static const Tool tool{.name = "the Trainer",
-                         .settings = kTrainerSettings,
+                         .settings = settings,
                          .harmless = kHarmlessOfPeft,
                          .runs_any_program = true,
                          .read = read_trainer,
@@ -135,8 +152,9 @@ const Tool& trainer_tool() {
 }
 
 const Tool& trl_tool() {
+  static const std::vector<Setting> settings = on_the_trainer(kTrlSettings);
   static const Tool tool{.name = "TRL",
-                         .settings = kTrlSettings,
+                         .settings = settings,
                          .harmless = kHarmlessOfPeft,
                          .read = read_trl,
                          .edits = trainer_edits,

@@ -1,0 +1,43 @@
+#pragma once
+
+// The layers under LoRA's adapters: in 16 bits, in fp32 under autocast, or in bitsandbytes'
+// formats.
+
+#include "model/layers/linears.h"
+#include "model/layers/shard.h"
+#include "model/layers/widths.h"
+
+namespace autotune {
+
+// Appends an operator that is routed and recomputed as `base` is.
+Operator& add_like(Operators& block, const Operator& base, std::string_view label,
+                   const decltype(Operator::work)& work);
+
+class FrozenLayers {
+ public:
+  FrozenLayers(const Shard& shard, const Operators& described);
+
+  // Of the weights that the passes see. Autocast copies those that are wider than an activation.
+  const Widths widths;
+
+  // Bytes of an element, as a linear layer gets it and as an operator makes it.
+  [[nodiscard]] double input_width(const Operator& op) const;
+  [[nodiscard]] double width(const Operator& op) const;
+
+  // Gives an operator of the block the widths that its tensors have.
+  void widen(Operator& op) const;
+
+  // Each appends what makes a linear layer's weights ready for its GEMM.
+  void quantize(Operator& op, const std::vector<Piece>& parts, Operators& block) const;
+  void cast(Operator& op, bool trained, Operators& block) const;
+
+ private:
+  [[nodiscard]] bool has_fp32_base() const { return widths.frozen > element_; }
+
+  const Shard& shard_;
+  const Lora& lora_;
+  double element_;
+  bool all_fp32_;  // every tensor of the block
+};
+
+}  // namespace autotune
