@@ -106,6 +106,9 @@ Rl closed_by_library(Rl rl, const Training& training) {
 Training closed_by_library(Training training, const Rl& rl, const Device& gpu) {
   if (training.loss == Loss::automatic) training.loss = spec_of(library_of(rl, training)).loss;
   if (training.framework != Framework::fsdp) return training;
+  // NeMo-RL has no setting for the dtype in which it loads a model.
+  if (library_of(rl, training) == RlLibrary::nemo_rl && training.lora.rank > 0)
+    training.lora.fp32_base = true;
   // Both libraries on it load transformers' modules, and reduce their gradients in fp32.
   if (!training.fused_kernels) training.fused_kernels = false;
   if (training.grad_precision == GradPrecision::automatic && training.master_weights)

@@ -26,5 +26,5 @@ gemm.wave_share: 0.006509
 gemm.depth_s: 4.081e-11
 gemm.serial: 0.4208
 gemm.bandwidth: 0.8234
-run.sustained_clock: 0.907
+run.sustained_clock: 0.9066
 timed_runs: 58

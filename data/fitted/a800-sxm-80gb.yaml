@@ -26,5 +26,5 @@ scale_up.all_gather: 0.6995
 scale_up.all_reduce: 0.7329
 scale_up.all_to_all: 0.702
 scale_up.send: 1.146
-run.sustained_clock: 0.9075
+run.sustained_clock: 0.9073
 timed_runs: 16

@@ -41,5 +41,5 @@ scale_up.all_gather: 0.7506
 scale_up.all_reduce: 0.8378
 scale_up.all_to_all: 0.6724
 scale_up.send: 0.8001
-run.sustained_clock: 0.7792
+run.sustained_clock: 0.779
 timed_runs: 35

@@ -33,5 +33,5 @@ scale_up.all_gather: 0.6753
 scale_up.all_reduce: 0.7364
 scale_up.all_to_all: 0.588
 scale_up.send: 0.8001
-run.sustained_clock: 0.9998
+run.sustained_clock: 0.9995
 timed_runs: 9

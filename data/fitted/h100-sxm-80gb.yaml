@@ -32,5 +32,5 @@ scale_up.all_gather: 0.8023
 scale_up.all_reduce: 0.9848
 scale_up.all_to_all: 0.7953
 scale_up.send: 0.8004
-run.sustained_clock: 0.8405
+run.sustained_clock: 0.8402
 timed_runs: 360

@@ -32,5 +32,5 @@ scale_up.all_gather: 0.8113
 scale_up.all_reduce: 1.005
 scale_up.all_to_all: 0.8546
 scale_up.send: 0.8001
-run.sustained_clock: 0.8158
+run.sustained_clock: 0.8157
 timed_runs: 4

@@ -42,5 +42,5 @@ scale_up.all_gather: 0.6088
 scale_up.all_reduce: 0.6309
 scale_up.all_to_all: 0.6985
 scale_up.send: 1.078
-run.sustained_clock: 0.9195
+run.sustained_clock: 0.9188
 timed_runs: 9

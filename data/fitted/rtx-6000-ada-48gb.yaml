@@ -42,5 +42,5 @@ attention.serial: 0.454
 attention.kv_passes: 2.521
 attention.head_ramp: 62.45
 attention.wide_head_backward: 0.8264
-run.sustained_clock: 0.7057
+run.sustained_clock: 0.7054
 timed_runs: 2

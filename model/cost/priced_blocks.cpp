@@ -397,12 +397,15 @@ void PricedBlocks::price(int index, const Layout& layout, const Placements& plac
   block.prices.clear();
   block.prices.reserve(block.operators.size());
   block.parameters = block.experts = {};
-  block.weight_shapes = block.graph_pool = 0;
+  block.weight_shapes = block.graph_pool = block.temporaries = 0;
   const Pricer pricer(*problem_, placements, problem_->calibration.run.operator_host_s);
   const Pricer native(*problem_, placements, problem_->calibration.run.native_host_s);
   for (const Operator& op : block.operators) {
     Price& price =
         block.prices.emplace_back(std::visit(is_native(*problem_, op) ? native : pricer, op.work));
+    if (!op.logits)
+      block.temporaries =
+          std::max({block.temporaries, op.forward_transient, op.backward_transient});
     if (!op.differentiated) price.backward_s = price.backward_host_s = 0;
     if (op.parameters + op.adapter_parameters > 0)
       count_parameters(block, op, priced_parameters(op, *problem_, layout, pricer, part));

@@ -46,6 +46,7 @@ struct PricedBlock {
   ShardTraffic backward;     // and reducing their gradients
   ShardTraffic recomputed;   // what the backward pass adds, if it recomputes the whole layer
   double graph_pool = 0;     // bytes of the temporaries that a CUDA graph of it keeps for itself
+  double temporaries = 0;    // bytes of the largest that an operator makes, other than logits
   double weight_shapes = 0;  // the elements of one weight matrix of each linear layer
 };
 

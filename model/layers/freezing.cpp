@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "model/layers/autocast.h"
+#include "model/layers/frozen_layers.h"
 
 namespace autotune {
 
@@ -31,6 +32,14 @@ void freeze(const Shard& shard, Operators& operators) {
     const double freed = std::min(source->kept, rows * shape.k * shape.batch * shard.element);
     source->kept -= freed;
     std::exchange(source, nullptr)->forward_transient += freed;
+  }
+  if (shard.problem.training.lora.rank == 0) return;
+  const Operators described = std::exchange(operators, {});
+  const FrozenLayers frozen(shard, described);
+  for (Operator op : described) {
+    const auto* matmul = std::get_if<Matmul>(&op.work);
+    if (matmul != nullptr && matmul->has_weights) frozen.cast(op, false, operators);
+    operators.push_back(op);
   }
 }
 

@@ -58,6 +58,7 @@ struct Holdings {
   Gatherable trained;
   double weight_shapes = 0;
   double graph_pool = 0;  // all graphs share one, which nothing outside them can use
+  double temporaries = 0;
   int layers = 0;
 };
 
@@ -93,6 +94,7 @@ Holdings holdings_of(const Problem& problem, const PricedBlocks& blocks, LayerCo
     held.parameters.add(block.parameters, one_copy ? 1 : times);
     held.weight_shapes += block.weight_shapes;
     held.graph_pool = std::max(held.graph_pool, block.graph_pool);
+    held.temporaries = std::max(held.temporaries, block.temporaries);
     if (!one_copy) continue;
     held.gatherable.outer += gathered(problem, block.parameters);
     held.trained.outer += block.parameters.all();
@@ -209,6 +211,7 @@ StageState stage_state(const Problem& problem, const Layout& layout, const Price
       .model = sharding.state(unpadded),
       .buffers = workspaces(problem) + sharding.state({.padding = held.padding}).total() + buffers,
       .optimizer_transient = sharding.optimizer_transient(held, buffers) + held.matrices.transient,
+      .temporaries = holdings.temporaries,
       .outside = outside_allocator(problem, layout),
       .padding = padding_share(problem, layout, blocks, layers)};
   // A profile measures Adam on the GPU.
@@ -285,7 +288,8 @@ StageMemory stage_memory(const Problem& problem, const StageState& state, const 
   // blocks. Their size follows from the parameters, and is as certain as the state's.
   const double update = peaks_late && updates ? state.optimizer_transient : 0;
   const double logits = std::max(in_flight.logits, scales.activations * load.logits);
-  const double transient = std::max(in_flight.transient, scales.activations * load.temporaries);
+  const double transient = std::max(
+      in_flight.transient, scales.activations * std::max(load.temporaries, state.temporaries));
   const double least = slack.least_of_activations * in_flight.activations +
                        slack.least_of_logits * logits + slack.least_of_temporaries * transient;
   const double cached =

@@ -17,10 +17,11 @@ struct StageState {
   double buffers = 0;
   double copies = 0;  // those of the buffers that copy every weight or gradient
   double optimizer_transient = 0;
-  double gathered = 0;  // by sequence parallelism in one pass, into buffers that are not reused
-  double outside = 0;   // of PyTorch's allocator: the CUDA context and communication buffers
-  double padding = 0;   // what a padded batch would keep besides, as a share of the activations
-  double frozen = 0;    // of model.weights
+  double temporaries = 0;  // the largest of any operator
+  double gathered = 0;     // by sequence parallelism in one pass, into buffers that are not reused
+  double outside = 0;      // of PyTorch's allocator: the CUDA context and communication buffers
+  double padding = 0;      // what a padded batch would keep besides, as a share of the activations
+  double frozen = 0;       // of model.weights
   double late_gradients = 0;  // those of model.gradients that the step's one backward pass makes
   double held_inputs = 0;     // of layers, with their gradients, until the backward pass ends
 

@@ -46,6 +46,10 @@ void add_loss(Shard& shard, double logits) {
       if (caps_logits(shard.model) && loads_from_transformers(shard.problem.training))
         add({6 * narrow * tp, 7 * narrow * tp, 3}, narrow * tp, 0, 0);
       shard.exchange("logits_gather", {Group::tp, narrow * tp, Collective::all_gather});
+      if (tp > 1) {  // the ranks' parts arrive one after another, and are copied side by side
+        shard.add("logits_join", Elementwise{2 * narrow * tp, 2 * narrow}).forward_transient =
+            2 * narrow * tp;
+      }
       if (fused) {
         add({18 * logits * tp, 22 * logits * tp, 3}, wide * tp, wide * tp, wide * tp);
       } else {

@@ -35,8 +35,6 @@ Launch export_nemo_rl(const ExportRequest& request) {
                       .megatron = job.training.framework == Framework::megatron,
                       .sglang = rl.rollout.engine == Engine::sglang};
   check_for_nemo(job, layout);
-  kNemoConfig.require(kind.megatron || job.training.lora.rank == 0, "training.lora",
-                      "DTensor keeps frozen weights in fp32; plan with framework: megatron");
   kNemoConfig.require(!kind.sglang || kind.algorithm == "grpo", "rl.rollout.engine",
                       "only its config for GRPO has SGLang's keys; use vllm");
 

@@ -99,7 +99,8 @@ void import_rl_fsdp_precision(Arguments& common, Draft& draft) {
     draft.set("training.grad_precision", is_wide(common, "reduce_dtype") ? "fp32" : "bf16");
   const bool narrow = common.has("dtype") && !is_wide(common, "dtype");
   if (draft.count("training.lora.rank") > 0) {
-    if (!narrow && !is_wide(common, "compute_dtype")) import_fp32_base(common, draft);
+    if (is_wide(common, "dtype") && !is_wide(common, "compute_dtype"))
+      import_fp32_base(common, draft);
   } else if (narrow) {
     draft.set("training.master_weights", false, common.place("dtype"));
   }

@@ -86,6 +86,23 @@ def test_nemo_rl_runs_the_exported_plan(seed, configs, monkeypatch):
         assert policy["generation"]["backend"] == job["rl"]["rollout"]["engine"]
 
 
+@pytest.mark.parametrize("targets", ["all-linear", "q_proj,v_proj"])
+def test_nemo_rl_takes_lora_on_dtensor(targets, configs, monkeypatch):
+    monkeypatch.setenv("MODEL", "model")
+    lora = {"rank": 16, "targets": targets}
+    job = {
+        "model": "qwen3-8b",
+        "cluster": {"gpu": "h100", "gpus": 8},
+        "training": {"framework": "fsdp", "seq_len": 4096, "global_batch": 64, "lora": lora},
+        "rl": {"library": "nemo-rl", "prompt_tokens": 128, "response_tokens": 1000},
+    }
+    (configs / "plan.yaml").write_text(ask("export --to nemo-rl", job)["text"])
+    theirs = real_nemo_rl.validated(configs / "plan.yaml")["policy"]["dtensor_cfg"]["lora_cfg"]
+    assert (theirs["enabled"], theirs["dim"]) == (True, 16)
+    assert not theirs["match_all_linear"]
+    assert len(theirs["target_modules"]) == (7 if targets == "all-linear" else 2)
+
+
 @pytest.mark.parametrize("recipe", random.Random(0).sample(RECIPES, 40), ids=lambda path: path.stem)
 def test_a_recipe_is_read_as_nemo_rl_reads_it_and_its_edit_is_valid(recipe, configs, monkeypatch):
     monkeypatch.setenv("HF_HOME", str(configs))  # some recipes find their data there
