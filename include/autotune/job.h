@@ -136,6 +136,7 @@ struct Training {
   bool master_weights = true;       // false: weights, gradients and moments are all in `precision`
   bool fused_optimizer = true;      // false: PyTorch's foreach Adam, which copies a moment
   GraphScope cuda_graph_scope = 0;  // 0: every part of a layer that can be captured
+  double label_smoothing = 0;       // the Trainer's factor; it needs the gathered loss
 
   bool operator==(const Training&) const = default;
 };

@@ -73,6 +73,7 @@ struct Layout {
 
   // The Trainer's FSDP reduces after each micro-batch, and so holds no whole gradients.
   bool sync_each_batch = false;
+  int eval_batch = 0;  // sequences that a GPU evaluates at once; 0: at most the micro-batch
 
   bool operator==(const Layout&) const = default;
 };
@@ -114,6 +115,7 @@ struct LayoutChoices {
   std::vector<bool> cuda_graphs;
   std::vector<Dispatcher> dispatcher;
   std::vector<bool> sync_each_batch;
+  std::vector<int> eval_batch;
 
   bool operator==(const LayoutChoices&) const = default;
 };

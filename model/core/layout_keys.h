@@ -75,6 +75,7 @@ template <class Visit, class... Layouts>
   visit(Key{"cuda_graphs", by_loop, nothing}, all.cuda_graphs...);
   visit(Key{"dispatcher", by_loop, nothing}, all.dispatcher...);
   visit(Key{"sync_each_batch", as_variant, sharded_state}, all.sync_each_batch...);
+  visit(Key{"eval_batch", by_default, nothing, 0, kMaxGlobalBatch}, all.eval_batch...);
 }
 
 inline bool has_key(JobKind kind, const LayoutKey& key) {

@@ -1,4 +1,4 @@
-// Which layouts go with LoRA, with each optimizer and with offload.
+// Which layouts go with LoRA, with each optimizer, with evaluation and with offload.
 
 #include "model/core/names.h"
 #include "model/rules/rules.h"
@@ -24,6 +24,12 @@ void check_adapters(Judge& judge, const Problem& problem, const Layout& layout) 
                       "ones for that; use 0, or base_precision: int4",
                       layout.zero_stage);
                 });
+}
+
+void check_evaluation(Judge& judge, const Problem& problem, const Layout& layout) {
+  judge.require(
+      layout.eval_batch == 0 || (problem.spec().tiles_loss && layout.pp == 1), "layout.eval_batch",
+      [] { return "is the Trainer's, under transformers or deepspeed with pp 1; leave it out"; });
 }
 
 void check_optimizer(Judge& judge, const Problem& problem, const Layout& layout) {
@@ -69,6 +75,7 @@ void check_offload(Judge& judge, const Problem& problem, const Layout& layout) {
 void check_state(Judge& judge, const Problem& problem, const Layout& layout) {
   if (problem.training.lora.rank > 0) check_adapters(judge, problem, layout);
   check_optimizer(judge, problem, layout);
+  check_evaluation(judge, problem, layout);
   if (layout.offload != Offload::none) check_offload(judge, problem, layout);
 }
 

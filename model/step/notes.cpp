@@ -37,14 +37,17 @@ std::string memory_note(const Problem& problem, const Estimate& result) {
   const MemoryByKind& memory = worst->memory;
   const bool holds_whole = may_defer_reduction(problem, result.layout) &&
                            !result.layout.sync_each_batch && memory.gradients > memory.weights;
-  const std::array kinds{Kind{"weights, gradients and optimizer state",
-                              memory.weights + memory.gradients + memory.optimizer,
-                              holds_whole ? "sync_each_batch: true, which shards the gradients"
-                                          : "more model parallelism or more GPUs"},
-                         Kind{"activations", memory.activations + memory.transient,
-                              "recomputation, a smaller micro_batch, or more tp or cp"},
-                         Kind{"logits", memory.logits,
-                              "a smaller micro_batch, or more tp or cp, but not recomputation"}};
+  const std::array kinds{
+      Kind{"weights, gradients and optimizer state",
+           memory.weights + memory.gradients + memory.optimizer,
+           holds_whole ? "sync_each_batch: true, which shards the gradients"
+                       : "more model parallelism or more GPUs"},
+      Kind{"activations", memory.activations + memory.transient,
+           "recomputation, a smaller micro_batch, or more tp or cp"},
+      Kind{"logits", memory.logits,
+           result.layout.eval_batch > result.layout.micro_batch
+               ? "a smaller eval_batch"
+               : "a smaller micro_batch, or more tp or cp, but not recomputation"}};
   const Kind& largest = *std::max_element(
       kinds.begin(), kinds.end(), [](const Kind& a, const Kind& b) { return a.bytes < b.bytes; });
   return fmt::format(

@@ -194,7 +194,19 @@ StageMemory Step::memory(int stage) const {
     load.add_layer(kinds[kind].pass.forward_peak);
     load.add_layer(kinds[kind].pass.backward_peak);
   }
+  if (layout_->eval_batch > 0) add_evaluation(load, state);
   return stage_memory(*problem_, state, load);
+}
+
+// Only the logits are counted. The Trainer has freed its gradients by then.
+void Step::add_evaluation(Load& load, const StageState& state) const {
+  if (problem_->training.loss != Loss::gathered) return;
+  const PassCost& head = (*recomputation_.kept)[problem_->towers.kind_at(Place::head)].pass;
+  const double logits = head.forward_peak.logits * layout_->eval_batch / layout_->micro_batch;
+  const double freed =
+      problem_->spec().frees_gradients ? state.model.gradients - state.late_gradients : 0;
+  load.peak.raise_to({.logits = logits - freed});
+  load.add_layer({.logits = logits});
 }
 
 Usage Step::kept_by(int stage) const {

@@ -94,6 +94,7 @@ class Step {
   [[nodiscard]] Seconds reruns_on(int stage) const;
   [[nodiscard]] Usage paired_layer(int stage) const;
   [[nodiscard]] Usage last_backward() const;
+  void add_evaluation(Load& load, const StageState& state) const;
   [[nodiscard]] double offloaded_activations() const;
   [[nodiscard]] Seconds exposed_gather() const;
   [[nodiscard]] Seconds reduction_tail(bool optimistic) const;

@@ -253,6 +253,21 @@ void check_update(const Training& training) {
   }
 }
 
+void check_smoothing(const Job& job) {
+  const Training& training = job.training;
+  if (training.label_smoothing == 0) return;
+  if (job.rl || !spec_of(training.framework).tiles_loss) {
+    refuse(
+        "training.label_smoothing",
+        "is the Trainer's, in supervised training; leave it out, or use framework: transformers");
+  }
+  if (training.loss != Loss::gathered) {
+    refuse("training.loss",
+           fmt::format("= {} does not make all logits, which label_smoothing reads; use gathered",
+                       name_of(training.loss)));
+  }
+}
+
 void check_optimizer(const Training& training) {
   const Optimizer optimizer = training.optimizer;
   if (optimizer == Optimizer::adam) return;
@@ -301,6 +316,7 @@ void complete_task(Job& job) {
   check_speedups(job);
   complete_graph_scope(job.training, job.model);
   check_update(job.training);
+  check_smoothing(job);
   check_optimizer(job.training);
   check_lora(job.model, job.training);
   check_fp8_recipe(job.training, job.cluster.gpu);

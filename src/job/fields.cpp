@@ -367,6 +367,7 @@ Fields fields_of(Training& training) {
       flag("master_weights", training.master_weights),
       flag("fused_optimizer", training.fused_optimizer),
       set_of("cuda_graph_scope", training.cuda_graph_scope, kGraphNames),
+      rare(number("label_smoothing", training.label_smoothing, {0, 1}), training.label_smoothing),
   };
 }
 

@@ -77,6 +77,7 @@ std::string describe_extras(const Training& training) {
   add(lora.reentrant, "reentrant checkpoints");
   add(lora.double_quant, "double quantisation");
   add(lora.quantize_experts, "quantised experts");
+  add(training.label_smoothing > 0, "label smoothing");
   add(!training.master_weights, "no master weights");
   add(!training.fused_optimizer, "foreach Adam");
   add(fp8, fmt::format("{} scaling", name_of(training.fp8_recipe)));
@@ -158,6 +159,7 @@ bool has_effect(std::string_view key, const Job& job, const Layout& layout) {
   if (key == "shard_size") return layout.shard_size > 0;
   if (key == "reshard_after_forward") return layout.zero_stage == 3;
   if (key == "sync_each_batch") return layout.sync_each_batch;
+  if (key == "eval_batch") return layout.eval_batch > 0;
   if (key == "offload") return layout.offload != Offload::none;
   if (key == "cp_exchange") return layout.cp > 1;
   if (key == "schedule") return layout.schedule != PipelineSchedule::one_f_one_b;

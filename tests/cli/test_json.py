@@ -12,7 +12,7 @@ LAYOUT_KEYS = """tp pp dp cp ep etp vpp schedule micro_batch first_stage_layers 
     recompute_layers recompute_modules cp_exchange tp_overlap dp_overlap order offload
     reduce_bucket_size allgather_bucket_size stage3_prefetch_bucket_size
     stage3_param_persistence_threshold stage3_max_live_parameters stage3_max_reuse_distance
-    ep_overlap cuda_graphs dispatcher sync_each_batch"""
+    ep_overlap cuda_graphs dispatcher sync_each_batch eval_batch"""
 MEMORY_KINDS = "weights gradients optimizer activations logits transient buffers"
 
 each_example = pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.stem)

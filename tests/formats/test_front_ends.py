@@ -243,7 +243,7 @@ def test_what_a_tool_holds_beyond_trl_in_16_bits_is_read(text, flags, tmp_path):
 def test_label_smoothing_undoes_the_chunked_loss(tmp_path):
     found = imported(tmp_path, {"a.yaml": TRL + "label_smoothing_factor: 0.1\n"})
     assert found.job["training"]["loss"] == "gathered"
-    assert mentions(found.unmodelled, "label_smoothing_factor")
+    assert found.job["training"]["label_smoothing"] == 0.1
     for off in ("0", "0.0"):
         found = imported(tmp_path, {"a.yaml": TRL + f"label_smoothing_factor: {off}\n"})
         assert found.job["training"]["loss"] == "chunked"
@@ -261,7 +261,6 @@ def test_trls_options_for_loading_win_over_its_arguments(tmp_path):
         (TRL + "accelerator_config: {split_batches: true}", "split_batches"),
         (TRL + "accelerator_config: {gradient_accumulation_kwargs: {num_steps: 2}}", "num_steps"),
         (TRL + "use_peft: true\nlora_modules_to_save: [mlp]", "lora_modules_to_save"),
-        (LLAMA_FACTORY + "eval_strategy: steps", "logits of 8 sequences"),
         (LLAMA_FACTORY + "use_asft_loss: true", "use_asft_loss"),
     ],
 )

@@ -10,7 +10,19 @@ import subprocess
 import autotune
 import command
 import pytest
-from front_ends import AXOLOTL, MEGATRON, RUNS, SECRET, SWIFT, TRAINER, TRL, ZERO, saved, swift
+from front_ends import (
+    AXOLOTL,
+    LLAMA_FACTORY,
+    MEGATRON,
+    RUNS,
+    SECRET,
+    SWIFT,
+    TRAINER,
+    TRL,
+    ZERO,
+    saved,
+    swift,
+)
 from importing import holds, mentions
 
 CLUSTER = {"gpu": "h100", "gpus": 8}
@@ -85,6 +97,8 @@ def test_a_search_keeps_the_batch_the_precision_and_the_adapters(name, tmp_path)
         {"lora": {"rank": 32, "base_precision": "int4", "double_quant": True}},
         {"lora": {"rank": 32, "base_precision": "int4", "double_quant": False}},
         {"lora": {"rank": 32, "modules_to_save": "embed_tokens,lm_head"}},
+        {"lora": {"rank": 32, "base_precision": "int8"}, "zero_stage": 0},
+        {"label_smoothing": 0.1},
         {"framework": "deepspeed"},
         {"optimizer": "adam-8bit"},
         {"attention": "flash2"},
@@ -133,6 +147,19 @@ def test_evaluation_gets_no_larger_batch_than_the_plans(tmp_path):
     file = saved(tmp_path, {"a.yaml": TRL + "eval_strategy: epoch\n"})
     text = autotune.export(file, **CLUSTER, tp=1, pp=1, micro_batch=1).text
     assert "per_device_eval_batch_size: 1" in text
+
+
+def test_a_file_that_runs_out_of_memory_as_it_evaluates_does_not_fit_until_it_is_edited(tmp_path):
+    text = LLAMA_FACTORY + "cutoff_len: 8192\n"
+    keys = {"gpu": "h100", "gpus": 1}
+    assert autotune.estimate(saved(tmp_path, {"a.yaml": text}), **keys).fits
+    file = saved(tmp_path, {"a.yaml": text + "eval_strategy: steps\n"})
+    evaluating = autotune.estimate(file, **keys)
+    assert evaluating.layout.eval_batch == 8
+    assert not evaluating.fits  # 10 bytes for each of 8 * 8192 * 151936 logits are 93 GiB
+    assert "eval_batch" in evaluating.notes[0]
+    file.write_text(autotune.export(file, **keys).text)
+    assert autotune.estimate(file, **keys).fits
 
 
 def test_a_config_for_accelerate_that_is_not_at_hand_is_not_replaced(tmp_path):

@@ -98,7 +98,7 @@ TEST_CASE("a layout as the JSON output prints it pins that layout") {
     "allgather_bucket_size":500000000,"stage3_prefetch_bucket_size":50000000,
     "stage3_param_persistence_threshold":100000,"stage3_max_live_parameters":1000000000,
     "stage3_max_reuse_distance":1000000000,"ep_overlap":false,"cuda_graphs":false,
-    "dispatcher":"auto","sync_each_batch":false})"));
+    "dispatcher":"auto","sync_each_batch":false,"eval_batch":0})"));
   LayoutChoices pinned = pin({.pipeline_layout = "Et*32L"});
   pinned.dispatcher.clear();  // it is `auto` at ep 1
   CHECK(job.layout == pinned);

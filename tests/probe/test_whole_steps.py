@@ -5,6 +5,7 @@ import bitsandbytes.autograd._functions as eight_bits
 import peft
 import pytest
 import torch
+import transformers
 from autotune._probe.meters import CpuMeter
 from autotune._probe.models import build_model
 from probe.small_models import estimate_of, job_of
@@ -42,7 +43,7 @@ def adapted(job, lora):
         lora_dropout=lora.get("dropout", 0),
         modules_to_save=lora.get("modules_to_save"),
     )
-    peft.get_peft_model(model, config)
+    model = peft.get_peft_model(model, config)
     for weight in (each for each in model.parameters() if each.requires_grad):
         if lora.get("fp32_tables"):  # as LLaMA-Factory does
             weight.data = weight.data.float()
@@ -50,6 +51,14 @@ def adapted(job, lora):
             weight.data = weight.data.bfloat16()
     model.enable_input_require_grads()
     return model
+
+
+def meter_beside(model):
+    """It would take a view of a quantised weight for a new tensor."""
+    meter = CpuMeter()
+    meter.weights = [weight.untyped_storage() for weight in model.parameters()]
+    meter._live = dict.fromkeys(map(id, meter.weights), 0)
+    return meter
 
 
 def held_bytes(model, job):
@@ -68,10 +77,7 @@ def held_bytes(model, job):
     scales = [w.quant_state.absmax for w in model.parameters() if hasattr(w, "quant_state")]
     moments = [each for state in optimizer.state.values() for each in state.values()]
     tensors = [*model.parameters(), *scales, *(weight.grad for weight in trained), *moments]
-    meter = CpuMeter()
-    # It would take a view of a quantised weight for a new tensor.
-    storages = [weight.untyped_storage() for weight in model.parameters()]
-    meter._live = dict.fromkeys(map(id, storages), 0)
+    meter = meter_beside(model)
     meter.start_counting()
     run()
     meter.stop_counting()
@@ -125,6 +131,44 @@ def test_other_families_hold_what_they_do_in_fp32(name, lora):
 
 def test_a_reentrant_checkpoint_frees_the_inputs_of_8_bit_layers():
     check_step("llama", INT8 | {"reentrant": True}, "full")
+
+
+@pytest.mark.parametrize("lora", [None, {"rank": 8}], ids=["all weights", "LoRA"])
+@pytest.mark.parametrize(
+    ("keys", "arguments"),
+    [
+        ({}, {}),
+        ({"label_smoothing": 0.1}, {"label_smoothing_factor": 0.1}),
+        ({"eval_batch": 8}, {"eval_strategy": "steps", "eval_steps": 1}),
+    ],
+    ids=["plain", "smoothed", "evaluated"],
+)
+def test_the_trainers_own_loop_peaks_where_the_plan_does(keys, arguments, lora, tmp_path):
+    vocab = 4096
+    keys = keys | ({"lora": lora} if lora else {}) | SIZES
+    estimate = estimate_of("llama", vocab=vocab, recompute="full", **keys)
+    job = job_of(estimate)
+    model = adapted(job, lora) if lora else build_model(job, "cpu").float()
+    rows = [
+        {"input_ids": row, "labels": row} for row in torch.randint(vocab, (8, SIZES["seq_len"]))
+    ]
+    settings = transformers.TrainingArguments(
+        tmp_path,
+        use_cpu=True,
+        bf16=True,
+        max_steps=2,
+        per_device_train_batch_size=2,
+        gradient_accumulation_steps=2,
+        gradient_checkpointing=True,
+        save_strategy="no",
+        **arguments,
+    )
+    trainer = transformers.Trainer(model, settings, train_dataset=rows, eval_dataset=rows)
+    meter = meter_beside(model)
+    with meter:
+        trainer.train()
+    theirs = sum(weight.nbytes for weight in model.parameters()) + meter.take_peak()
+    assert estimate.peak_allocated_bytes - WORKSPACES == pytest.approx(theirs, rel=0.05)
 
 
 def test_peft_refuses_dropout_where_the_export_does():

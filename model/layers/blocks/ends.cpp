@@ -42,7 +42,9 @@ void add_loss(Shard& shard, double logits) {
       const double held = shard.spec.drops_logits ? 0 : narrow;
       // A fused kernel reads a shifted copy of the fp32 logits, and overwrites it with the
       // gradient.
-      const bool fused = shard.spec.transformers_modules && shard.problem.fuses_kernels();
+      const bool smoothed = shard.problem.training.label_smoothing > 0;
+      const bool fused =
+          shard.spec.transformers_modules && shard.problem.fuses_kernels() && !smoothed;
       if (caps_logits(shard.model) && loads_from_transformers(shard.problem.training))
         add({6 * narrow * tp, 7 * narrow * tp, 3}, narrow * tp, 0, 0);
       shard.exchange("logits_gather", {Group::tp, narrow * tp, Collective::all_gather});
@@ -56,6 +58,9 @@ void add_loss(Shard& shard, double logits) {
         add({18 * logits * tp, 22 * logits * tp, 4}, (held + wide) * tp,
             (narrow - held + wide) * tp, 2 * wide * tp);
       }
+      // It shifts a copy of the logits, and negates their log-softmax. Both of its terms have a
+      // gradient.
+      if (smoothed) add({20 * logits * tp, 24 * logits * tp, 4}, 0, 3 * wide * tp, 3 * wide * tp);
       break;
     }
     case Loss::fused:  // the gradient overwrites the logits

@@ -64,6 +64,8 @@ void add_layout_keys(Words& keys, Job read, const Job& job, const Layout& plan) 
   const auto compare = [&](const LayoutKey& key, const auto& value, const auto& wanted) {
     const bool follows = (key.name == "dp" && read.current.dp.empty()) ||
                          (key.name == "micro_batch" && job.rl && job.rl->packing == true) ||
+                         (key.name == "eval_batch" &&
+                          std::max(layout.eval_batch, plan.eval_batch) <= plan.micro_batch) ||
                          is_listed(kSpeedups, std::string(key.name));
     if (value != wanted && key.name != "offload" && !follows) keys.emplace_back(key.name);
   };

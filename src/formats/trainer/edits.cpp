@@ -28,8 +28,8 @@ Changes batch_changes(const Run& run, const Job& job, const Layout& layout) {
   Changes changes = stated(
       run,
       {{"micro_batch", layout.micro_batch}, {"accumulation", steps}, {"unused_batch", nullptr}});
-  if (eval_batch_of(run) > layout.micro_batch)
-    state(changes, run, "eval_batch", layout.micro_batch);
+  if (eval_batch_of(run) > layout.micro_batch || layout.eval_batch > layout.micro_batch)
+    state(changes, run, "eval_batch", std::max(layout.micro_batch, layout.eval_batch));
   const auto follow = [&changes](const Section& keys, const char* key, int value) {
     const DocNode* entry = keys.find(key);
     if (entry != nullptr && entry->text != "auto") changes.push_back(keys.change(key, value));
@@ -147,7 +147,7 @@ std::vector<Edit> trainer_edits(const Run& run, const Job& job, const Layout& la
   std::vector<Edit> edits{
       {"seq_len", {stated(run, {{"seq_len", training.seq_len}})}},
       {"tp cp dp shard_size", {mesh_changes(run, layout)}},
-      {"micro_batch global_batch", {batch_changes(run, job, layout)}},
+      {"micro_batch global_batch eval_batch", {batch_changes(run, job, layout)}},
       {"recompute recompute_layers", {checkpointing_changes(run, layout)}},
       {"activations",
        {stated(run, {{"offload_activations", offloads_activations(layout.offload)}})}}};
@@ -162,6 +162,7 @@ std::vector<Edit> trainer_edits(const Run& run, const Job& job, const Layout& la
       {{"precision master_weights", precision_ways(run, training)},
        {"optimizer fused_optimizer", {stated(run, {{"optim", optimizer_name(training, layout)}})}},
        {"attention", {stated(run, {{"attention", attention_implementation(job, layout)}})}},
+       {"label_smoothing", {stated(run, {{"label_smoothing", training.label_smoothing}})}},
        {"loss fused_kernels",
         {stated(run, {{"liger", fused}}), stated(run, {{"chunked_loss", chunked}}), {}}},
        {"frozen",

@@ -253,7 +253,10 @@ void add_trainer_arguments(Flags& flags, const ExportRequest& request, bool file
   if (!generates(job)) flags.variable("PYTORCH_CUDA_ALLOC_CONF", "expandable_segments:True");
   flags.add("--per_device_train_batch_size", layout.micro_batch);
   // Its default of 8 would need more memory than the plan has counted.
-  flags.add_if(!job.rl, "--per_device_eval_batch_size", layout.micro_batch);
+  flags.add_if(!job.rl, "--per_device_eval_batch_size",
+               std::max(layout.micro_batch, layout.eval_batch));
+  flags.add_if(job.training.label_smoothing > 0, "--label_smoothing_factor",
+               fmt::format("{:#}", job.training.label_smoothing));
   flags.add("--gradient_accumulation_steps", request.plan.micro_batches);
   flags.add_if(layout.sync_each_batch, "--accelerator_config",
                R"({"gradient_accumulation_kwargs": {"sync_each_batch": true}})");

@@ -193,13 +193,12 @@ void import_trainer_kernels(const Run& run, Arguments& common, Draft& draft) {
   const bool liger = common.on("liger");
   if (!run.script.empty() || !run.settings.empty())
     draft.set("training.fused_kernels", liger || common.on("fused_kernels"));
-  const Argument* smoothing = run.args.peek("label_smoothing_factor");
-  if (smoothing != nullptr && typed_value(smoothing->text) != 0) {
-    draft.leave_out(run.args, "label_smoothing_factor",
-                    "it reads all logits at once, so the gathered loss is priced; it needs more");
-  } else if (liger || common.on("chunked_loss")) {
+  if (common.number("label_smoothing", 0) > 0)
+    draft.copy("training.label_smoothing", common, "label_smoothing");
+  // Smoothing reads all logits at once.
+  const std::string smoothing = draft.text("training.label_smoothing");
+  if ((smoothing.empty() || typed_value(smoothing) == 0) && (liger || common.on("chunked_loss")))
     draft.set("training.loss", "chunked");
-  }
 }
 
 void import_checkpointing(Arguments& common, bool by_sharder, Draft& draft) {
@@ -322,6 +321,9 @@ void import_trainer(const Run& run, Arguments& common, Draft& draft) {
   const bool sharded = deepspeed || (fsdp && fsdp->strategy != "no_shard");
   import_trainer_precision(common, sharded, draft);
   import_trainer_kernels(run, common, draft);
+  if (const int size = eval_batch_of(run);
+      size > draft.count("current.micro_batch") && draft.text("training.loss") != "chunked")
+    draft.set("current.eval_batch", size, common.place("eval_batch"));
   list_unpriced(run, draft);
   import_checkpointing(common, common.on("cpu_checkpointing") || (fsdp && fsdp->checkpoints),
                        draft);

@@ -4,7 +4,7 @@
 //
 //   model seq_len micro_batch accumulation tp cp replicas labels eval_batch
 //   bf16 fp16 fp8 dtype (in which the model is loaded) upcast (trained weights, to fp32)
-//   optim attention liger fused_kernels chunked_loss packing
+//   label_smoothing optim attention liger fused_kernels chunked_loss packing
 //   checkpointing offload_activations reentrant reentrant_alone (by default, on one GPU)
 //   reentrant_until_fsdp (which needs it off)
 //   tuner (lora, full or another's name) lora_rank lora_targets lora_dropout

@@ -18,11 +18,6 @@ int eval_batch_of(const Run& run) {
 }
 
 void list_unpriced(const Run& run, Draft& draft) {
-  if (const int size = eval_batch_of(run);
-      size > draft.count("current.micro_batch") && draft.text("training.loss") != "chunked") {
-    draft.leave_out(fmt::format("Evaluation holds the logits of {} sequences at once", size),
-                    "only training is priced, so lower its batch to the micro-batch");
-  }
   const Argument* config = run.args.peek("accelerator_config");
   const Section keys{.map = config == nullptr ? nullptr : config->tree.get()};
   if (keys.on("split_batches")) {

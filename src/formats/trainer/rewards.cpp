@@ -1,5 +1,6 @@
 // The arguments of TRL 1.20's DPO and GRPO.
 
+#include <algorithm>
 #include <array>
 
 #include "rl/defaults.h"
@@ -8,6 +9,7 @@
 #include "src/formats/rl/statements.h"
 #include "src/formats/trainer/export.h"
 #include "src/formats/trainer/import.h"
+#include "src/text/text.h"
 
 namespace autotune {
 namespace {
@@ -47,8 +49,10 @@ constexpr auto kRewardsUnmodelled = std::to_array<Unmodelled>({
 // In place of the rows for the data of supervised fine-tuning.
 std::vector<Setting> beside_sft(std::span<const Setting> own) {
   std::vector<Setting> rows(trl_tool().settings.begin(), trl_tool().settings.end());
-  std::erase_if(
-      rows, [](const Setting& row) { return row.common == "seq_len" || row.common == "packing"; });
+  std::erase_if(rows, [](const Setting& row) {
+    return std::ranges::count(words_of("seq_len packing eval_batch label_smoothing"), row.common) >
+           0;
+  });
   rows.insert(rows.end(), own.begin(), own.end());
   return rows;
 }

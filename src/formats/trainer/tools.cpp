@@ -14,6 +14,7 @@ constexpr std::string_view kLoraSwitch = "true=lora false=full";
 constexpr auto kHandedOn = std::to_array<Setting>({
     {"deepspeed"},
     {"fsdp"},
+    {"label_smoothing", "label_smoothing_factor"},
     {.common = "sync_each_batch",
      .names = "accelerator_config",
      .key = "gradient_accumulation_kwargs.sync_each_batch"},
