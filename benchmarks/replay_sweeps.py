@@ -26,6 +26,7 @@ sys.path.insert(0, str(ROOT / "scripts"))
 
 from fit_constants import Row, evidence, rows_of, run  # noqa: E402
 
+SAFE_RISK = 0.02
 TRIALS = 5
 NEAR = 1.01  # of the best step time
 DRAWS = 100  # of the runs to calibrate on, for each sweep
@@ -119,16 +120,19 @@ def calibrate_on(runs: tuple[int, ...]) -> str:
     return " ".join(["calibrate", *map(str, runs)])
 
 
+def standing(plan: dict[str, Any]) -> tuple[bool, bool, float]:
+    """A search's order: safe plans, then tight ones, each by the time that is expected."""
+    risk = plan["oom_risk"]
+    return not plan["fits"], risk > SAFE_RISK, -(1 - risk) / plan["step_s"]
+
+
 def replay(sweep: Sweep, constants: str) -> Replay:
     def ask(requests: list[str]) -> list[Any]:
         lines = [constants, *map(run, sweep.rows), *requests]
         return [json.loads(line) for line in answers("replay_sweep", lines)]
 
     tuned, plain, fitted = ask(["tune", calibrate_on(()), calibrate_on(tuple(sweep.times))])
-    ranked = sorted(
-        range(len(plain)),
-        key=lambda i: (not plain[i]["fits"], -(1 - plain[i]["oom_risk"]) / plain[i]["step_s"]),
-    )
+    ranked = sorted(range(len(plain)), key=lambda i: standing(plain[i]))
     errors = {}
     for count in (0, 1, 3) if len(sweep.times) > FEWEST_TIMED else ():
         draws = list(combinations(sweep.times, count))

@@ -21,9 +21,7 @@ constexpr int kMostThreads = 1024;
 void rank_with_tower(std::vector<Estimate>& plans, int top) {
   std::erase_if(plans,
                 [](const Estimate& plan) { return plan.required_bytes > plan.capacity_bytes; });
-  std::ranges::stable_sort(plans, {}, [](const Estimate& plan) {
-    return std::pair{plan.tight, plan.step_s / (1 - plan.oom_risk)};
-  });
+  std::ranges::stable_sort(plans, {}, standing_of);
   if (std::ssize(plans) > top) plans.resize(top);
 }
 

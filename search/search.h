@@ -1,9 +1,16 @@
 #pragma once
 
+#include <utility>
+
 #include "autotune/search.h"
 #include "model/layers/problem.h"
 
 namespace autotune {
+
+// The order of plans: safe ones first, and then by the time that a step is expected to take.
+inline constexpr auto standing_of = [](const auto& plan) {
+  return std::pair(plan.tight, plan.step_s / (1 - plan.oom_risk));
+};
 
 // Whether there is a first plan, and it is not tight.
 bool leads_safely(const SearchResult& result);

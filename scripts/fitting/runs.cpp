@@ -13,6 +13,7 @@
 #include "model/step/estimate.h"
 #include "model/step/uncertainty.h"
 #include "search/resolve.h"
+#include "search/search.h"
 #include "src/job/catalog.h"
 
 namespace autotune {
@@ -41,8 +42,7 @@ struct Tried {
 
 double regret(const std::vector<Tried>& sweep) {
   const auto rank = [](const Tried& each) {
-    const Figures& plan = each.predicted;
-    return std::tuple(!plan.fits, plan.tight, plan.step_s / (1 - plan.oom_risk));
+    return std::pair(!each.predicted.fits, standing_of(each.predicted));
   };
   const auto throughput = [](const Tried& each) {
     return each.measured_s > 0 ? 1 / each.measured_s : 0;

@@ -49,22 +49,19 @@ bool has_lists(const LayoutChoices& choices) {
 
 // The advice is that of the result with the best plan, or with the closest.
 SearchResult merged(std::vector<SearchResult> results, const Job& job, int top) {
-  const auto rank = [](const Estimate& plan) {
-    return std::pair(plan.tight, plan.step_s / (1 - plan.oom_risk));
-  };
   std::vector<Estimate> plans;
   std::int64_t candidates = 0;
   for (const SearchResult& result : results) {
     plans.insert(plans.end(), result.plans.begin(), result.plans.end());
     candidates += result.candidates;
   }
-  SearchResult whole = std::ranges::min(results, {}, [&rank](const SearchResult& result) {
+  SearchResult whole = std::ranges::min(results, {}, [](const SearchResult& result) {
     return result.plans.empty()
                ? std::tuple(result.closest ? result.closest->required_bytes : INT64_MAX,
                             std::pair(true, 0.0))
-               : std::tuple(Bytes{0}, rank(result.plans.front()));
+               : std::tuple(Bytes{0}, standing_of(result.plans.front()));
   });
-  std::ranges::stable_sort(plans, {}, rank);
+  std::ranges::stable_sort(plans, {}, standing_of);
   std::set<std::array<int, 6>> listed;
   whole.plans.clear();
   for (Estimate& plan : plans) {

@@ -64,14 +64,16 @@ std::string describe_extras(const Training& training) {
   const auto add = [&text](bool set, const std::string& words) { text += set ? ", " + words : ""; };
   const Lora& lora = training.lora;
   const bool fp8 = training.precision == Precision::fp8;
+  const bool quantized = lora.base_precision != BasePrecision::bf16;
   add(training.document_len > 0, "documents of " + counted(training.document_len, "token"));
   add(training.optimizer != Optimizer::adam, std::string(name_of(training.optimizer)));
-  add(lora.rank > 0, fmt::format("LoRA of rank {} on {} over {} weights", lora.rank,
-                                 join_targets(lora.targets), name_of(lora.base_precision)));
+  add(lora.rank > 0,
+      fmt::format("LoRA of rank {} on {} over {} weights", lora.rank, join_targets(lora.targets),
+                  lora.fp32_base && !quantized ? "fp32" : name_of(lora.base_precision)));
   add(lora.dropout > 0, fmt::format("LoRA dropout {}", lora.dropout));
   add(lora.modules_to_save != 0,
       "trained copies of " + join_bits(lora.modules_to_save, kTableNames));
-  add(lora.fp32_base, "frozen weights in fp32");
+  add(lora.fp32_base && quantized, "the other frozen weights in fp32");
   add(lora.fp32_adapters, "fp32 adapters");
   add(lora.fp32_tables, "fp32 copies");
   add(lora.reentrant, "reentrant checkpoints");

@@ -47,6 +47,13 @@ def test_a_chunked_loss_does_not_change_the_training():
     assert not offered["training.loss=chunked",]["changes_training"]
 
 
+def test_frozen_weights_in_fp32_are_the_first_thing_to_go():
+    """8e9 of them are 32 GB."""
+    offered = remedies("lora.rank=16", "lora.fp32_base=true", "loss=chunked", "offload=none")
+    assert list(offered) == [("training.lora.fp32_base=false",)]
+    assert not offered["training.lora.fp32_base=false",]["changes_training"]
+
+
 def test_smaller_scales_are_offered_where_four_bits_just_fail():
     """68.5e9 quantised weights have 4.3 GB of fp32 scales, or 1.1 GB of 8-bit ones."""
     keys = ("model=llama3-70b", "gpu=rtx-a6000", "lora.rank=16", "lora.base_precision=int4")

@@ -143,6 +143,29 @@ def test_a_search_of_a_file_offloads_where_that_is_much_faster(tmp_path):
     assert "offload" in autotune.export(file, **keys).text
 
 
+@pytest.mark.parametrize(
+    ("more", "asked"),
+    [("", {"lora.rank": 16}), ("use_peft: true\n", {"lora.fp32_base": False})],
+    ids=["LoRA is added", "fp32 is given up"],
+)
+def test_trl_is_told_to_load_frozen_weights_in_the_plans_16_bits(more, asked, tmp_path):
+    file = saved(tmp_path, {"a.yaml": TRL + more})
+    keys = {"gpu": "h100", "gpus": 1}
+    plan = autotune.search(file, **keys, **asked).plans[0]
+    assert plan.stages[0].memory.weights == pytest.approx(2 * 8.19e9, rel=0.02)
+    file.write_text(plan.export(like=file).text)
+    assert "dtype: bfloat16" in file.read_text()
+    assert autotune.estimate(file, **keys).required_bytes == plan.required_bytes
+
+
+def test_a_flag_that_a_job_file_turns_off_is_off_in_the_trainers_file(tmp_path):
+    file = saved(tmp_path, {"a.yaml": LLAMA_FACTORY + "quantization_bit: 4\n"})
+    lora = {"rank": 8, "base_precision": "int4", "double_quant": False}
+    training = {"framework": "transformers", "seq_len": 2048, "global_batch": 16, "lora": lora}
+    job = {"model": "qwen3-8b", "cluster": CLUSTER, "training": training}
+    assert "double_quantization: false" in autotune.export(job, like=file).text
+
+
 def test_evaluation_gets_no_larger_batch_than_the_plans(tmp_path):
     file = saved(tmp_path, {"a.yaml": TRL + "eval_strategy: epoch\n"})
     text = autotune.export(file, **CLUSTER, tp=1, pp=1, micro_batch=1).text

@@ -172,6 +172,14 @@ Job joined_with(const Job& job, const std::filesystem::path& file) {
     }
   };
   add("training.", document["training"]);
+  // A job's document leaves out the flags of LoRA that are off, and the file would turn them on.
+  for (const char* flag :
+       {"fp32_base", "fp32_adapters", "fp32_tables", "double_quant", "reentrant"}) {
+    const std::string name = fmt::format("training.lora.{}", flag);
+    const bool planned = flag == std::string_view("fp32_base") || job.origins.contains(name);
+    if (job.training.lora.rank > 0 && planned && !document["training"]["lora"].contains(flag))
+      overrides.push_back(name + "=false");
+  }
   if (job.rl) {
     add("rl.", document["rl"]);
     add("rl.rollout.", document["rl"]["rollout"]);

@@ -69,26 +69,22 @@ std::vector<Changes> precision_ways(const Run& run, const Training& training) {
     if (enabled != nullptr && enabled->text != "auto")
       mixed.push_back({"deepspeed", on, fmt::format("{}.enabled", name)});
   }
-  const auto with = [](Changes changes, const Changes& more) {
-    changes.insert(changes.end(), more.begin(), more.end());
-    return changes;
-  };
   const char* narrow = fp16 ? "float16" : "bfloat16";
   if (training.master_weights) {
-    const Changes wide = with(mixed, stated(run, {{"dtype", "float32"}}));
+    const Changes wide = joined_changes(mixed, stated(run, {{"dtype", "float32"}}));
     return {mixed,
-            with(mixed, stated(run, {{"upcast", true}})),
-            with(mixed, stated(run, {{"dtype", fp32 ? "float32" : narrow}})),
+            joined_changes(mixed, stated(run, {{"upcast", true}})),
+            joined_changes(mixed, stated(run, {{"dtype", fp32 ? "float32" : narrow}})),
             wide,
-            with(wide, {{"fp16", fp16}}),  // which ms-swift turns on for fp32 weights
+            joined_changes(wide, {{"fp16", fp16}}),  // which ms-swift turns on for fp32 weights
 
             {}};
   }
   const Changes loaded = stated(run, {{"dtype", narrow}, {"upcast", false}});
-  Changes unmixed = with(loaded, stated(run, {{"bf16", false}, {"fp16", false}}));
+  Changes unmixed = joined_changes(loaded, stated(run, {{"bf16", false}, {"fp16", false}}));
   if (accelerate_section(run.args).find("mixed_precision") != nullptr)
     unmixed.push_back({kAccelerate, "no", "mixed_precision"});
-  return {with(mixed, loaded), unmixed, {}};
+  return {joined_changes(mixed, loaded), unmixed, {}};
 }
 
 }  // namespace
@@ -132,7 +128,9 @@ std::vector<Edit> adapter_edits(const Run& run, const Training& training, const 
     if (lora.quantize_experts) state(scales, run, "double_quant_experts", lora.double_quant);
     add(scales);
   }
-  add(stated(run, {{"dtype", loaded_dtype(training)}}));
+  const Changes loaded = stated(run, {{"dtype", loaded_dtype(training)}});
+  add(loaded);
+  ways.insert(ways.begin() + 1, joined_changes(ways.front(), loaded));
   if (training.precision == Precision::bf16 && (bits > 0 || lora.modules_to_save != 0))
     add(stated(run, {{"upcast", lora.fp32_adapters || lora.fp32_tables}}));
   if (bits != 8) return {{"lora", ways}};

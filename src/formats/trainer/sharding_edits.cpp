@@ -58,11 +58,6 @@ Changes without_fsdp(const Run& run) {
       {"fsdp"}, {"fsdp_config"}, {run.tool->fsdp_form == FsdpForm::keys ? "fsdp_version" : "fsdp"}};
 }
 
-Changes joined_changes(Changes changes, const Changes& more) {
-  changes.insert(changes.end(), more.begin(), more.end());
-  return changes;
-}
-
 // Sharders leave integer tensors whole, and bitsandbytes cannot update FSDP's tensors.
 Changes for_shards(const Run& run, const Job& job, const Layout& layout) {
   Changes changes;
@@ -336,6 +331,11 @@ Changes mesh_changes(const Run& run, const Layout& layout) {
     const std::string key = fmt::format("parallelism_config_{}_size", name);
     if (size > 1 || mesh.find(key) != nullptr) changes.push_back(mesh.change(key, size));
   }
+  return changes;
+}
+
+Changes joined_changes(Changes changes, const Changes& more) {
+  changes.insert(changes.end(), more.begin(), more.end());
   return changes;
 }
 

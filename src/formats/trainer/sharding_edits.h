@@ -6,6 +6,8 @@
 
 namespace autotune {
 
+Changes joined_changes(Changes changes, const Changes& more);
+
 std::vector<Edit> sharding_edits(const Run& run, const Job& job, const Layout& layout);
 
 // The top of the config that the run's `deepspeed` holds.

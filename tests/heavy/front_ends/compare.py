@@ -109,6 +109,7 @@ def facts_of(job, layout):
         "offload": {"all": "parameters", "activations": "none"}.get(offload, offload.split("+")[0]),
         "offloads_activations": offload == "all" or "activations" in offload,
         "master_weights": training["master_weights"],
+        "fp32_base": lora.get("fp32_base", False),
         "lora_rank": lora.get("rank") or None,
         "lora_targets": PROJECTIONS if targets == "all-linear" else sorted(targets.split(",")),
         "lora_bits": "4, twice"
@@ -122,6 +123,9 @@ def differences(ours, theirs):
     implied = {"accumulation", "loaded_in"}  # by the global batch; by the precision and the masters
     if theirs["lora_rank"]:
         implied.add("master_weights")  # a job's key describes the weights that are frozen here
+        if "loaded_in" in theirs and ours["sharder"] in ("none", "fsdp"):
+            wide = theirs["loaded_in"] == "fp32" and theirs["precision"] != "fp32"
+            theirs = theirs | {"fp32_base": wide}
     return {
         key: f"{key}: autotune {ours.get(key)}, the tool {value}"
         for key, value in theirs.items()
