@@ -135,6 +135,9 @@ struct FrameworkSpec {
   GradPrecision grad_precision = GradPrecision::fp32;  // of a bf16 or fp8 job
   Loss loss = Loss::parallel;
 
+  // Whether the Hugging Face Trainer may run its loop.
+  [[nodiscard]] bool has_trainer() const { return transformers_modules || loads_transformers; }
+
   // Whether any of its schedules runs a backward pass in two.
   [[nodiscard]] bool splits_backward() const {
     return (schedules & ~schedule_bit(PipelineSchedule::gpipe) &

@@ -13,7 +13,7 @@ class Buckets {
  public:
   Buckets(const Problem& problem, const Layout& layout)
       : problem_(problem),
-        capacity_(kBucketBytes / Sharding(problem, layout).ddp_bytes({.dense = 1})) {}
+        capacity_(kBucketBytes / Sharding(problem, layout).trained_bytes({.dense = 1})) {}
 
   void add(const Operators& block) {
     for (std::size_t at = block.size(); at-- > 0;) {

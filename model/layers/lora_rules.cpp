@@ -3,6 +3,7 @@
 #include "autotune/error.h"
 #include "model/core/names.h"
 #include "model/layers/counts.h"
+#include "model/layers/linears.h"
 #include "model/layers/lora.h"
 
 namespace autotune {

@@ -28,7 +28,8 @@ void check_adapters(Judge& judge, const Problem& problem, const Layout& layout) 
 
 void check_evaluation(Judge& judge, const Problem& problem, const Layout& layout) {
   judge.require(
-      layout.eval_batch == 0 || (problem.spec().tiles_loss && layout.pp == 1), "layout.eval_batch",
+      layout.eval_batch == 0 || (problem.spec().has_trainer() && layout.pp == 1),
+      "layout.eval_batch",
       [] { return "is the Trainer's, under transformers or deepspeed with pp 1; leave it out"; });
 }
 

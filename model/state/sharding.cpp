@@ -93,7 +93,7 @@ double Sharding::frozen_shard(const Parameters& held) const {
   return frozen_at_rest(held) * ((1 - experts) / dense_shards + experts / expert_shards);
 }
 
-double Sharding::ddp_bytes(const Parameters& held) const {
+double Sharding::trained_bytes(const Parameters& held) const {
   if (!unsharded) return held.all() * problem.activation_bytes();
   return (held.all() - held.tables) * widths.trained + held.tables * widths.tables;
 }
@@ -153,7 +153,7 @@ State Sharding::resident_state(const Parameters& held) const {
   }
   // With 16-bit weights, fp8 has copies of its own.
   if (unsharded && (held.fp8 == 0 || !trains_in_16_bits()))
-    return {ddp_bytes(held), ddp_bytes(held), moment_bytes(held)};
+    return {trained_bytes(held), trained_bytes(held), moment_bytes(held)};
   const bool copied = element < kFp32Bytes && !trains_in_16_bits();
   const double master = !copied ? 0 : updates_in_16_bits() ? element : kFp32Bytes;
   State state{(layout.zero_stage == 3 ? shard : held.all()) * element,

@@ -145,8 +145,8 @@ class Sharding {
   [[nodiscard]] double optimized(const Parameters& held) const;
   [[nodiscard]] State state(const Parameters& held) const;
   [[nodiscard]] double frozen_shard(const Parameters& held) const;  // bytes, if they are sharded
-  [[nodiscard]] double ddp_bytes(
-      const Parameters& held) const;  // of the gradients, as it sums them
+  // Of the trained weights as autograd sees them, and so of their gradients.
+  [[nodiscard]] double trained_bytes(const Parameters& held) const;
   [[nodiscard]] double moment_bytes(const Parameters& held) const;
   [[nodiscard]] Seconds orthogonalization(const Parameters& held) const;
   // What the end of the step adds to the sharder's `buffers`, when no activation is left.

@@ -118,7 +118,7 @@ double cast_bytes(const Problem& problem, const Layout& layout, const PricedBloc
 // there.
 double bucket_bytes(const Sharding& sharding, const Parameters& held) {
   return runs_ddp(sharding.problem, sharding.layout) && !sharding.problem.keeps_two_gradients()
-             ? sharding.ddp_bytes(held)
+             ? sharding.trained_bytes(held)
              : 0;
 }
 

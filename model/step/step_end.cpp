@@ -37,7 +37,7 @@ Seconds optimizer_time(const Sharding& sharding, const StageState& state) {
           ? 0
           : sharding.optimized(held) * kOptimizerTraffic + 2 * sharding.moment_bytes(held);
   const double passes = kGradientPasses * state.model.gradients +
-                        (state.ddp_buckets > 0 ? kBucketPasses * sharding.ddp_bytes(held) : 0);
+                        (state.ddp_buckets > 0 ? kBucketPasses * sharding.trained_bytes(held) : 0);
   const Device& gpu = problem.cluster.gpu;
   const Seconds streams_s =
       stream_time(update, kOptimizerKernels, gpu, problem.calibration, StreamKernel::adam) +

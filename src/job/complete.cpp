@@ -256,7 +256,7 @@ void check_update(const Training& training) {
 void check_smoothing(const Job& job) {
   const Training& training = job.training;
   if (training.label_smoothing == 0) return;
-  if (job.rl || !spec_of(training.framework).tiles_loss) {
+  if (job.rl || !spec_of(training.framework).has_trainer()) {
     refuse(
         "training.label_smoothing",
         "is the Trainer's, in supervised training; leave it out, or use framework: transformers");

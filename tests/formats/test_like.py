@@ -166,6 +166,14 @@ def test_a_flag_that_a_job_file_turns_off_is_off_in_the_trainers_file(tmp_path):
     assert "double_quantization: false" in autotune.export(job, like=file).text
 
 
+def test_trls_default_dropout_is_not_left_on_adapters_of_experts(tmp_path):
+    file = saved(tmp_path, {"a.yaml": TRL + "use_peft: true\n"})
+    keys = CLUSTER | {"model": "qwen3-30b-a3b", "lora.targets": "all-linear"}
+    with pytest.raises(autotune.Error, match="peft refuses"):
+        autotune.export(file, **keys)
+    assert "lora_dropout: 0" in autotune.export(file, **keys | {"lora.dropout": 0}).text
+
+
 def test_evaluation_gets_no_larger_batch_than_the_plans(tmp_path):
     file = saved(tmp_path, {"a.yaml": TRL + "eval_strategy: epoch\n"})
     text = autotune.export(file, **CLUSTER, tp=1, pp=1, micro_batch=1).text

@@ -41,6 +41,7 @@ CASES = {
     "LoRA over fp32": ("trl", f"zero_stage=0 {TRL} {LORA} lora.fp32_base=true"),
     "LoRA over fp32 shards": ("trainer", f"zero_stage=3 {LORA} lora.fp32_base=true"),
     "QLoRA beside fp32": ("trl", f"gpus=1 zero_stage=0 {TRL} {QLORA} lora.fp32_base=true"),
+    "QLoRA beside fp32 shards": ("trainer", f"zero_stage=3 {TRL} {QLORA} lora.fp32_base=true"),
     "reentrant": ("trl", f"zero_stage=0 {TRL} {LORA} lora.reentrant=true recompute=full"),
     "DDP": ("trainer", "zero_stage=0 recompute=full recompute_layers=2"),
     "FSDP": ("trl", f"zero_stage=3 {TRL} recompute=full"),

@@ -40,9 +40,9 @@ void add_loss(Shard& shard, double logits) {
   switch (whole ? Loss::gathered : loss) {
     case Loss::gathered: {  // cast and log-softmax, each with a gradient
       const double held = shard.spec.drops_logits ? 0 : narrow;
+      const bool smoothed = shard.problem.training.label_smoothing > 0;
       // A fused kernel reads a shifted copy of the fp32 logits, and overwrites it with the
       // gradient.
-      const bool smoothed = shard.problem.training.label_smoothing > 0;
       const bool fused =
           shard.spec.transformers_modules && shard.problem.fuses_kernels() && !smoothed;
       if (caps_logits(shard.model) && loads_from_transformers(shard.problem.training))
@@ -58,8 +58,7 @@ void add_loss(Shard& shard, double logits) {
         add({18 * logits * tp, 22 * logits * tp, 4}, (held + wide) * tp,
             (narrow - held + wide) * tp, 2 * wide * tp);
       }
-      // It shifts a copy of the logits, and negates their log-softmax. Both of its terms have a
-      // gradient.
+      // Smoothing shifts a copy of the logits, and negates their log-softmax.
       if (smoothed) add({20 * logits * tp, 24 * logits * tp, 4}, 0, 3 * wide * tp, 3 * wide * tp);
       break;
     }

@@ -142,6 +142,8 @@ std::vector<Edit> trainer_edits(const Run& run, const Job& job, const Layout& la
   const Training& training = job.training;
   const bool chunked = training.loss == Loss::chunked;
   const bool fused = training.fused_kernels == true;
+  // The other tools list the linear modules themselves, and so pass over the experts.
+  if (run.tool->name == trl_tool().name) Refusals{"TRL"}.refuse(dropout_limit(job));
   std::vector<Edit> edits{
       {"seq_len", {stated(run, {{"seq_len", training.seq_len}})}},
       {"tp cp dp shard_size", {mesh_changes(run, layout)}},

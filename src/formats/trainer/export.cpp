@@ -102,7 +102,7 @@ void add_adapters(Flags& flags, const Job& job, const Layout& layout) {
   flags.add("--load_in_4bit", true);
   flags.add_if(lora.double_quant, "--use_bnb_nested_quant", true);
   // Sharders leave integer tensors whole on every rank.
-  flags.add_if(layout.zero_stage > 0, "--bnb_4bit_quant_storage", loaded_dtype(job.training));
+  flags.add_if(layout.zero_stage > 0, "--bnb_4bit_quant_storage", storage_dtype(job.training));
 }
 
 }  // namespace
@@ -113,6 +113,14 @@ std::vector<std::string_view> names_in(unsigned set, std::span<const std::string
     if ((set >> bit & 1U) != 0) names.push_back(of_bits[bit]);
   }
   return names;
+}
+
+std::optional<LaunchLimit> dropout_limit(const Job& job) {
+  const Lora& lora = job.training.lora;
+  if (lora.dropout == 0 || !merges_adapters(job.model, lora)) return {};
+  return LaunchLimit{"training.lora.dropout",
+                     "peft refuses it with adapters on experts; set it to 0, or adapt only q_proj, "
+                     "k_proj, v_proj and o_proj"};
 }
 
 // DeepSpeed makes its own fp32 copy.
@@ -179,10 +187,7 @@ std::optional<LaunchLimit> argument_limit(const Job& job, const Layout& layout) 
   if (training.lora.modules_to_save != 0 && !has_llama_names(job.model))
     return LaunchLimit{"training.lora.modules_to_save",
                        "this model calls its tables otherwise; name them in your own LoraConfig"};
-  if (training.lora.dropout > 0 && merges_adapters(job.model, training.lora))
-    return LaunchLimit{"training.lora.dropout",
-                       "peft refuses it with adapters on experts; leave it out, or adapt only "
-                       "q_proj, k_proj, v_proj and o_proj"};
+  if (const std::optional<LaunchLimit> limit = dropout_limit(job)) return limit;
   if (training.lora.quantize_experts && job.model.experts > 0)
     return LaunchLimit{"training.lora.quantize_experts",
                        "transformers quantises only linear modules, which its experts are not; "

@@ -28,8 +28,17 @@ inline bool runs_alone(const Job& job, const Layout& layout) {
          job.training.framework == Framework::transformers;
 }
 
-// The names under which transformers loads the job's kernel and its optimizer.
+std::optional<LaunchLimit> dropout_limit(const Job& job);
+
 std::string_view loaded_dtype(const Training& training);
+// Of 4-bit weights under a sharder, which would cast any other to it, and so destroy them.
+inline std::string_view storage_dtype(const Training& training) {
+  return training.precision == Precision::fp32   ? "float32"
+         : training.precision == Precision::fp16 ? "float16"
+                                                 : "bfloat16";
+}
+
+// The names under which transformers loads the job's kernel and its optimizer.
 std::string_view attention_implementation(const Job& job, const Layout& layout);
 std::vector<std::string_view> names_in(unsigned set, std::span<const std::string_view> of_bits);
 std::string_view optimizer_name(const Training& training, const Layout& layout);
