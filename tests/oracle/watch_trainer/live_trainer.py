@@ -3,7 +3,7 @@
 import atexit
 import json
 import os
-import time
+import sys
 from collections import Counter
 from pathlib import Path
 
@@ -68,7 +68,9 @@ def leave_the_group():
     """One of gloo's threads aborts the process if it frees a tensor while Python shuts down."""
     if torch.distributed.is_initialized():
         torch.distributed.destroy_process_group()
-        time.sleep(1)  # a mesh keeps those threads, and they need the interpreter's lock to finish
+        if not hasattr(sys, "last_value"):  # no error; a mesh keeps those threads alive
+            sys.stdout.flush()
+            os._exit(0)
 
 
 def install():
