@@ -207,8 +207,14 @@ def test_a_serving_jobs_grid_reaches_its_plan_and_a_training_plan(tmp_path):
 
     passes = one_more_layer(trained, "seq_len=64", "global_batch=2", "recompute=none")
     assert passes == pytest.approx(block["fwd"] + block["bwd"], rel=0.05)
-    # An engine fuses some of transformers' kernels.
-    assert 0.2 * block["fwd_gen_1"] < one_more_layer(served) < block["fwd_gen_1"]
+    # An engine fuses transformers' kernels. How much that saves depends on this machine's host.
+    decode = one_more_layer(served)
+    assert 0 < decode < block["fwd_gen_1"]
+    slower = yaml.safe_load(profile.read_text())
+    for row in slower["layer_times"]["rows"]:
+        row[-1] *= 2 if row[1] == "fwd_gen_1" else 1
+    profile.write_text(yaml.safe_dump(slower, sort_keys=False))
+    assert one_more_layer(served) == pytest.approx(2 * decode, rel=0.01)
 
 
 def test_a_decode_step_in_place_gives_the_logits_of_a_growing_cache():

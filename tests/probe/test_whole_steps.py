@@ -90,7 +90,7 @@ def check_step(name, lora, recompute):
     job = job_of(estimate)
     model = adapted(job, lora)
     if recompute == "full":
-        model.gradient_checkpointing_enable({"use_reentrant": lora.get("reentrant", False)})
+        model.activation_checkpointing_enable({"use_reentrant": lora.get("reentrant", False)})
     state, passes = held_bytes(model, job)
     memory = estimate.stages[0].memory
     assert memory.weights + memory.gradients + memory.optimizer == pytest.approx(state, rel=0.015)
@@ -159,7 +159,7 @@ def test_the_trainers_own_loop_peaks_where_the_plan_does(keys, arguments, lora, 
         max_steps=2,
         per_device_train_batch_size=2,
         gradient_accumulation_steps=2,
-        gradient_checkpointing=True,
+        activation_checkpointing=True,
         save_strategy="no",
         **arguments,
     )
