@@ -186,12 +186,20 @@ void add_sharding(LayerCost& cost, const PricedBlocks& blocks, const LayerKind& 
   add(cost.pass.backward_s, backward);
 }
 
+double pinned_bytes(const PricedBlocks& blocks, const LayerKind& layer) {
+  double bytes = 0;
+  for (const int index : layer.blocks) {
+    for (const Operator& op : blocks[index].operators) bytes += op.pinned;
+  }
+  return bytes;
+}
+
 // What a layer keeps waits on the host. Megatron copies it while the neighbouring layer computes,
 // and so holds both; PyTorch's save_on_cpu copies it in line. Returns the neighbour's bytes.
-double offload_kept(LayerCost& cost, const Problem& problem) {
+double offload_kept(LayerCost& cost, const Problem& problem, double pinned) {
   PassCost& pass = cost.pass;
   const bool overlaps = problem.spec().activation_offload == ActivationOffload::layers;
-  const double bytes = std::exchange(pass.kept.activations, 0);
+  const double bytes = std::exchange(pass.kept.activations, pinned) - pinned;
   const Seconds copy_s = host_link_time(bytes, problem.cluster);
   for (Seconds* pass_s : {&pass.forward_s, &pass.backward_s}) {
     const Seconds wait_s = overlaps ? std::max(0.0, copy_s - *pass_s) : copy_s;
@@ -225,15 +233,9 @@ void rerun(LayerCost& cost, const Problem& problem, const Layout& layout,
   cost.pass.forward_peak.transient += checkpoint;  // the output's gradient waits meanwhile
   recompute_whole(cost, checkpoint + saved, fused, spared_s);
   if (!layer.in_encoder()) cost.pass.backward_peak.transient += stored_keys_bytes(problem, blocks);
-}
-
-void add_pinned(PassCost& pass, const PricedBlocks& blocks, const LayerKind& layer) {
-  double bytes = 0;
-  for (const int index : layer.blocks) {
-    for (const Operator& op : blocks[index].operators) bytes += op.pinned;
-  }
-  for (Usage* usage : {&pass.kept, &pass.forward_peak, &pass.backward_peak})
-    usage->activations += bytes;
+  const double pinned = pinned_bytes(blocks, layer);
+  for (Usage* usage : {&cost.pass.kept, &cost.pass.forward_peak, &cost.pass.backward_peak})
+    usage->activations += pinned;
 }
 
 LayerCosts costs_of(const Problem& problem, const Layout& layout, const PricedBlocks& blocks,
@@ -262,8 +264,8 @@ LayerCosts costs_of(const Problem& problem, const Layout& layout, const PricedBl
       rerun(cost, problem, layout, blocks, layer, corrector(Quantity::recomputed_layer, inputs),
             fused, whole);
     }
-    if (offloads && layer.in_body()) last_layer = std::max(last_layer, offload_kept(cost, problem));
-    if (reruns) add_pinned(cost.pass, blocks, layer);
+    if (offloads && layer.in_body())
+      last_layer = std::max(last_layer, offload_kept(cost, problem, pinned_bytes(blocks, layer)));
     if (problem.spec().splits_backward())
       cost.split = split_cost(problem, layout, blocks, layer, cost, rebuilt);
     if (layout.zero_stage >= 2) add_sharding(cost, blocks, layer, overlap_cost, reruns);
