@@ -17,6 +17,7 @@ from probing import ENVIRONMENT, MODEL, PYTHON, baseline, job_of, probe, read, r
 # Attention's four matrices and the MLP's three are split; the two norms are not.
 PARAMETERS_AT_TP_2 = (4 * 64 * 64 + 3 * 64 * 192) // 2 + 2 * 64
 INPUT_BYTES = 32 * 64 * 2
+FASTEST_CORE_TFLOPS = 5  # one with matrix units outruns the example's, which `fit` refuses
 
 
 def in_this_process(text, monkeypatch):
@@ -153,7 +154,7 @@ def test_the_grid_skips_what_does_not_fit_resumes_and_is_read_by_fit(tmp_path, m
         for batch in "12"
     )
     assert all(int(row["time_ns"]) > 0 for row in rows)
-    peak = "--set=cluster.gpu.bf16_tflops=1"  # a core with matrix units outruns the example's
+    peak = f"--set=cluster.gpu.bf16_tflops={FASTEST_CORE_TFLOPS}"
     done = autotune(
         "fit", out, "--job", ROOT / "examples/tiny.yaml", peak, "--out", tmp_path / "p.yaml"
     )
@@ -183,9 +184,7 @@ def test_a_grid_under_tp_times_one_ranks_share(tmp_path, monkeypatch):
 
 def test_a_serving_jobs_grid_reaches_its_plan_and_a_training_plan(tmp_path):
     trained = yaml.safe_load((ROOT / "examples/tiny.yaml").read_text())
-    trained["cluster"]["gpu"] |= {
-        "bf16_tflops": 2
-    }  # a core with matrix units outruns the example's
+    trained["cluster"]["gpu"]["bf16_tflops"] = FASTEST_CORE_TFLOPS
     trained["layout"] = {"tp": 2, "pp": 1}
     served = {key: trained[key] for key in ("model", "cluster", "layout")}
     served["serving"] = {"input_tokens": 64, "output_tokens": 2, "concurrency": 2}
