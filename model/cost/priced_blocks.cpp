@@ -9,7 +9,7 @@
 #include "model/hardware/factors.h"
 #include "model/hardware/kernel_time.h"
 #include "model/layers/graphs.h"
-#include "model/layers/lora.h"
+#include "model/layers/shard.h"
 #include "model/state/sharder.h"
 #include "model/state/state_time.h"
 

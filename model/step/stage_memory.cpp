@@ -220,7 +220,6 @@ StageState stage_state(const Problem& problem, const Layout& layout, const Price
     state.optimizer_transient = std::max(
         state.optimizer_transient, problem.layers->optimizer_bytes * sharding.optimized(held));
   }
-  if (has_embedding) state.embedding_parameters = parameters_of(problem, table).all();
   const bool has_table = tied_head || has_embedding || has(Place::mtp);
   const bool has_both_ends = has_embedding && has_head;
   if (layout.pp > 1 && has_table && !has_both_ends && (tied || model.mtp_layers > 0))
@@ -272,7 +271,7 @@ StageMemory stage_memory(const Problem& problem, const StageState& state, const 
       Usage{}.plus(load.last.plus({.activations = state.held_inputs}), scales.activations);
   if (state.late_gradients > 0) {  // the embedding's is the last of them, and is made in place
     const double table =
-        state.model.gradients * state.embedding_parameters / state.parameters.all();
+        state.model.gradients * state.parameters.embedding / state.parameters.all();
     ending.transient = std::max(0.0, ending.transient - table);
   }
   const bool updates = state.optimizer_transient > ending.total();

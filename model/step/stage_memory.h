@@ -9,9 +9,8 @@ namespace autotune {
 // What a rank holds whatever the schedule does, in bytes.
 struct StageState {
   Parameters parameters;
-  double shared_parameters = 0;     // an embedding of which another stage has a copy
-  double embedding_parameters = 0;  // if they are trained
-  double layer_parameters = 0;      // that the largest trains
+  double shared_parameters = 0;  // an embedding of which another stage has a copy
+  double layer_parameters = 0;   // that the largest trains
   int ddp_buckets = 0;
   State model;
   double buffers = 0;

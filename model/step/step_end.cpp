@@ -87,8 +87,7 @@ StepEnd step_end(const Problem& problem, const Layout& layout, const Placements&
       .shared_s = transfer_time(transfers.shared, problem)};
   double buckets = std::max({transfers.shards.buckets, transfers.replicas.buckets, 1.0});
   // A bucket holds whole tensors, and the embedding is the last to get its gradient.
-  if (state.embedding_parameters > 0)
-    buckets = std::min(buckets, held.all() / state.embedding_parameters);
+  if (held.embedding > 0) buckets = std::min(buckets, held.all() / held.embedding);
   if (reducer.hides_reduction) end.reduce_hideable = 1 - 1 / buckets;
   if (reducer.hides_gather) end.gather_hideable = 1 - 1 / buckets;
   end.optimizer_s = optimizer_time(sharding, state);
