@@ -116,6 +116,7 @@ def check_step(name, lora, recompute):
         INT4 | FP32 | TABLES,
         KBIT_PREPARED,
         INT8,
+        INT8 | {"reentrant": True},
     ],
     ids=str,
 )
@@ -127,10 +128,6 @@ def test_a_step_of_lora_holds_what_pefts_does(lora, recompute):
 @pytest.mark.parametrize("name", ["qwen3", "gemma3_text", "qwen3_moe"])
 def test_other_families_hold_what_they_do_in_fp32(name, lora):
     check_step(name, lora, "none")
-
-
-def test_a_reentrant_checkpoint_frees_the_inputs_of_8_bit_layers():
-    check_step("llama", INT8 | {"reentrant": True}, "full")
 
 
 @pytest.mark.parametrize("lora", [None, {"rank": 8}], ids=["all weights", "LoRA"])

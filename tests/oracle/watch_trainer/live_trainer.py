@@ -64,17 +64,24 @@ def state_of(trainer):
     }
 
 
-def leave_the_group():
+def leave_the_group(statuses):
     """One of gloo's threads aborts the process if it frees a tensor while Python shuts down."""
     if torch.distributed.is_initialized():
         torch.distributed.destroy_process_group()
-        if not hasattr(sys, "last_value"):  # no error; a mesh keeps those threads alive
+        if not hasattr(sys, "last_value") and not any(statuses):  # a mesh keeps them alive
             sys.stdout.flush()
             os._exit(0)
 
 
 def install():
-    atexit.register(leave_the_group)
+    statuses = []
+
+    def leave(status=None):
+        statuses.append(status)
+        raise SystemExit(status)
+
+    sys.exit = leave
+    atexit.register(leave_the_group, statuses)
     train = transformers.Trainer.train
 
     def watched(trainer, **arguments):
