@@ -37,7 +37,7 @@ void scale_bytes(Operator& op, double factor) {
 
 bool autocasts(const Training& training, const Layout& layout) {
   return runs_unsharded(training, layout) && training.precision != Precision::fp32 &&
-         (training.lora.rank > 0 ? training.lora.fp32_base : training.master_weights);
+         loads_in_fp32(training);
 }
 
 double weight_bytes(const Problem& problem, const Layout& layout) {

@@ -15,6 +15,11 @@ struct Widths {
 
 Widths widths_of(const Problem& problem);
 
+// Whether the job asks for the model's own weights in fp32.
+inline bool loads_in_fp32(const Training& training) {
+  return training.lora.rank > 0 ? training.lora.fp32_base : training.master_weights;
+}
+
 // Whether the passes read those very weights, as no sharder makes 16-bit copies.
 bool runs_unsharded(const Training& training, const Layout& layout);
 

@@ -149,20 +149,6 @@ Field set_of(std::string_view name, unsigned& member, std::span<const std::strin
 
 Field rare_flag(std::string_view name, bool& member) { return rare(flag(name, member), member); }
 
-Fields fields_of(Lora& lora) {
-  return {required("rank", lora.rank, kMaxHeadDim),
-          lora_targets(lora.targets),
-          choice("base_precision", lora.base_precision),
-          flag("quantize_experts", lora.quantize_experts),
-          rare(number("dropout", lora.dropout, {0, 1}), lora.dropout),
-          rare_flag("double_quant", lora.double_quant),
-          rare(set_of("modules_to_save", lora.modules_to_save, kTableNames), lora.modules_to_save),
-          rare_flag("fp32_base", lora.fp32_base),
-          rare_flag("fp32_adapters", lora.fp32_adapters),
-          rare_flag("fp32_tables", lora.fp32_tables),
-          rare_flag("reentrant", lora.reentrant)};
-}
-
 Field lora_section(Lora& member) {
   return {"lora",
           [&member](const Value& value) {
@@ -333,6 +319,20 @@ Fields fields_of(Cluster& cluster) {
       number("host_memory", cluster.host_memory, kDeviceBytes, Zero::takes_default),
       number("price_per_gpu_hour", cluster.price_per_gpu_hour, {1e-6, 1e9}, Zero::stays_open),
   };
+}
+
+Fields fields_of(Lora& lora) {
+  return {required("rank", lora.rank, kMaxHeadDim),
+          lora_targets(lora.targets),
+          choice("base_precision", lora.base_precision),
+          flag("quantize_experts", lora.quantize_experts),
+          rare(number("dropout", lora.dropout, {0, 1}), lora.dropout),
+          rare_flag("double_quant", lora.double_quant),
+          rare(set_of("modules_to_save", lora.modules_to_save, kTableNames), lora.modules_to_save),
+          rare_flag("fp32_base", lora.fp32_base),
+          rare_flag("fp32_adapters", lora.fp32_adapters),
+          rare_flag("fp32_tables", lora.fp32_tables),
+          rare_flag("reentrant", lora.reentrant)};
 }
 
 Fields fields_of(Training& training) {

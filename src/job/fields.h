@@ -38,6 +38,7 @@ Fields fields_of(Model& model);
 Fields fields_of(Device& device);
 // Without `gpu`, which is a section of its own. It must be set before memory_margin is read.
 Fields fields_of(Cluster& cluster);
+Fields fields_of(Lora& lora);
 Fields fields_of(Training& training);
 Fields fields_of(Serving& serving);
 Fields fields_of(Rollout& rollout);

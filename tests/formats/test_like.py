@@ -166,8 +166,13 @@ def test_a_flag_that_a_job_file_turns_off_is_off_in_the_trainers_file(tmp_path):
     assert "double_quantization: false" in autotune.export(job, like=file).text
 
 
-def test_trls_default_dropout_is_not_left_on_adapters_of_experts(tmp_path):
-    file = saved(tmp_path, {"a.yaml": TRL + "use_peft: true\n"})
+@pytest.mark.parametrize(
+    "text",
+    [TRL + "use_peft: true\n", LLAMA_FACTORY + "lora_dropout: 0.1\n"],
+    ids=["TRL", "LLaMA-Factory"],
+)
+def test_dropout_is_not_left_on_adapters_of_experts(text, tmp_path):
+    file = saved(tmp_path, {"a.yaml": text})
     keys = CLUSTER | {"model": "qwen3-30b-a3b", "lora.targets": "all-linear"}
     with pytest.raises(autotune.Error, match="peft refuses"):
         autotune.export(file, **keys)

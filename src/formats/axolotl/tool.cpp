@@ -98,7 +98,6 @@ void read_axolotl(const Run& run, Arguments& args, Draft& draft) {
   if (common.on("offload_activations")) common.set("checkpointing", {.text = "true"});
   if (common.on("all_targets"))
     common.set("lora_targets", {.text = "all-linear " + common.text("lora_targets")});
-  common.set_if_absent("lists_linears", "true");
   if (!args.has("gradient_checkpointing_kwargs") && !args.has("unfrozen_parameters"))
     common.set_if_absent("reentrant", "true");
   // It loads the weights in the mixed precision. Its own FSDP 2 leaves them so.
@@ -141,6 +140,7 @@ const Tool& axolotl_tool() {
                          .stock = axolotl_configs(),
                          .fsdp_form = FsdpForm::keys,
                          .fsdp_version = 1,
+                         .lists_linears = true,
                          .read = read_axolotl,
                          .edits = trainer_edits,
                          .ways = trainer_ways};

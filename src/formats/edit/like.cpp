@@ -11,6 +11,7 @@
 #include "src/formats/edit/editors.h"
 #include "src/formats/edit/launcher.h"
 #include "src/formats/import/source.h"
+#include "src/job/fields.h"
 #include "src/job/job_file.h"
 #include "src/text/origins.h"
 #include "src/text/prose.h"
@@ -173,11 +174,11 @@ Job joined_with(const Job& job, const std::filesystem::path& file) {
   };
   add("training.", document["training"]);
   // A job's document leaves out the flags of LoRA that are off, and the file would turn them on.
-  for (const char* flag :
-       {"fp32_base", "fp32_adapters", "fp32_tables", "double_quant", "reentrant"}) {
-    const std::string name = fmt::format("training.lora.{}", flag);
-    const bool planned = flag == std::string_view("fp32_base") || job.origins.contains(name);
-    if (job.training.lora.rank > 0 && planned && !document["training"]["lora"].contains(flag))
+  Lora lora = job.training.lora;
+  for (const Field& field : fields_of(lora)) {
+    const std::string name = fmt::format("training.lora.{}", field.name);
+    const bool planned = field.name == "fp32_base" || job.origins.contains(name);
+    if (lora.rank > 0 && planned && field.type == "bool" && field.write().is_null())
       overrides.push_back(name + "=false");
   }
   if (job.rl) {

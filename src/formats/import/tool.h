@@ -67,6 +67,7 @@ struct Tool {
   bool runs_any_program = false;    // which decides what the files do not
   bool counts_by_variable = false;  // it starts one process, unless NPROC_PER_NODE says more
   bool takes_overrides = false;     // its command has key=value, and its keys are dotted paths
+  bool lists_linears = false;       // it finds the modules for LoRA's all-linear itself
   // Of reinforcement learning. All but TRL start their own processes, and count them in settings.
   RlLibrary library = RlLibrary::automatic;
 

@@ -65,7 +65,6 @@ void read_factory(const Run& run, Arguments& args, Draft& draft) {
   Arguments common = common_settings(llama_factory_tool(), args);
   // It loads the weights in the mixed precision, or else as they are stored.
   common.set_if_absent("dtype", "auto");
-  common.set_if_absent("lists_linears", "true");
   common.set_if_absent("loads_as_mixed", "true");
   // It trains both tables of a vocabulary that it has resized.
   if (args.on("resize_vocab") || args.has("add_tokens") || args.has("add_special_tokens"))
@@ -121,6 +120,7 @@ const Tool& llama_factory_tool() {
                          .stock = factory_configs(),
                          .has_every_stage = true,
                          .fsdp_version = 1,
+                         .lists_linears = true,
                          .read = read_factory,
                          .edits = factory_edits,
                          .ways = trainer_ways};

@@ -83,7 +83,7 @@ void read_v1(const Run& run, Arguments& args, Draft& draft) {
   }
   // It widens the weights that train. Only a sharder narrows them again for the passes.
   if (sharder.empty()) common.set("bf16", {.text = "false"});
-  for (const char* name : {"upcast", "lists_linears"}) common.set_if_absent(name, "true");
+  common.set_if_absent("upcast", "true");
   common.set_if_absent("dtype", "auto");
   import_trainer(run, common, draft);
   draft.note(
@@ -145,6 +145,7 @@ const Tool& llama_factory_v1_tool() {
                          .settings = kV1Settings,
                          .harmless = kFactoryHarmless,
                          .stock = llama_factory_tool().stock,
+                         .lists_linears = true,
                          .open_configs = open_v1_configs,
                          .read = read_v1,
                          .edits = v1_edits,

@@ -63,10 +63,7 @@ std::vector<Stated> fsdp_statements(const Job& job, const Layout& layout) {
   const Training& training = job.training;
   const int ranks = layout.dp * layout.cp;
   const int shards = layout.shard_size == 0 ? ranks : layout.shard_size;
-  const char* compute = training.precision == Precision::fp32   ? "float32"
-                        : training.precision == Precision::fp16 ? "float16"
-                                                                : "bfloat16";
-  const bool wide = training.lora.rank > 0 ? training.lora.fp32_base : training.master_weights;
+  const std::string_view compute = compute_dtype(training);
   Stated state{"offload", {{"offload_state", offloads_parameters(layout.offload)}}};
   if (offloads_parameters(layout.offload)) state.values.emplace_back("fsdp_version", 2);
   return {
@@ -82,7 +79,7 @@ std::vector<Stated> fsdp_statements(const Job& job, const Layout& layout) {
       state,
       {"activations", {{"offload_activations", offloads_activations(layout.offload)}}},
       {"precision grad_precision master_weights lora",
-       {{"dtype", wide ? "float32" : compute},
+       {{"dtype", loaded_dtype(training)},
         {"compute_dtype", compute},
         {"reduce_dtype", training.grad_precision == GradPrecision::fp32 ? "float32" : compute}}},
       {"attention", {{"attention", attention_implementation(job, layout)}}},

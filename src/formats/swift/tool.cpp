@@ -62,7 +62,7 @@ void read_swift(const Run& run, Arguments& args, Draft& draft) {
       common.on("bf16") && !common.has("fp16"))
     throw common.refusal("bf16", "is on beside the fp16 that torch_dtype implies; add fp16 false");
   if (!common.has("quant_method")) common.erase("bits");
-  for (const char* name : {"lists_linears", "reentrant_alone"}) common.set_if_absent(name, "true");
+  common.set_if_absent("reentrant_alone", "true");
   import_trainer(run, common, draft);
 }
 
@@ -122,6 +122,7 @@ const Tool& swift_tool() {
                          .has_every_stage = true,
                          .fsdp_form = FsdpForm::nested,
                          .counts_by_variable = true,
+                         .lists_linears = true,
                          .read = read_swift,
                          .edits = trainer_edits,
                          .ways = trainer_ways};

@@ -69,18 +69,17 @@ std::vector<Changes> precision_ways(const Run& run, const Training& training) {
     if (enabled != nullptr && enabled->text != "auto")
       mixed.push_back({"deepspeed", on, fmt::format("{}.enabled", name)});
   }
-  const char* narrow = fp16 ? "float16" : "bfloat16";
+  const std::string_view dtype = compute_dtype(training);
   if (training.master_weights) {
     const Changes wide = joined_changes(mixed, stated(run, {{"dtype", "float32"}}));
     return {mixed,
             joined_changes(mixed, stated(run, {{"upcast", true}})),
-            joined_changes(mixed, stated(run, {{"dtype", fp32 ? "float32" : narrow}})),
+            joined_changes(mixed, stated(run, {{"dtype", dtype}})),
             wide,
             joined_changes(wide, {{"fp16", fp16}}),  // which ms-swift turns on for fp32 weights
-
             {}};
   }
-  const Changes loaded = stated(run, {{"dtype", narrow}, {"upcast", false}});
+  const Changes loaded = stated(run, {{"dtype", dtype}, {"upcast", false}});
   Changes unmixed = joined_changes(loaded, stated(run, {{"bf16", false}, {"fp16", false}}));
   if (accelerate_section(run.args).find("mixed_precision") != nullptr)
     unmixed.push_back({kAccelerate, "no", "mixed_precision"});
@@ -142,8 +141,10 @@ std::vector<Edit> trainer_edits(const Run& run, const Job& job, const Layout& la
   const Training& training = job.training;
   const bool chunked = training.loss == Loss::chunked;
   const bool fused = training.fused_kernels == true;
-  // The other tools list the linear modules themselves, and so pass over the experts.
-  if (run.tool->name == trl_tool().name) Refusals{"TRL"}.refuse(dropout_limit(job));
+  const bool lists = run.tool->lists_linears && job.model.experts > 0;
+  // The file may then run, without the experts' adapters that the plan counts.
+  if (!lists || !may_have_linear_mlps(job.model))
+    Refusals{run.tool->name}.refuse(dropout_limit(job));
   std::vector<Edit> edits{
       {"seq_len", {stated(run, {{"seq_len", training.seq_len}})}},
       {"tp cp dp shard_size", {mesh_changes(run, layout)}},
@@ -154,9 +155,7 @@ std::vector<Edit> trainer_edits(const Run& run, const Job& job, const Layout& la
   const auto append = [&edits](const std::vector<Edit>& more) {
     edits.insert(edits.end(), more.begin(), more.end());
   };
-  append(adapter_edits(run, training,
-                       target_names(training.lora.targets,
-                                    job.model.experts > 0 && run.tool->name != trl_tool().name)));
+  append(adapter_edits(run, training, target_names(training.lora.targets, lists)));
   append(sharding_edits(run, job, layout));
   append(
       {{"precision master_weights", precision_ways(run, training)},

@@ -8,6 +8,7 @@
 #include "model/layers/linears.h"
 #include "model/layers/lora.h"
 #include "model/layers/tower.h"
+#include "model/layers/widths.h"
 #include "model/state/offload.h"
 #include "src/formats/export/shell.h"
 
@@ -101,8 +102,8 @@ void add_adapters(Flags& flags, const Job& job, const Layout& layout) {
   if (lora.base_precision != BasePrecision::int4) return;
   flags.add("--load_in_4bit", true);
   flags.add_if(lora.double_quant, "--use_bnb_nested_quant", true);
-  // Sharders leave integer tensors whole on every rank.
-  flags.add_if(layout.zero_stage > 0, "--bnb_4bit_quant_storage", storage_dtype(job.training));
+  // Sharders leave integer tensors whole on every rank, and would cast those of any other type.
+  flags.add_if(layout.zero_stage > 0, "--bnb_4bit_quant_storage", compute_dtype(job.training));
 }
 
 }  // namespace
@@ -123,12 +124,15 @@ std::optional<LaunchLimit> dropout_limit(const Job& job) {
                      "k_proj, v_proj and o_proj"};
 }
 
+std::string_view compute_dtype(const Training& training) {
+  if (training.precision == Precision::fp32) return "float32";
+  return training.precision == Precision::fp16 ? "float16" : "bfloat16";
+}
+
 // DeepSpeed makes its own fp32 copy.
 std::string_view loaded_dtype(const Training& training) {
-  const bool narrow = training.framework == Framework::deepspeed ||
-                      !(training.lora.rank > 0 ? training.lora.fp32_base : training.master_weights);
-  if (!narrow || training.precision == Precision::fp32) return "float32";
-  return training.precision == Precision::fp16 ? "float16" : "bfloat16";
+  const bool wide = training.framework != Framework::deepspeed && loads_in_fp32(training);
+  return wide ? "float32" : compute_dtype(training);
 }
 
 std::string_view attention_implementation(const Job& job, const Layout& layout) {

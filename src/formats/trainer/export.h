@@ -30,13 +30,9 @@ inline bool runs_alone(const Job& job, const Layout& layout) {
 
 std::optional<LaunchLimit> dropout_limit(const Job& job);
 
+// PyTorch's names for the type of the passes, and for the one in which the model is loaded.
+std::string_view compute_dtype(const Training& training);
 std::string_view loaded_dtype(const Training& training);
-// Of 4-bit weights under a sharder, which would cast any other to it, and so destroy them.
-inline std::string_view storage_dtype(const Training& training) {
-  return training.precision == Precision::fp32   ? "float32"
-         : training.precision == Precision::fp16 ? "float16"
-                                                 : "bfloat16";
-}
 
 // The names under which transformers loads the job's kernel and its optimizer.
 std::string_view attention_implementation(const Job& job, const Layout& layout);

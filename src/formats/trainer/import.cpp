@@ -316,7 +316,7 @@ void import_trainer(const Run& run, Arguments& common, Draft& draft) {
   if (deepspeed) fill_for_trainer(*deepspeed, common);
   import_length(common, draft);
   import_batches(common, import_trainer_grid(common, draft), draft);
-  import_adapters(common, draft);
+  import_adapters(common, draft, run.tool->lists_linears);
   import_model_parts(common, draft);
   const bool sharded = deepspeed || (fsdp && fsdp->strategy != "no_shard");
   import_trainer_precision(common, sharded, draft);

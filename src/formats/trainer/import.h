@@ -8,8 +8,7 @@
 //   checkpointing offload_activations reentrant reentrant_alone (by default, on one GPU)
 //   reentrant_until_fsdp (which needs it off)
 //   tuner (lora, full or another's name) lora_rank lora_targets lora_dropout
-//   lora_parameters lora_copies lists_linears (it finds the modules for all-linear itself)
-//   narrows_adapters (to bf16, over quantised weights)
+//   lora_parameters lora_copies narrows_adapters (to bf16, over quantised weights)
 //   bits 4bit 8bit quantize_experts quant_storage double_quant double_quant_experts
 //   freeze_vision freeze_projector freeze_language
 //   deepspeed fsdp fsdp_config fsdp_version fsdp_upcasts sync_each_batch dispatch_batches
@@ -40,7 +39,10 @@ void import_model_parts(Arguments& common, Draft& draft);
 
 void import_length(Arguments& common, Draft& draft);
 void import_trainer(const Run& run, Arguments& common, Draft& draft);
-void import_adapters(Arguments& common, Draft& draft);
+void import_adapters(Arguments& common, Draft& draft, bool lists_linears = false);
+// A tool that lists the linear modules itself passes over routed experts, which are none. But peft
+// takes the names of an MLP's layers for the experts' too, and such a model may have those.
+bool may_have_linear_mlps(const Model& model);
 void import_trainer_attention(Arguments& common, Draft& draft);
 void import_fp32_base(Arguments& common, Draft& draft);  // for files that load the model in fp32
 void import_fp32_adapters(Arguments& common, Draft& draft);

@@ -48,7 +48,7 @@ Targets targets_named(const std::string& typed) {
   return name == "w2" ? targets::down_proj : 0;
 }
 
-void import_targets(Arguments& common, Draft& draft) {
+void import_targets(Arguments& common, Draft& draft, bool lists_linears) {
   Targets set = 0;
   Targets named = 0;
   bool known = true;
@@ -60,12 +60,9 @@ void import_targets(Arguments& common, Draft& draft) {
     known = known && each != 0;
     listed = listed || each == targets::all_linear;
   }
-  // A tool that lists the linear modules itself passes over routed experts, which are none. But
-  // peft takes the names of an MLP's layers for the experts' too.
   const Model model = draft.model();
-  if (listed && model.experts > 0 && common.on("lists_linears")) {
-    if (model.shared_expert_ffn_hidden == 0 && model.dense_layers == 0 &&
-        model.layer_types.empty() && model.kv_lora_rank == 0) {
+  if (listed && model.experts > 0 && lists_linears) {
+    if (!may_have_linear_mlps(model)) {
       set = kFusedTargets[0] | kFusedTargets[1] | named;
     } else {
       draft.leave_out("Routed experts may get no adapters from this tool",
@@ -100,7 +97,7 @@ void import_copies(Arguments& common, Draft& draft) {
             common.place("lora_copies"));
 }
 
-void import_lora(Arguments& common, Draft& draft) {
+void import_lora(Arguments& common, Draft& draft, bool lists_linears) {
   const Truth asked = asks_for_lora(common, draft);
   if (asked == false) return;
   int bits = base_bits(common, draft);
@@ -111,7 +108,7 @@ void import_lora(Arguments& common, Draft& draft) {
   if (!common.has("lora_rank") && !draft.overridden("training.lora"))
     draft.note(fmt::format("LoRA's rank is ASSUMED to be {}; add --set lora.rank=N.", kRankOfPeft));
   draft.copy("training.lora.rank", common, "lora_rank", std::to_string(kRankOfPeft));
-  import_targets(common, draft);
+  import_targets(common, draft, lists_linears);
   import_copies(common, draft);
   const std::string method = draft.model().quantization.method;
   if (bits == 0 && (method == "gptq" || method == "awq") && !common.has("micro_batch_size"))
@@ -136,8 +133,13 @@ bool quantizes_scales(Arguments& common, Draft& draft) {
 
 }  // namespace
 
-void import_adapters(Arguments& common, Draft& draft) {
-  import_lora(common, draft);
+bool may_have_linear_mlps(const Model& model) {
+  return model.shared_expert_ffn_hidden > 0 || model.dense_layers > 0 ||
+         !model.layer_types.empty() || model.kv_lora_rank > 0;
+}
+
+void import_adapters(Arguments& common, Draft& draft, bool lists_linears) {
+  import_lora(common, draft, lists_linears);
   // An override may ask for 4 bits, which then get the tool's default.
   const std::string method = lower_case(common.text("quant_method", "bnb"));
   if ((method == "bnb" || method == "bitsandbytes") &&

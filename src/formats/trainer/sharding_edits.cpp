@@ -64,7 +64,7 @@ Changes for_shards(const Run& run, const Job& job, const Layout& layout) {
   if (layout.zero_stage == 0) return changes;
   const Training& training = job.training;
   if (training.lora.base_precision == BasePrecision::int4)
-    state(changes, run, "quant_storage", storage_dtype(training));
+    state(changes, run, "quant_storage", compute_dtype(training));
   if (training.framework == Framework::transformers && training.optimizer == Optimizer::adam_8bit)
     state(changes, run, "optim", optimizer_name(training, layout));
   if (training.framework == Framework::transformers)
