@@ -122,12 +122,13 @@ class CpuMeter(TorchDispatchMode):  # type: ignore[misc]
     def __torch_dispatch__(
         self,
         operator: Callable[..., Any],
-        types: tuple[type, ...],
+        types: tuple[type[torch.Tensor], ...],
         args: tuple[Any, ...] = (),
         kwargs: dict[str, Any] | None = None,
     ) -> Any:
         # DTensor finds the shape of each new operator's result by running it on fake tensors.
-        if any(kind not in (torch.Tensor, torch.nn.Parameter, FakeTensor) for kind in types):
+        plain = (torch.Tensor.__torch_dispatch__, FakeTensor.__torch_dispatch__)
+        if any(kind.__torch_dispatch__ not in plain for kind in types):
             return NotImplemented  # a DTensor comes back here with its local tensors
         results = operator(*args, **(kwargs or {}))
         given = _storages((args, kwargs))
