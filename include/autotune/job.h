@@ -84,6 +84,7 @@ struct Lora {
   bool fp32_adapters = false;  // over quantised weights too
   bool fp32_tables = false;    // the copies of modules_to_save
   bool reentrant = false;      // its checkpoints, which then also free what int8 layers hold
+  bool dora = false;           // peft's use_dora: the length of each row is trained too
 
   bool operator==(const Lora&) const = default;
 };

@@ -138,6 +138,12 @@ void limit_deepspeed(Limits& limits) {
                  &Keys::tp, &Keys::offload, &Keys::zero_stage);
 }
 
+bool mixes_trained_widths(const Training& training) {
+  const Lora& lora = training.lora;
+  return lora.dora && lora.base_precision != BasePrecision::bf16 && !lora.fp32_adapters &&
+         training.precision == Precision::bf16;
+}
+
 void limit_accelerate(Limits& limits) {
   const Layout& layout = limits.layout;
   limits.require(layout.ep == 1, "layout.ep", "it has no expert parallelism; set it to 1",
@@ -148,6 +154,11 @@ void limit_accelerate(Limits& limits) {
                  "FSDP and DDP always overlap their collectives; set it to true",
                  &Keys::dp_overlap);
   limit_peft(limits);
+  limits.require(layout.zero_stage == 0 || !mixes_trained_widths(limits.training),
+                 "layout.zero_stage",
+                 "FSDP refuses the mixed types of TRL's DoRA over quantised weights; use 0, or "
+                 "framework: deepspeed",
+                 &Keys::zero_stage);
   if (layout.cp > 1) limit_torch_cp(limits);
   if (layout.tp > 1) limit_transformers_tp(limits);
   if (layout.zero_stage == 0) {

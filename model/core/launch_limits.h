@@ -23,6 +23,9 @@ std::optional<LaunchLimit> launch_limit(const Model& model, const Training& trai
 std::optional<LaunchLimit> launch_limit(const Training& training,
                                         std::span<const int> chunk_layers);
 
+// Over quantised weights, TRL narrows DoRA's adapters and not its lengths. FSDP refuses that mix.
+bool mixes_trained_widths(const Training& training);
+
 // Of the dp ranks, those that PyTorch's FSDP shards over.
 int dp_shards(const Layout& layout);
 

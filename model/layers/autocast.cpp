@@ -36,8 +36,12 @@ void scale_bytes(Operator& op, double factor) {
 }
 
 bool autocasts(const Training& training, const Layout& layout) {
+  const Lora& lora = training.lora;
+  const Targets before_attention = targets::q_proj | targets::k_proj | targets::v_proj;
+  const bool widened = lora.dora && lora.base_precision != BasePrecision::bf16 &&
+                       (lora.targets & ~before_attention) != 0;
   return runs_unsharded(training, layout) && training.precision != Precision::fp32 &&
-         loads_in_fp32(training);
+         (loads_in_fp32(training) || widened);
 }
 
 double weight_bytes(const Problem& problem, const Layout& layout) {
@@ -48,7 +52,7 @@ void apply_autocast(const Problem& problem, Operators& block) {
   const double narrow = problem.activation_bytes();
   const double more = kFp32Bytes - narrow;
   for (Operator& op : block) {
-    if (!stays_fp32(op)) continue;
+    if (!stays_fp32(op) || (op.routed && !loads_in_fp32(problem.training))) continue;
     scale_bytes(op, kFp32Bytes / narrow);
     if (auto* matmul = std::get_if<Matmul>(&op.work)) matmul->forward.precision = Precision::fp32;
   }

@@ -8,6 +8,7 @@
 
 namespace autotune {
 
+// DoRA's fp32 lengths widen the stream too, as nothing narrows a quantised layer's result again.
 bool autocasts(const Training& training, const Layout& layout);
 
 // Of the weights that autograd sees, of their gradients and of the residual stream.

@@ -83,7 +83,9 @@ double flops_per_sequence(const Model& model, int seq_len) {
 }
 
 double lora_flops_per_sequence(const Model& model, const Training& training, int seq_len) {
-  const Problem problem = on_one_gpu(model, seq_len, training);
+  Training plain = training;
+  plain.lora.dora = false;  // whose second GEMM is no useful work
+  const Problem problem = on_one_gpu(model, seq_len, plain);
   const std::vector<int> layers = problem.towers.counts(0);
   double flops = 0;
   Operators operators;

@@ -47,27 +47,29 @@ Operator& add_like(Operators& block, const Operator& base, std::string_view labe
 // A quantised layer's result is as wide as its input, so an fp32 stream stays so.
 FrozenLayers::FrozenLayers(const Shard& shard, const Operators& described)
     : widths(seen_by_passes(shard)),
+      stream(weight_bytes(shard.problem, shard.layout)),
       shard_(shard),
       lora_(shard.problem.training.lora),
       element_(shard.element),
-      all_fp32_(has_fp32_base() && lora_.base_precision != BasePrecision::bf16 &&
+      all_fp32_(has_fp32_stream() && lora_.base_precision != BasePrecision::bf16 &&
                 std::ranges::none_of(described, narrows)) {}
 
 // Autocast does not cover the experts' grouped GEMM.
 double FrozenLayers::width(const Operator& op) const {
-  return all_fp32_ || op.routed ? widths.frozen : element_;
+  if (op.routed) return widths.frozen;
+  return all_fp32_ ? stream : element_;
 }
 
 // A block's last layer reads what the block made, and the others a norm's result.
 double FrozenLayers::input_width(const Operator& op) const {
   const bool last =
       op.role == Role::attention_output || op.role == Role::mixer_out || op.role == Role::fc2;
-  return last ? width(op) : widths.frozen;
+  return last ? width(op) : stream;
 }
 
 // apply_autocast has widened the stream and the experts.
 void FrozenLayers::widen(Operator& op) const {
-  if (!has_fp32_base() || stays_fp32(op)) return;
+  if (!has_fp32_stream() || stays_fp32(op)) return;
   if (op.role == Role::input_norm && op.kept > 0 && !shard_.problem.fuses_norms(shard_.model)) {
     op.kept -= shard_.hidden_bytes();  // it needs no fp32 copy of its input
   } else if (all_fp32_ && !is_norm(op.role)) {
@@ -84,7 +86,7 @@ void FrozenLayers::quantize(Operator& op, const std::vector<Piece>& parts, Opera
   const bool at_once = op.routed && shard_.problem.training.grouped_gemm;
   const double rows =
       at_once ? shape.n * shape.batch : std::ranges::max(parts, {}, &Piece::out).out;
-  const double expanded = rows * shape.k * (element_ + (has_fp32_base() ? kFp32Bytes : 0));
+  const double expanded = rows * shape.k * (element_ + (widths.frozen > element_ ? kFp32Bytes : 0));
   const int count = at_once ? 1 : static_cast<int>(shape.batch * static_cast<double>(parts.size()));
   Elementwise work;
   if (lora_.base_precision == BasePrecision::int4) {

@@ -19,6 +19,7 @@ class FrozenLayers {
 
   // Of the weights that the passes see. Autocast copies those that are wider than an activation.
   const Widths widths;
+  const double stream;  // bytes of an element of the residual stream
 
   // Bytes of an element, as a linear layer gets it and as an operator makes it.
   [[nodiscard]] double input_width(const Operator& op) const;
@@ -32,7 +33,7 @@ class FrozenLayers {
   void cast(Operator& op, bool trained, Operators& block) const;
 
  private:
-  [[nodiscard]] bool has_fp32_base() const { return widths.frozen > element_; }
+  [[nodiscard]] bool has_fp32_stream() const { return stream > element_; }
 
   const Shard& shard_;
   const Lora& lora_;

@@ -10,6 +10,7 @@
 #include "autotune/error.h"
 #include "model/core/names.h"
 #include "model/layers/blocks/traced.h"
+#include "model/layers/dora.h"
 #include "model/layers/frozen_layers.h"
 
 namespace autotune {
@@ -77,14 +78,15 @@ std::vector<Piece> traced_pieces(std::span<const TracedMatrix> matrices, double 
 class Adapter {
  public:
   Adapter(const Shard& shard, const Operators& described, Operators& block)
-      : model_(shard.model),
+      : shard_(shard),
+        model_(shard.model),
         lora_(shard.problem.training.lora),
         frozen_(shard, described),
         adapters_(shard.spec.adapters),
         tp_(shard.layout.tp),
         split_(shard.tokens / shard.local_tokens),
         element_(shard.element),
-        stream_(shard.local_tokens * model_.hidden * frozen_.widths.frozen),
+        stream_(shard.local_tokens * model_.hidden * frozen_.stream),
         accumulates_(shard.spec.accumulates_in_gemm),
         tiles_loss_(shard.problem.tiles_loss()),
         block_(block) {}
@@ -135,7 +137,8 @@ class Adapter {
     for (const TracedMatrix& idle : traced_block(model_).matrices) {
       if (idle.rows > 0 || idle.bare || !reaches(targets_of(idle))) continue;
       add_like(block_, {}, "lora_idle", Elementwise{.kernels = 0}).adapter_parameters =
-          1.0 * lora_.rank * (idle.inputs + idle.outputs) * idle.count;
+          (1.0 * lora_.rank * (idle.inputs + idle.outputs) + (lora_.dora ? idle.outputs : 0)) *
+          idle.count;
     }
   }
 
@@ -282,6 +285,8 @@ class Adapter {
     const double input = rows * shape.k * element_;
     const double output = rows * shape.n * frozen_.width(base);
     const double held = add_input(base, rows * shape.k, output);
+    const Dora dora(shard_, frozen_, base, shape, held);
+    if (lora_.dora) dora.add_norms(block_);
     const auto add_factor = [&](std::string_view label, double n, double k) -> Operator& {
       Operator& factor =
           add_like(block_, base, label, Matmul{{shape.m, n, k, shape.batch, shape.precision}});
@@ -299,6 +304,7 @@ class Adapter {
           block_, base, "lora_reduce",
           Exchange{Group::tp, rows * rank * element_, Collective::none, Collective::all_reduce});
     add_factor("lora_b", shape.n, rank);
+    if (lora_.dora) return dora.add_scaling(block_);
     Operator& sum =
         add_like(block_, base, "lora_sum", Elementwise{5 * output, 2 * output + 3 * input, 2});
     sum.forward_transient = 2 * output + held;
@@ -320,6 +326,7 @@ class Adapter {
     add_like(block_, base, "lora_copy", Elementwise{2 * bytes, 0});
   }
 
+  const Shard& shard_;
   const Model& model_;
   const Lora& lora_;
   FrozenLayers frozen_;

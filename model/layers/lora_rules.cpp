@@ -59,11 +59,13 @@ void check_lora(const Model& model, const Training& training) {
                 "training.lora.double_quant needs a base_precision of int4; give that, or leave it "
                 "out");
   }
-  if (lora.modules_to_save != 0 && adapters != Adapters::peft) {
-    throw Error("training.lora.modules_to_save",
-                fmt::format("training.lora.modules_to_save is peft's, which {} does not run; leave "
-                            "it out, or use framework: transformers",
-                            name_of(training.framework)));
+  if ((lora.modules_to_save != 0 || lora.dora) && adapters != Adapters::peft) {
+    const std::string key = lora.dora ? "training.lora.dora" : "training.lora.modules_to_save";
+    throw Error(
+        key,
+        fmt::format(
+            "{} is peft's, which {} does not run; leave it out, or use framework: transformers",
+            key, name_of(training.framework)));
   }
   if (lora.fp32_base && adapters >= Adapters::fused) {
     throw Error("training.lora.fp32_base",

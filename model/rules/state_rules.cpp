@@ -15,6 +15,8 @@ void check_adapters(Judge& judge, const Problem& problem, const Layout& layout) 
                   return "would split matrices that bitsandbytes has packed; use 1, and shard with "
                          "zero_stage 3";
                 });
+  judge.require(!lora.dora || layout.tp == 1, "layout.tp",
+                [] { return "would split the rows whose norms DoRA takes; use 1"; });
   const int shards_from = sharder_of(problem).facts.shards_weights_from;
   judge.require(problem.training.lora.base_precision != BasePrecision::int8 ||
                     layout.zero_stage < shards_from,

@@ -332,7 +332,8 @@ Fields fields_of(Lora& lora) {
           rare_flag("fp32_base", lora.fp32_base),
           rare_flag("fp32_adapters", lora.fp32_adapters),
           rare_flag("fp32_tables", lora.fp32_tables),
-          rare_flag("reentrant", lora.reentrant)};
+          rare_flag("reentrant", lora.reentrant),
+          rare_flag("dora", lora.dora)};
 }
 
 Fields fields_of(Training& training) {

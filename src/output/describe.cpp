@@ -68,7 +68,8 @@ std::string describe_extras(const Training& training) {
   add(training.document_len > 0, "documents of " + counted(training.document_len, "token"));
   add(training.optimizer != Optimizer::adam, std::string(name_of(training.optimizer)));
   add(lora.rank > 0,
-      fmt::format("LoRA of rank {} on {} over {} weights", lora.rank, join_targets(lora.targets),
+      fmt::format("{} of rank {} on {} over {} weights", lora.dora ? "DoRA" : "LoRA", lora.rank,
+                  join_targets(lora.targets),
                   lora.fp32_base && !quantized ? "fp32" : name_of(lora.base_precision)));
   add(lora.dropout > 0, fmt::format("LoRA dropout {}", lora.dropout));
   add(lora.modules_to_save != 0,

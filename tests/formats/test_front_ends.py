@@ -224,10 +224,13 @@ REENTRANT = "gradient_checkpointing_kwargs: {use_reentrant: true}\n"
         (LLAMA_FACTORY + "quantization_bit: 4\npure_bf16: true\n", ""),
         (LLAMA_FACTORY + "quantization_bit: 8\n", "fp32_adapters reentrant"),
         (LLAMA_FACTORY + "quantization_bit: 8\nuse_reentrant_gc: false\n", "fp32_adapters"),
+        (LLAMA_FACTORY + "use_dora: true\n", "dora"),
         (QLORA_OF_AXOLOTL, "fp32_adapters"),
+        (QLORA_OF_AXOLOTL + "peft_use_dora: true\n", "fp32_adapters dora"),
         (EIGHT_BITS_OF_AXOLOTL, "fp32_adapters reentrant"),
         (EIGHT_BITS_OF_AXOLOTL + REENTRANT.replace("true", "false"), "fp32_adapters"),
         (TRL + "use_peft: true\n", "fp32_base"),
+        (TRL + "use_peft: true\nuse_dora: true\n", "fp32_base dora"),
         (TRL + "use_peft: true\nload_in_4bit: true\n", "fp32_base"),
         (TRL + "use_peft: true\nload_in_4bit: true\ndtype: bfloat16\n", ""),
         (TRL + "use_peft: true\nload_in_8bit: true\ndtype: bfloat16\n", ""),
@@ -236,7 +239,7 @@ REENTRANT = "gradient_checkpointing_kwargs: {use_reentrant: true}\n"
 )
 def test_what_a_tool_holds_beyond_trl_in_16_bits_is_read(text, flags, tmp_path):
     job = imported(tmp_path, {"a.yaml": text}).job
-    known = ("fp32_base", "fp32_adapters", "fp32_tables", "reentrant")
+    known = ("fp32_base", "fp32_adapters", "fp32_tables", "reentrant", "dora")
     assert [name for name in known if job["training"]["lora"].get(name)] == flags.split()
 
 

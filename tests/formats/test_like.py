@@ -96,6 +96,7 @@ def test_a_search_keeps_the_batch_the_precision_and_the_adapters(name, tmp_path)
         {"lora": {"rank": 32, "base_precision": "int4"}},
         {"lora": {"rank": 32, "base_precision": "int4", "double_quant": True}},
         {"lora": {"rank": 32, "base_precision": "int4", "double_quant": False}},
+        {"lora": {"rank": 32, "dora": True}},
         {"lora": {"rank": 32, "modules_to_save": "embed_tokens,lm_head"}},
         {"lora": {"rank": 32, "base_precision": "int8"}, "zero_stage": 0},
         {"label_smoothing": 0.1},
@@ -177,6 +178,15 @@ def test_dropout_is_not_left_on_adapters_of_experts(text, tmp_path):
     with pytest.raises(autotune.Error, match="peft refuses"):
         autotune.export(file, **keys)
     assert "lora_dropout: 0" in autotune.export(file, **keys | {"lora.dropout": 0}).text
+
+
+def test_trls_dora_over_four_bits_is_kept_off_fsdp(tmp_path):
+    text = TRL + "use_peft: true\nload_in_4bit: true\nuse_dora: true\n"
+    file = saved(tmp_path, {"a.yaml": text})
+    assert {plan.layout.zero_stage for plan in autotune.search(file, **CLUSTER).plans} == {0}
+    for wide in (False, True):
+        with pytest.raises(autotune.Error, match="FSDP"):
+            autotune.export(file, to="trl", zero_stage=3, **CLUSTER | {"lora.fp32_adapters": wide})
 
 
 def test_evaluation_gets_no_larger_batch_than_the_plans(tmp_path):

@@ -17,6 +17,8 @@ INT4, INT8 = {"base_precision": "int4"}, {"base_precision": "int8"}
 FP32 = {"fp32_base": True}
 TABLES = {"modules_to_save": ["embed_tokens", "lm_head"]}
 KBIT_PREPARED = INT4 | FP32 | {"fp32_adapters": True}
+DORA = {"dora": True}
+QDORA = DORA | INT4 | {"fp32_adapters": True}
 
 
 @pytest.fixture(autouse=True)
@@ -42,9 +44,12 @@ def adapted(job, lora):
         target_modules=lora.get("targets", "all-linear"),
         lora_dropout=lora.get("dropout", 0),
         modules_to_save=lora.get("modules_to_save"),
+        use_dora=lora.get("dora", False),
     )
     model = peft.get_peft_model(model, config)
-    for weight in (each for each in model.parameters() if each.requires_grad):
+    for name, weight in model.named_parameters():
+        if not weight.requires_grad or "magnitude" in name:
+            continue
         if lora.get("fp32_tables"):  # as LLaMA-Factory does
             weight.data = weight.data.float()
         elif base and not lora.get("fp32_adapters"):  # as TRL does
@@ -117,6 +122,12 @@ def check_step(name, lora, recompute):
         KBIT_PREPARED,
         INT8,
         INT8 | {"reentrant": True},
+        DORA,
+        DORA | {"dropout": 0.1},
+        DORA | FP32,
+        DORA | INT4 | {"targets": ATTENTION},
+        QDORA | {"reentrant": True},
+        QDORA | {"dropout": 0.1},
     ],
     ids=str,
 )
@@ -124,7 +135,7 @@ def test_a_step_of_lora_holds_what_pefts_does(lora, recompute):
     check_step("llama", lora, recompute)
 
 
-@pytest.mark.parametrize("lora", [FP32, KBIT_PREPARED], ids=str)
+@pytest.mark.parametrize("lora", [FP32, KBIT_PREPARED, QDORA | {"targets": ["o_proj"]}], ids=str)
 @pytest.mark.parametrize("name", ["qwen3", "gemma3_text", "qwen3_moe"])
 def test_other_families_hold_what_they_do_in_fp32(name, lora):
     check_step(name, lora, "none")
@@ -168,16 +179,23 @@ def test_the_trainers_own_loop_peaks_where_the_plan_does(keys, arguments, lora, 
     assert estimate.peak_allocated_bytes - WORKSPACES == pytest.approx(theirs, rel=0.05)
 
 
-def test_peft_refuses_dropout_where_the_export_does():
+@pytest.mark.parametrize(
+    ("key", "value", "theirs", "line"),
+    [
+        ("dropout", 0.1, "lora_dropout", "lora_dropout: 0.1"),
+        ("dora", True, "DoRA|dora", "use_dora: true"),
+    ],
+)
+def test_peft_refuses_on_experts_what_the_export_does(key, value, theirs, line):
     keys = {"loss": "chunked", **SIZES}
     for targets in ("all-linear", ["down_proj"]):
-        lora = {"rank": 8, "dropout": 0.1, "targets": targets}
+        lora = {"rank": 8, key: value, "targets": targets}
         estimate = estimate_of("qwen3_moe", lora=lora, **keys)
-        with pytest.raises(ValueError, match="lora_dropout"):
+        with pytest.raises(ValueError, match=theirs):
             adapted(job_of(estimate), lora)
-        with pytest.raises(autotune.Error, match=r"training\.lora\.dropout"):
+        with pytest.raises(autotune.Error, match=rf"training\.lora\.{key}"):
             estimate.export("trl")
-    lora = {"rank": 8, "dropout": 0.1, "targets": ATTENTION}
+    lora = {"rank": 8, key: value, "targets": ATTENTION}
     estimate = estimate_of("qwen3_moe", lora=lora, **keys)
     adapted(job_of(estimate), lora)
-    assert "lora_dropout: 0.1" in str(estimate.export("trl"))
+    assert line in str(estimate.export("trl"))

@@ -43,6 +43,7 @@ constexpr auto kAxolotlSettings = std::to_array<Setting>({
     {"lora_targets", "lora_target_modules"},
     {"all_targets", "lora_target_linear", "false"},
     {"lora_dropout"},
+    {"dora", "peft_use_dora", "false"},
     {"lora_copies", "lora_modules_to_save"},
     {"lora_parameters", "lora_target_parameters", "", "", true},
     {"4bit", "load_in_4bit", "false"},

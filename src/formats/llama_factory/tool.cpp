@@ -39,6 +39,7 @@ constexpr auto kFactorySettings = std::to_array<Setting>({
     {"lora_rank", "", "8"},
     {"lora_targets", "lora_target", "all", "all=all-linear"},
     {"lora_dropout"},
+    {"dora", "use_dora", "false"},
     {"lora_copies", "additional_target"},
     {"bits", "quantization_bit"},
     {"quant_method", "quantization_method", "", "", true},

@@ -30,6 +30,7 @@ constexpr auto kV1Settings = std::to_array<Setting>({
     {"lora_rank", "peft_config.r", "8"},
     {"lora_targets", "peft_config.target_modules", "all-linear", "all=all-linear"},
     {"lora_dropout", "peft_config.lora_dropout", "0.05"},
+    {"dora", "peft_config.use_dora", "false"},
     {"lora_copies", "peft_config.modules_to_save", "", "", true},
     {"bits", "quant_config.quantization_bit"},
     {"double_quant", "quant_config.double_quantization", "true"},
@@ -112,8 +113,9 @@ std::vector<Edit> v1_edits(const Run& nested, const Job& job, const Layout& layo
           {"recompute", stated({{"checkpointing", layout.recompute == Recompute::full}})},
           {"reshard_after_forward", stated({{"reshards", layout.reshard_after_forward}})},
           {"offload", stated({{"offloads", offloads_parameters(layout.offload)}})},
-          {"lora",
-           stated({{"lora_rank", training.lora.rank}, {"lora_dropout", training.lora.dropout}})}};
+          {"lora", stated({{"lora_rank", training.lora.rank},
+                           {"lora_dropout", training.lora.dropout},
+                           {"dora", training.lora.dora}})}};
 }
 
 // It stays with its sharder.

@@ -32,6 +32,7 @@ constexpr auto kSwiftSettings = std::to_array<Setting>({
     {"lora_rank", "", "8"},
     {"lora_targets", "target_modules", "all-linear"},
     {"lora_dropout", "", "0.05"},
+    {"dora", "use_dora", "false"},
     {"lora_copies", "modules_to_save"},
     {"bits", "quant_bits"},
     {"quant_method"},

@@ -102,8 +102,10 @@ std::vector<Edit> adapter_edits(const Run& run, const Training& training, const 
   const int bits = lora.base_precision == BasePrecision::int4   ? 4
                    : lora.base_precision == BasePrecision::int8 ? 8
                                                                 : 0;
-  Changes changes =
-      stated(run, {{"tuner", "lora"}, {"lora_rank", lora.rank}, {"lora_dropout", lora.dropout}});
+  Changes changes = stated(run, {{"tuner", "lora"},
+                                 {"lora_rank", lora.rank},
+                                 {"lora_dropout", lora.dropout},
+                                 {"dora", lora.dora}});
   if (can_say(run, "tuner", "qlora")) changes.push_back({"adapter", bits == 4 ? "qlora" : "lora"});
   std::vector<Changes> ways{changes};
   const auto add = [&](const Changes& more) {
@@ -144,7 +146,7 @@ std::vector<Edit> trainer_edits(const Run& run, const Job& job, const Layout& la
   const bool lists = run.tool->lists_linears && job.model.experts > 0;
   // The file may then run, without the experts' adapters that the plan counts.
   if (!lists || !may_have_linear_mlps(job.model))
-    Refusals{run.tool->name}.refuse(dropout_limit(job));
+    Refusals{run.tool->name}.refuse(experts_limit(job));
   std::vector<Edit> edits{
       {"seq_len", {stated(run, {{"seq_len", training.seq_len}})}},
       {"tp cp dp shard_size", {mesh_changes(run, layout)}},

@@ -94,6 +94,7 @@ void add_adapters(Flags& flags, const Job& job, const Layout& layout) {
   flags.add("--use_peft", true);
   flags.add("--lora_r", lora.rank);
   flags.add("--lora_dropout", fmt::format("{:#}", lora.dropout));
+  flags.add_if(lora.dora, "--use_dora", true);
   flags.add("--lora_target_modules");
   for (const std::string_view name : peft_targets(job.model, lora.targets)) flags.add(name);
   if (lora.modules_to_save != 0) flags.add("--lora_modules_to_save");
@@ -116,9 +117,14 @@ std::vector<std::string_view> names_in(unsigned set, std::span<const std::string
   return names;
 }
 
-std::optional<LaunchLimit> dropout_limit(const Job& job) {
+std::optional<LaunchLimit> experts_limit(const Job& job) {
   const Lora& lora = job.training.lora;
-  if (lora.dropout == 0 || !merges_adapters(job.model, lora)) return {};
+  if (!merges_adapters(job.model, lora)) return {};
+  if (lora.dora)
+    return LaunchLimit{"training.lora.dora",
+                       "peft refuses it with adapters on experts; turn it off, or adapt only "
+                       "q_proj, k_proj, v_proj and o_proj"};
+  if (lora.dropout == 0) return {};
   return LaunchLimit{"training.lora.dropout",
                      "peft refuses it with adapters on experts; set it to 0, or adapt only q_proj, "
                      "k_proj, v_proj and o_proj"};
@@ -191,7 +197,14 @@ std::optional<LaunchLimit> argument_limit(const Job& job, const Layout& layout) 
   if (training.lora.modules_to_save != 0 && !has_llama_names(job.model))
     return LaunchLimit{"training.lora.modules_to_save",
                        "this model calls its tables otherwise; name them in your own LoraConfig"};
-  if (const std::optional<LaunchLimit> limit = dropout_limit(job)) return limit;
+  if (const std::optional<LaunchLimit> limit = experts_limit(job)) return limit;
+  Training in_trl = training;
+  in_trl.lora.fp32_adapters = false;
+  if (training.framework == Framework::transformers && layout.zero_stage > 0 &&
+      mixes_trained_widths(in_trl))
+    return LaunchLimit{"training.lora.fp32_adapters",
+                       "TRL narrows them, and FSDP then refuses DoRA's fp32 lengths; use "
+                       "zero_stage 0, or bring the trainer"};
   if (training.lora.quantize_experts && job.model.experts > 0)
     return LaunchLimit{"training.lora.quantize_experts",
                        "transformers quantises only linear modules, which its experts are not; "

@@ -28,7 +28,8 @@ inline bool runs_alone(const Job& job, const Layout& layout) {
          job.training.framework == Framework::transformers;
 }
 
-std::optional<LaunchLimit> dropout_limit(const Job& job);
+// If peft cannot run such adapters on experts.
+std::optional<LaunchLimit> experts_limit(const Job& job);
 
 // PyTorch's names for the type of the passes, and for the one in which the model is loaded.
 std::string_view compute_dtype(const Training& training);

@@ -7,7 +7,7 @@
 //   label_smoothing optim attention liger fused_kernels chunked_loss packing
 //   checkpointing offload_activations reentrant reentrant_alone (by default, on one GPU)
 //   reentrant_until_fsdp (which needs it off)
-//   tuner (lora, full or another's name) lora_rank lora_targets lora_dropout
+//   tuner (lora, full or another's name) lora_rank lora_targets lora_dropout dora
 //   lora_parameters lora_copies narrows_adapters (to bf16, over quantised weights)
 //   bits 4bit 8bit quantize_experts quant_storage double_quant double_quant_experts
 //   freeze_vision freeze_projector freeze_language

@@ -115,6 +115,7 @@ void import_lora(Arguments& common, Draft& draft, bool lists_linears) {
     bits = 4;
   if (bits > 0) draft.set("training.lora.base_precision", fmt::format("int{}", bits));
   if (bits > 0 && common.on("quantize_experts")) draft.set("training.lora.quantize_experts", true);
+  if (common.on("dora")) draft.set("training.lora.dora", true, common.place("dora"));
   if (common.number("lora_dropout", 0) > 0)
     draft.copy("training.lora.dropout", common, "lora_dropout");
 }

@@ -283,7 +283,8 @@ std::vector<LayoutChoices> fsdp_ways(const Run& run, const Job& job, LayoutChoic
   // quantised cannot be sharded.
   const bool must_shard = sharded && job.training.lora.rank == 0 && job.training.master_weights &&
                           run.tool->fsdp_form == FsdpForm::keys;
-  const bool may_shard = fsdp || (job.cluster.gpus > 1 && job.model.quantization.method.empty());
+  const bool may_shard = fsdp || (job.cluster.gpus > 1 && job.model.quantization.method.empty() &&
+                                  !mixes_trained_widths(job.training));
   std::vector<LayoutChoices> ways;
   if (!must_shard && base.tp == std::vector{1} && base.cp == std::vector{1})
     ways.push_back(

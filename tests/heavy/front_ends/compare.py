@@ -111,6 +111,7 @@ def facts_of(job, layout):
         "master_weights": training["master_weights"],
         "fp32_base": lora.get("fp32_base", False),
         "lora_rank": lora.get("rank") or None,
+        "dora": lora.get("dora", False),
         "lora_targets": PROJECTIONS if targets == "all-linear" else sorted(targets.split(",")),
         "lora_bits": "4, twice"
         if lora.get("double_quant")

@@ -113,16 +113,22 @@ def bits_of(quantization):
 
 def adapters_of(model, bits):
     """From the layers that peft has wrapped."""
-    ranks = {}
+    ranks, dora = {}, False
     for path, layer in model.named_modules():
         if hasattr(layer, "lora_A") and layer.r:
+            dora = dora or len(layer.lora_magnitude_vector) > 0
             name = getattr(layer, "parameter_name", path.rpartition(".")[2])
             names = ["gate_proj", "up_proj"] if name == "gate_up_proj" else [name]
             ranks |= dict.fromkeys(names, max(layer.r.values()))
     if not ranks:
         return {"lora_rank": None}
     targets = sorted(ranks.keys() & PROJECTIONS)
-    return {"lora_rank": min(ranks.values()), "lora_targets": targets, "lora_bits": bits}
+    return {
+        "lora_rank": min(ranks.values()),
+        "lora_targets": targets,
+        "lora_bits": bits,
+        "dora": dora,
+    }
 
 
 def fsdp_facts(plugin):

@@ -26,6 +26,7 @@ CONFIGS = {
     "checkpointing": BATCH + "gradient_checkpointing: true\n",
     "activation offload": BATCH + OFFLOAD,
     "lora": BATCH + LORA + "adapter: lora\nlora_target_linear: true\n",
+    "dora": BATCH + LORA + "adapter: lora\nlora_target_linear: true\npeft_use_dora: true\n",
     "lora on two": BATCH + LORA + "adapter: lora\nlora_target_modules: [q_proj, v_proj]\n",
     "lora with offload": BATCH + LORA + "adapter: lora\nlora_target_linear: true\n" + OFFLOAD,
     "lora keys without an adapter": BATCH + LORA,

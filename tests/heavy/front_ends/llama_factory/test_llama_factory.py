@@ -25,6 +25,7 @@ CONFIGS = {
     "no checkpointing": FULL + "bf16: true\ndisable_gradient_checkpointing: true\n",
     "the Trainer's checkpointing off": FULL + "bf16: true\ngradient_checkpointing: false\n",
     "lora": BATCH + "bf16: true\nlora_rank: 32\nlora_target: q_proj,v_proj\n",
+    "dora": BATCH + "bf16: true\nuse_dora: true\n",
     "4 bits": BATCH + "bf16: true\nquantization_bit: 4\n",
     "4 bits with fp32 scales": BATCH + "quantization_bit: 4\ndouble_quantization: false\n",
     "8 bits": BATCH + "bf16: true\nquantization_bit: 8\nquantization_method: bnb\n",

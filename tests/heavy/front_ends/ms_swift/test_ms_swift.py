@@ -18,6 +18,7 @@ COMMANDS = {
     "fp32 weights": f"{FULL} --torch_dtype float32",
     "no checkpointing": f"{FULL} --gradient_checkpointing false",
     "lora": f"swift sft {BATCH} --lora_rank 32 --target_modules q_proj v_proj",
+    "dora": f"swift sft {BATCH} --use_dora true",
     "4 bits": f"swift sft {BATCH} --quant_method bnb --quant_bits 4",
     "4 bits with fp32 scales": f"swift sft {BATCH} --quant_method bnb --quant_bits 4 "
     "--bnb_4bit_use_double_quant false",
