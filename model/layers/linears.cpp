@@ -1,5 +1,7 @@
 #include "model/layers/linears.h"
 
+#include <array>
+
 #include "model/layers/layer_types.h"
 
 namespace autotune {
@@ -36,6 +38,14 @@ std::vector<Piece> delta_net_pieces(const Model& model) {
 }  // namespace
 
 bool has_llama_names(const Model& model) { return model.gated_mlp || model.norm != Norm::layer; }
+
+std::span<const Joined> joined_linears(const Model& model) {
+  static constexpr std::array kJoined{
+      Joined{"gate_up_proj", Role::fc1, targets::gate_proj | targets::up_proj},
+      Joined{"qkv_proj", Role::qkv, targets::q_proj | targets::k_proj | targets::v_proj}};
+  if (model.joined_projections == JoinedProjections::none) return {};
+  return std::span(kJoined).first(model.joined_projections == JoinedProjections::mlp ? 1 : 2);
+}
 
 std::vector<Piece> pieces_of(const Model& model, const Operator& linear) {
   const double out = std::get<Matmul>(linear.work).forward.n;

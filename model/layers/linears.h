@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <vector>
 
 #include "model/layers/operator.h"
@@ -14,6 +15,14 @@ struct Piece {
 
 // GPT-2 and NeoX have one projection for queries, keys and values, and other names throughout.
 bool has_llama_names(const Model& model);
+
+// A matrix in which transformers' code for some models joins several of LoRA's targets.
+struct Joined {
+  std::string_view name;
+  Role role;
+  Targets targets;
+};
+std::span<const Joined> joined_linears(const Model& model);
 
 // In the order in which they run.
 std::vector<Piece> pieces_of(const Model& model, const Operator& linear);

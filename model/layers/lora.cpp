@@ -97,7 +97,10 @@ class Adapter {
     if (matmul != nullptr && matmul->has_weights) {
       const Linear linear = linear_of(model_, op, adapters_);
       const bool paired = op.role == Role::expert_fc1 && model_.gated_mlp;
-      const std::vector<Piece> parts = pieces_of(model_, op);
+      std::vector<Piece> parts = pieces_of(model_, op);
+      for (const Joined& joined : joined_linears(model_)) {
+        if (joined.role == op.role) parts = {{matmul->forward.n, joined.targets}};
+      }
       return note_input(linear.source, op, add_linear(op, linear, parts, paired ? 2 : 1));
     }
     frozen_.widen(op);
@@ -321,7 +324,8 @@ class Adapter {
         add_like(block_, base, "lora_merge", Matmul{.forward = product, .batched = true});
     merge.adapter_parameters = rank * (shape.n + shape.k) * shape.batch;
     merge.expert = base.expert;
-    merge.kept = bytes;
+    const bool copies = frozen_.widths.trained > frozen_.width(base);  // of the factors
+    merge.kept = bytes + (copies ? merge.adapter_parameters * element_ : 0);
     merge.backward_transient = bytes;
     add_like(block_, base, "lora_copy", Elementwise{2 * bytes, 0});
   }
@@ -346,6 +350,13 @@ class Adapter {
 bool merges_adapters(const Model& model, const Lora& lora) {
   return model.experts > 0 && !model.mlp_bias &&
          (lora.targets & (kGateUp | targets::down_proj)) != 0;
+}
+
+Targets whole_targets(const Model& model, Targets set) {
+  for (const Joined& joined : joined_linears(model)) {
+    if ((set & joined.targets) != 0) set |= joined.targets;
+  }
+  return set;
 }
 
 void apply_lora(const Shard& shard, Operators& block) {

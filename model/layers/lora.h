@@ -14,6 +14,9 @@ void apply_lora(const Shard& shard, Operators& block);
 // Whether peft adapts routed experts, which it does by merging into their weights.
 bool merges_adapters(const Model& model, const Lora& lora);
 
+// With the rest of each joined matrix of which `set` names a part.
+Targets whole_targets(const Model& model, Targets set);
+
 // Throws if peft would refuse the job, or if its adapters cannot be counted.
 void check_lora(const Model& model, const Training& training);
 

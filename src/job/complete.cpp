@@ -318,6 +318,7 @@ void complete_task(Job& job) {
   check_update(job.training);
   check_smoothing(job);
   check_optimizer(job.training);
+  job.training.lora.targets = whole_targets(job.model, job.training.lora.targets);
   check_lora(job.model, job.training);
   check_fp8_recipe(job.training, job.cluster.gpu);
   complete_positions(job.model, job.training.seq_len, "training.seq_len");

@@ -117,9 +117,19 @@ def test_the_trainable_parameters_are_pefts(name, targets, keys):
     assert estimate.model.trainable_parameters == theirs
 
 
-@pytest.mark.parametrize("name", ["mixtral", "qwen2_moe", "qwen3_moe"])
-def test_the_exported_targets_reach_the_experts(name):
-    estimate = plan(name, ["q_proj", "gate_proj", "up_proj", "down_proj"], layers=2)
+@pytest.mark.parametrize(
+    ("name", "keys"),
+    [
+        ("mixtral", {}),
+        ("qwen2_moe", {}),
+        ("qwen3_moe", {}),
+        ("llama", {"joined_projections": "all"}),
+        ("llama", {"joined_projections": "mlp", "post_norms": True, "soft_cap": "none"}),
+    ],
+    ids=["Mixtral", "Qwen2 MoE", "Qwen3 MoE", "Phi-3", "GLM-4"],
+)
+def test_the_exported_targets_reach_experts_and_joined_matrices(name, keys):
+    estimate = plan(name, ["q_proj", "gate_proj", "up_proj", "down_proj"], layers=2, **keys)
     job = job_of(estimate) | {"layout": {"tp": 1, "pp": 1, "micro_batch": 3}}
     targets = yaml.safe_load(ask("export --to trl", job, "loss=chunked")["text"])[
         "lora_target_modules"

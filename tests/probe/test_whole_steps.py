@@ -89,9 +89,9 @@ def held_bytes(model, job):
     return sum(each.nbytes for each in tensors), meter.take_peak()
 
 
-def check_step(name, lora, recompute):
+def check_step(name, lora, recompute, **keys):
     lora = {"rank": 8} | lora
-    estimate = estimate_of(name, lora=lora, recompute=recompute, **SIZES)
+    estimate = estimate_of(name, lora=lora, recompute=recompute, **SIZES, **keys)
     job = job_of(estimate)
     model = adapted(job, lora)
     if recompute == "full":
@@ -139,6 +139,11 @@ def test_a_step_of_lora_holds_what_pefts_does(lora, recompute):
 @pytest.mark.parametrize("name", ["qwen3", "gemma3_text", "qwen3_moe"])
 def test_other_families_hold_what_they_do_in_fp32(name, lora):
     check_step(name, lora, "none")
+
+
+@pytest.mark.parametrize("lora", [{}, INT4 | {"dropout": 0.1}, DORA], ids=str)
+def test_a_joined_matrix_has_one_adapter(lora):
+    check_step("llama", lora, "none", joined_projections="all")
 
 
 @pytest.mark.parametrize("lora", [None, {"rank": 8}], ids=["all weights", "LoRA"])

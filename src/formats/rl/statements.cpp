@@ -129,7 +129,7 @@ std::vector<Stated> rl_megatron_statements(const Job& job, const Layout& layout)
 Stated lora_statement(const Job& job, const Rl& rl) {
   const Lora& lora = job.training.lora;
   if (lora.rank == 0) return {"lora", {{"tuner", "full"}, {"own_rank", 0}}};
-  Json names = target_names(lora.targets, true);
+  Json names = target_names(job.model, lora.targets, true);
   if (job.training.framework == Framework::megatron)
     names = fused_targets(job, kBridgeNames, {name_of(rl.library)});
   if (rl.library == RlLibrary::nemo_rl && job.training.framework == Framework::fsdp) {

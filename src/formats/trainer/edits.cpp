@@ -88,9 +88,9 @@ std::vector<Changes> precision_ways(const Run& run, const Training& training) {
 
 }  // namespace
 
-Json target_names(Targets set, bool by_name) {
+Json target_names(const Model& model, Targets set, bool by_name) {
   if (set == targets::all_linear && !by_name) return Json::array({"all-linear"});
-  return names_in(set, kTargetNames);
+  return module_names(model, set);
 }
 
 std::vector<Edit> adapter_edits(const Run& run, const Training& training, const Json& targets) {
@@ -157,7 +157,7 @@ std::vector<Edit> trainer_edits(const Run& run, const Job& job, const Layout& la
   const auto append = [&edits](const std::vector<Edit>& more) {
     edits.insert(edits.end(), more.begin(), more.end());
   };
-  append(adapter_edits(run, training, target_names(training.lora.targets, lists)));
+  append(adapter_edits(run, training, target_names(job.model, training.lora.targets, lists)));
   append(sharding_edits(run, job, layout));
   append(
       {{"precision master_weights", precision_ways(run, training)},

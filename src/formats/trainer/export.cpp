@@ -15,6 +15,8 @@
 namespace autotune {
 namespace {
 
+constexpr std::string_view kShardedEightBits = "adamw_torch_8bit";
+
 // Of every n-th layer; 0 if the Trainer recomputes nothing.
 int trainers_stride(const Job& job, const Layout& layout) {
   return layout.recompute == Recompute::full
@@ -78,7 +80,7 @@ void add_loading_options(Flags& flags, const Job& job, const Layout& layout) {
 
 std::vector<std::string_view> peft_targets(const Model& model, Targets set) {
   if (set == targets::all_linear && model.mamba_heads == 0) return {"all-linear"};
-  std::vector<std::string_view> names = names_in(set, kTargetNames);
+  std::vector<std::string_view> names = module_names(model, set);
   // peft refuses Mamba's out_proj.
   if (set == targets::all_linear) names.insert(names.begin(), "in_proj");
   if (model.experts == 0) return names;
@@ -114,6 +116,18 @@ std::vector<std::string_view> names_in(unsigned set, std::span<const std::string
   for (std::size_t bit = 0; bit < of_bits.size(); ++bit) {
     if ((set >> bit & 1U) != 0) names.push_back(of_bits[bit]);
   }
+  return names;
+}
+
+// Experts keep the separate names.
+std::vector<std::string_view> module_names(const Model& model, Targets set) {
+  std::vector<std::string_view> names;
+  for (const Joined& joined : joined_linears(model)) {
+    if ((set & joined.targets) == 0) continue;
+    names.push_back(joined.name);
+    if (joined.role == Role::qkv || model.experts == 0) set &= ~joined.targets;
+  }
+  std::ranges::copy(names_in(set, kTargetNames), std::back_inserter(names));
   return names;
 }
 
@@ -157,7 +171,7 @@ std::string_view optimizer_name(const Training& training, const Layout& layout) 
     return training.fused_optimizer ? "adamw_torch_fused" : "adamw_torch";
   const bool dtensors =
       training.framework == Framework::transformers && (layout.zero_stage > 0 || layout.tp > 1);
-  return dtensors ? "adamw_torch_8bit" : "adamw_bnb_8bit";
+  return dtensors ? kShardedEightBits : "adamw_bnb_8bit";
 }
 
 // Accelerate's FSDP would widen bf16 weights again. DeepSpeed's config has keys that stop it.
@@ -286,6 +300,8 @@ void add_trainer_arguments(Flags& flags, const ExportRequest& request, bool file
                           mixes_precision(training));  // TRL's default is true
   flags.add_if(training.precision == Precision::fp16, "--fp16", true);
   flags.add("--optim", optimizer_name(job.training, layout));
+  if (optimizer_name(training, layout) == kShardedEightBits)
+    flags.note("This optimizer needs the torchao package.");
   flags.add_if(training.fused_kernels == true, "--use_liger_kernel", true);
   add_checkpointing(flags, job.training.lora, layout,
                     file_recomputes ? 0 : trainers_stride(job, layout));

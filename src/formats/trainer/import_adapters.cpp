@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "model/core/names.h"
+#include "model/layers/linears.h"
 #include "src/formats/export/adapters.h"
 #include "src/formats/trainer/import.h"
 #include "src/shell/words.h"
@@ -35,7 +36,7 @@ int base_bits(Arguments& common, Draft& draft) {
 }
 
 // 0 for a name that is not known.
-Targets targets_named(const std::string& typed) {
+Targets targets_named(const Model& model, const std::string& typed) {
   const std::string name = typed.substr(typed.rfind('.') + 1);
   if (name == "all" || folded(name) == "alllinear") return targets::all_linear;
   for (std::size_t bit = 0; bit < kTargetNames.size(); ++bit) {
@@ -44,23 +45,26 @@ Targets targets_named(const std::string& typed) {
   for (std::size_t group = 0; group < kFusedTargets.size(); ++group) {
     if (name == kBridgeNames.groups.at(group)) return kFusedTargets.at(group);
   }
+  for (const Joined& joined : joined_linears(model)) {
+    if (name == joined.name) return joined.targets;
+  }
   if (name == "w1" || name == "w3") return name == "w1" ? targets::gate_proj : targets::up_proj;
   return name == "w2" ? targets::down_proj : 0;
 }
 
 void import_targets(Arguments& common, Draft& draft, bool lists_linears) {
+  const Model model = draft.model();
   Targets set = 0;
   Targets named = 0;
   bool known = true;
   bool listed = false;
   for (const std::string& name : words_of(common.text("lora_targets"), " ,[]'\"")) {
-    const Targets each = targets_named(name);
+    const Targets each = targets_named(model, name);
     set |= each;
     if (each != targets::all_linear) named |= each;
     known = known && each != 0;
     listed = listed || each == targets::all_linear;
   }
-  const Model model = draft.model();
   if (listed && model.experts > 0 && lists_linears) {
     if (!may_have_linear_mlps(model)) {
       set = kFusedTargets[0] | kFusedTargets[1] | named;
