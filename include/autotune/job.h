@@ -80,11 +80,12 @@ struct Lora {
   bool double_quant = false;                           // the scales of int4 weights have 8 bits
   Tables modules_to_save = 0;
   // What is held in fp32, where TRL with a 16-bit dtype has 16 bits.
-  bool fp32_base = false;      // the frozen weights that are not quantised
-  bool fp32_adapters = false;  // over quantised weights too
-  bool fp32_tables = false;    // the copies of modules_to_save
-  bool reentrant = false;      // its checkpoints, which then also free what int8 layers hold
-  bool dora = false;           // peft's use_dora: the length of each row is trained too
+  bool fp32_base = false;       // the frozen weights that are not quantised
+  bool fp32_adapters = false;   // over quantised weights too
+  bool fp32_tables = false;     // the copies of modules_to_save
+  bool reentrant = false;       // its checkpoints, which then also free what int8 layers hold
+  bool dora = false;            // peft's use_dora: the length of each row is trained too
+  bool target_experts = false;  // peft's target_parameters names the routed experts' weights
 
   bool operator==(const Lora&) const = default;
 };

@@ -142,6 +142,7 @@ struct Model {
   std::optional<bool> norm_in_fp32;  // a norm applies its weight before it casts back
   bool router_in_fp32 = false;       // it reads an fp32 copy of its input
   JoinedProjections joined_projections = JoinedProjections::none;
+  bool peft_skips_experts = false;  // no LoRA target reaches routed experts, nor the router
 
   // Of the checkpoint, for serving.
   int context_length = 0;  // tokens of the longest request that it takes; 0: unknown

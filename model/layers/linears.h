@@ -16,6 +16,9 @@ struct Piece {
 // GPT-2 and NeoX have one projection for queries, keys and values, and other names throughout.
 bool has_llama_names(const Model& model);
 
+// Gemma 4's tower, the only one with post-norms, gives those names to wrappers that peft refuses.
+inline bool wraps_linears(const Vision& vision) { return vision.post_norms; }
+
 // A matrix in which transformers' code for some models joins several of LoRA's targets.
 struct Joined {
   std::string_view name;

@@ -205,8 +205,8 @@ class Adapter {
     frozen_.widen(op);
     const GemmShape shape = std::get<Matmul>(op.work).forward;
     const bool bare = linear.form == Form::merged && adapters_ == Adapters::peft;
-    // peft finds no adapter for experts that have biases, as gpt-oss's do, nor for their router.
-    const bool merges = bare && !model_.mlp_bias && reaches(parts.front().target);
+    const bool found = bare && finds_experts(model_) && reaches(parts.front().target);
+    const bool merges = found || (bare && op.routed && lora_.target_experts);
     const bool differentiated = merges || op.adapter_parameters > 0;
     const double weight_bytes = shape.n * shape.k * shape.batch * frozen_.width(op);
     std::get<Matmul>(op.work).differentiates_weights = differentiated;
@@ -218,7 +218,7 @@ class Adapter {
     } else {
       frozen_.cast(op, trains_copy(op.role), block_);
     }
-    if (merges) add_merge(op, shape, matrices);
+    if (merges) add_merge(op, shape, found ? matrices : 1);
     block_.push_back(op);
     if (!module) return differentiated || (op.role == Role::head && tiles_loss_);
 
@@ -347,9 +347,12 @@ class Adapter {
 
 }  // namespace
 
+// Nor does it find those that have biases, as gpt-oss's do.
+bool finds_experts(const Model& model) { return !model.peft_skips_experts && !model.mlp_bias; }
+
 bool merges_adapters(const Model& model, const Lora& lora) {
-  return model.experts > 0 && !model.mlp_bias &&
-         (lora.targets & (kGateUp | targets::down_proj)) != 0;
+  const bool found = finds_experts(model) && (lora.targets & (kGateUp | targets::down_proj)) != 0;
+  return model.experts > 0 && (found || lora.target_experts);
 }
 
 Targets whole_targets(const Model& model, Targets set) {

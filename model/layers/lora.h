@@ -11,6 +11,8 @@ inline constexpr Targets kGateUp = targets::gate_proj | targets::up_proj;
 // Freezes a described block, and adds its adapters.
 void apply_lora(const Shard& shard, Operators& block);
 
+// Whether peft takes the names of an MLP's layers, and all-linear, for the routed experts too.
+bool finds_experts(const Model& model);
 // Whether peft adapts routed experts, which it does by merging into their weights.
 bool merges_adapters(const Model& model, const Lora& lora);
 

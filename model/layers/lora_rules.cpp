@@ -59,8 +59,11 @@ void check_lora(const Model& model, const Training& training) {
                 "training.lora.double_quant needs a base_precision of int4; give that, or leave it "
                 "out");
   }
-  if ((lora.modules_to_save != 0 || lora.dora) && adapters != Adapters::peft) {
-    const std::string key = lora.dora ? "training.lora.dora" : "training.lora.modules_to_save";
+  for (const auto& [key, given] :
+       {std::pair{"training.lora.modules_to_save", lora.modules_to_save != 0},
+        {"training.lora.dora", lora.dora},
+        {"training.lora.target_experts", lora.target_experts}}) {
+    if (!given || adapters == Adapters::peft) continue;
     throw Error(
         key,
         fmt::format(
@@ -84,8 +87,8 @@ void check_lora(const Model& model, const Training& training) {
   if (lora.targets != targets::all_linear && !has_llama_names(model))
     refuse_targets("names layers that GPT-2 and NeoX call otherwise; use all-linear");
   const Targets gate_up = lora.targets & kGateUp;
-  if (adapters == Adapters::peft && model.experts > 0 && model.gated_mlp && gate_up != 0 &&
-      gate_up != kGateUp) {
+  if (adapters == Adapters::peft && model.experts > 0 && finds_experts(model) && model.gated_mlp &&
+      gate_up != 0 && gate_up != kGateUp) {
     refuse_targets(
         "has only one of gate_proj and up_proj, which the experts hold in one parameter; give "
         "both or neither");

@@ -252,6 +252,7 @@ Fields fields_of(Model& model) {
       flag("norm_in_fp32", model.norm_in_fp32),
       rare_flag("router_in_fp32", model.router_in_fp32),
       rare_choice("joined_projections", model.joined_projections),
+      rare_flag("peft_skips_experts", model.peft_skips_experts),
       derived("context_length", model.context_length, kMaxRequestTokens),
       vision_field(model.vision),
       traced_field(model.traced),
@@ -333,7 +334,8 @@ Fields fields_of(Lora& lora) {
           rare_flag("fp32_adapters", lora.fp32_adapters),
           rare_flag("fp32_tables", lora.fp32_tables),
           rare_flag("reentrant", lora.reentrant),
-          rare_flag("dora", lora.dora)};
+          rare_flag("dora", lora.dora),
+          rare_flag("target_experts", lora.target_experts)};
 }
 
 Fields fields_of(Training& training) {

@@ -75,6 +75,7 @@ std::string describe_extras(const Training& training) {
   add(lora.modules_to_save != 0,
       "trained copies of " + join_bits(lora.modules_to_save, kTableNames));
   add(lora.fp32_base && quantized, "the other frozen weights in fp32");
+  add(lora.target_experts, "adapters on the experts");
   add(lora.fp32_adapters, "fp32 adapters");
   add(lora.fp32_tables, "fp32 copies");
   add(lora.reentrant, "reentrant checkpoints");

@@ -243,6 +243,19 @@ def test_what_a_tool_holds_beyond_trl_in_16_bits_is_read(text, flags, tmp_path):
     assert [name for name in known if job["training"]["lora"].get(name)] == flags.split()
 
 
+@pytest.mark.parametrize("text", [QLORA_OF_AXOLOTL, TRL + "use_peft: true\nlora_dropout: 0\n"])
+def test_experts_that_a_file_names_as_parameters_get_adapters(text, tmp_path):
+    text += "lora_target_modules: [q_proj]\n"
+    named = "lora_target_parameters: [mlp.experts.gate_up_proj, mlp.experts.down_proj]\n"
+    counts = []
+    for more in ("", named):
+        file = saved(tmp_path, {"a.yaml": text + more})
+        keys = {"model": "gpt-oss-20b", "lora.rank": 8} | CLUSTER
+        counts.append(autotune.estimate(file, **keys).model.trainable_parameters)
+    # 24 layers of 32 experts, each with matrices of 2880 by 5760 and by 2880.
+    assert counts[1] - counts[0] == 24 * 32 * 8 * (2880 + 5760 + 2880 + 2880)
+
+
 def test_label_smoothing_undoes_the_chunked_loss(tmp_path):
     found = imported(tmp_path, {"a.yaml": TRL + "label_smoothing_factor: 0.1\n"})
     assert found.job["training"]["loss"] == "gathered"

@@ -14,6 +14,7 @@ from oracle.random_jobs import random_job
 # choice that Megatron makes itself.
 OF_THE_DATA = ("document_len", "expert_imbalance")
 UNSAID = {"name", "context_length", "quantization", "vision", *OF_THE_DATA, "tokens"}
+UNSAID |= {"peft_skips_experts"}  # of transformers' code
 UNSAID |= {"ep_overlap", "cuda_graphs", "dispatcher"}  # compared in the layouts
 PRESETS = sorted(path.stem for path in (ROOT / "data" / "models").glob("*/*.yaml"))
 WITHOUT_FLAGS = {

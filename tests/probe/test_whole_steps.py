@@ -17,6 +17,7 @@ INT4, INT8 = {"base_precision": "int4"}, {"base_precision": "int8"}
 FP32 = {"fp32_base": True}
 TABLES = {"modules_to_save": ["embed_tokens", "lm_head"]}
 KBIT_PREPARED = INT4 | FP32 | {"fp32_adapters": True}
+EXPERTS = ["experts.gate_up_proj", "experts.down_proj"]
 DORA = {"dora": True}
 QDORA = DORA | INT4 | {"fp32_adapters": True}
 
@@ -45,6 +46,7 @@ def adapted(job, lora):
         lora_dropout=lora.get("dropout", 0),
         modules_to_save=lora.get("modules_to_save"),
         use_dora=lora.get("dora", False),
+        target_parameters=EXPERTS if lora.get("target_experts") else None,
     )
     model = peft.get_peft_model(model, config)
     for name, weight in model.named_parameters():
@@ -139,6 +141,12 @@ def test_a_step_of_lora_holds_what_pefts_does(lora, recompute):
 @pytest.mark.parametrize("name", ["qwen3", "gemma3_text", "qwen3_moe"])
 def test_other_families_hold_what_they_do_in_fp32(name, lora):
     check_step(name, lora, "none")
+
+
+@pytest.mark.parametrize("recompute", ["none", "full"])
+@pytest.mark.parametrize("name", ["gpt_oss", "qwen3_moe"])
+def test_experts_that_are_named_hold_their_merged_weights(name, recompute):
+    check_step(name, {"targets": ATTENTION, "target_experts": True}, recompute)
 
 
 @pytest.mark.parametrize("lora", [{}, INT4 | {"dropout": 0.1}, DORA], ids=str)

@@ -22,3 +22,4 @@ router_score: sigmoid
 router_balance_bias: true
 router_scale: 2.5
 context_length: 262144
+peft_skips_experts: true

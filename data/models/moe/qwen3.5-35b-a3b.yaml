@@ -35,3 +35,4 @@ vision:
   other_parameters: 1152
   projector: [[4608, 4608], [4608, 2048]]
   projector_other_parameters: 8960
+peft_skips_experts: true

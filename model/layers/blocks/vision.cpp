@@ -3,6 +3,7 @@
 #include "model/layers/autocast.h"
 #include "model/layers/blocks/mlp.h"
 #include "model/layers/freezing.h"
+#include "model/layers/linears.h"
 #include "model/layers/lora.h"
 
 namespace autotune {
@@ -135,7 +136,7 @@ bool takes_adapters(const Block& block, const Lora& lora) {
   if (block.kind == &kPatches) return false;
   const bool named =
       block.kind == &kVisionAttention ? !block.sizes.vision.joined_qkv : block.sizes.gated_mlp;
-  return lora.targets == targets::all_linear || named;
+  return lora.targets == targets::all_linear || (named && !wraps_linears(block.sizes.vision));
 }
 
 }  // namespace

@@ -45,7 +45,7 @@ constexpr auto kAxolotlSettings = std::to_array<Setting>({
     {"lora_dropout"},
     {"dora", "peft_use_dora", "false"},
     {"lora_copies", "lora_modules_to_save"},
-    {"lora_parameters", "lora_target_parameters", "", "", true},
+    {"lora_parameters", "lora_target_parameters"},
     {"4bit", "load_in_4bit", "false"},
     {"4bit", "gptq", "", "false=", true},
     {"8bit", "load_in_8bit", "false"},

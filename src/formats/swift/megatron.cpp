@@ -112,7 +112,7 @@ std::vector<Edit> swift_megatron_edits(const Run& run, const Job& job, const Lay
       names.push_back(kBridgeNames.groups.at(group));
   }
   if (job.training.lora.targets == targets::all_linear) names = {"all-linear"};
-  edits.push_back(adapter_edits(run, job.training, names).front());
+  edits.push_back(adapter_edits(run, job, names).front());
   return edits;
 }
 

@@ -33,6 +33,7 @@ constexpr auto kSwiftSettings = std::to_array<Setting>({
     {"lora_targets", "target_modules", "all-linear"},
     {"lora_dropout", "", "0.05"},
     {"dora", "use_dora", "false"},
+    {"lora_parameters", "target_parameters"},
     {"lora_copies", "modules_to_save"},
     {"bits", "quant_bits"},
     {"quant_method"},

@@ -6,9 +6,11 @@
 #include "model/core/layout_keys.h"
 #include "model/core/names.h"
 #include "model/layers/counts.h"
+#include "model/layers/lora.h"
 #include "src/formats/import/configs.h"
 #include "src/formats/trainer/export.h"
 #include "src/formats/trainer/import.h"
+#include "src/formats/trainer/peft_names.h"
 #include "src/formats/trainer/sharding_edits.h"
 
 namespace autotune {
@@ -93,7 +95,8 @@ Json target_names(const Model& model, Targets set, bool by_name) {
   return module_names(model, set);
 }
 
-std::vector<Edit> adapter_edits(const Run& run, const Training& training, const Json& targets) {
+std::vector<Edit> adapter_edits(const Run& run, const Job& job, const Json& targets) {
+  const Training& training = job.training;
   const Lora& lora = training.lora;
   if (lora.rank == 0)
     return {
@@ -121,9 +124,9 @@ std::vector<Edit> adapter_edits(const Run& run, const Training& training, const 
   Changes named = stated(run, {{"all_targets", all}});
   if (!all || !can_state(run, "all_targets")) state(named, run, "lora_targets", targets);
   add(named);
-  add(stated(run, {{"lora_copies", lora.modules_to_save == 0
-                                       ? Json()
-                                       : Json(names_in(lora.modules_to_save, kTableNames))}}));
+  const auto list = [](const Words& names) { return names.empty() ? Json() : Json(names); };
+  add(stated(run, {{"lora_parameters", list(parameter_names(job.model, lora))}}));
+  add(stated(run, {{"lora_copies", list(table_names(job.model, lora.modules_to_save))}}));
   if (bits == 4) {
     Changes scales = stated(run, {{"double_quant", lora.double_quant}});
     if (lora.quantize_experts) state(scales, run, "double_quant_experts", lora.double_quant);
@@ -143,9 +146,9 @@ std::vector<Edit> trainer_edits(const Run& run, const Job& job, const Layout& la
   const Training& training = job.training;
   const bool chunked = training.loss == Loss::chunked;
   const bool fused = training.fused_kernels == true;
-  const bool lists = run.tool->lists_linears && job.model.experts > 0;
+  const bool lists = run.tool->lists_linears && job.model.experts > 0 && finds_experts(job.model);
   // The file may then run, without the experts' adapters that the plan counts.
-  if (!lists || !may_have_linear_mlps(job.model))
+  if (!lists || training.lora.target_experts || !may_have_linear_mlps(job.model))
     Refusals{run.tool->name}.refuse(experts_limit(job));
   std::vector<Edit> edits{
       {"seq_len", {stated(run, {{"seq_len", training.seq_len}})}},
@@ -157,7 +160,7 @@ std::vector<Edit> trainer_edits(const Run& run, const Job& job, const Layout& la
   const auto append = [&edits](const std::vector<Edit>& more) {
     edits.insert(edits.end(), more.begin(), more.end());
   };
-  append(adapter_edits(run, training, target_names(job.model, training.lora.targets, lists)));
+  append(adapter_edits(run, job, target_names(job.model, training.lora.targets, lists)));
   append(sharding_edits(run, job, layout));
   append(
       {{"precision master_weights", precision_ways(run, training)},

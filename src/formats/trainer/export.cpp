@@ -11,6 +11,7 @@
 #include "model/layers/widths.h"
 #include "model/state/offload.h"
 #include "src/formats/export/shell.h"
+#include "src/formats/trainer/peft_names.h"
 
 namespace autotune {
 namespace {
@@ -78,18 +79,6 @@ void add_loading_options(Flags& flags, const Job& job, const Layout& layout) {
   flags.add_if(!options.empty(), "--model_init_kwargs", options.json_value());
 }
 
-std::vector<std::string_view> peft_targets(const Model& model, Targets set) {
-  if (set == targets::all_linear && model.mamba_heads == 0) return {"all-linear"};
-  std::vector<std::string_view> names = module_names(model, set);
-  // peft refuses Mamba's out_proj.
-  if (set == targets::all_linear) names.insert(names.begin(), "in_proj");
-  if (model.experts == 0) return names;
-  // Mixtral's names. peft passes over those that a model lacks.
-  if ((set & targets::gate_proj) != 0) names.insert(names.end(), {"w1", "w3"});
-  if ((set & targets::down_proj) != 0) names.emplace_back("w2");
-  return names;
-}
-
 void add_adapters(Flags& flags, const Job& job, const Layout& layout) {
   const Lora& lora = job.training.lora;
   if (lora.rank == 0) return;
@@ -97,10 +86,13 @@ void add_adapters(Flags& flags, const Job& job, const Layout& layout) {
   flags.add("--lora_r", lora.rank);
   flags.add("--lora_dropout", fmt::format("{:#}", lora.dropout));
   flags.add_if(lora.dora, "--use_dora", true);
-  flags.add("--lora_target_modules");
-  for (const std::string_view name : peft_targets(job.model, lora.targets)) flags.add(name);
-  if (lora.modules_to_save != 0) flags.add("--lora_modules_to_save");
-  for (const std::string_view name : names_in(lora.modules_to_save, kTableNames)) flags.add(name);
+  const auto add_list = [&flags](const char* flag, const Words& names) {
+    if (!names.empty()) flags.add(flag);
+    for (const std::string& name : names) flags.add(name);
+  };
+  add_list("--lora_target_modules", peft_targets(job.model, lora.targets));
+  add_list("--lora_target_parameters", parameter_names(job.model, lora));
+  add_list("--lora_modules_to_save", table_names(job.model, lora.modules_to_save));
   flags.add_if(lora.base_precision == BasePrecision::int8, "--load_in_8bit", true);
   if (lora.base_precision != BasePrecision::int4) return;
   flags.add("--load_in_4bit", true);
@@ -110,26 +102,6 @@ void add_adapters(Flags& flags, const Job& job, const Layout& layout) {
 }
 
 }  // namespace
-
-std::vector<std::string_view> names_in(unsigned set, std::span<const std::string_view> of_bits) {
-  std::vector<std::string_view> names;
-  for (std::size_t bit = 0; bit < of_bits.size(); ++bit) {
-    if ((set >> bit & 1U) != 0) names.push_back(of_bits[bit]);
-  }
-  return names;
-}
-
-// Experts keep the separate names.
-std::vector<std::string_view> module_names(const Model& model, Targets set) {
-  std::vector<std::string_view> names;
-  for (const Joined& joined : joined_linears(model)) {
-    if ((set & joined.targets) == 0) continue;
-    names.push_back(joined.name);
-    if (joined.role == Role::qkv || model.experts == 0) set &= ~joined.targets;
-  }
-  std::ranges::copy(names_in(set, kTargetNames), std::back_inserter(names));
-  return names;
-}
 
 std::optional<LaunchLimit> experts_limit(const Job& job) {
   const Lora& lora = job.training.lora;

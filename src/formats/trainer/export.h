@@ -37,9 +37,6 @@ std::string_view loaded_dtype(const Training& training);
 
 // The names under which transformers loads the job's kernel and its optimizer.
 std::string_view attention_implementation(const Job& job, const Layout& layout);
-std::vector<std::string_view> names_in(unsigned set, std::span<const std::string_view> of_bits);
-// Those of its modules that LoRA's targets stand for.
-std::vector<std::string_view> module_names(const Model& model, Targets set);
 std::string_view optimizer_name(const Training& training, const Layout& layout);
 
 // Whether the Trainer is asked for mixed precision.

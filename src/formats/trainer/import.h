@@ -52,7 +52,7 @@ void import_trl(const Run& run, Arguments& args, Arguments& common, Draft& draft
 std::vector<Edit> trainer_edits(const Run& run, const Job& job, const Layout& layout);
 std::vector<LayoutChoices> trainer_ways(const Run& run, const Job& job);
 nlohmann::ordered_json target_names(const Model& model, Targets set, bool by_name);
-std::vector<Edit> adapter_edits(const Run& run, const Training& training,
+std::vector<Edit> adapter_edits(const Run& run, const Job& job,
                                 const nlohmann::ordered_json& targets);
 
 // A ds_config.json with this zero_optimization, which leaves all else to the Trainer.

@@ -4,6 +4,7 @@
 
 #include "model/core/names.h"
 #include "model/layers/linears.h"
+#include "model/layers/lora.h"
 #include "src/formats/export/adapters.h"
 #include "src/formats/trainer/import.h"
 #include "src/shell/words.h"
@@ -65,7 +66,7 @@ void import_targets(Arguments& common, Draft& draft, bool lists_linears) {
     known = known && each != 0;
     listed = listed || each == targets::all_linear;
   }
-  if (listed && model.experts > 0 && lists_linears) {
+  if (listed && model.experts > 0 && finds_experts(model) && lists_linears) {
     if (!may_have_linear_mlps(model)) {
       set = kFusedTargets[0] | kFusedTargets[1] | named;
     } else {
@@ -73,9 +74,9 @@ void import_targets(Arguments& common, Draft& draft, bool lists_linears) {
                       "they are priced with them");
     }
   }
-  if (common.has("lora_parameters") &&
-      common.peek("lora_parameters")->text.find("experts") != std::string::npos)
-    set |= kFusedTargets[2] | kFusedTargets[3];
+  // No other bare parameter is large.
+  if (common.text("lora_parameters").find("experts") != std::string::npos && model.experts > 0)
+    draft.set("training.lora.target_experts", true, common.place("lora_parameters"));
   if (!known && !listed)
     return draft.leave_out(common, "lora_targets", "every linear layer is priced with an adapter");
   if (set != 0 && set != targets::all_linear)

@@ -18,7 +18,9 @@ void set_flags(Settings& file, const std::vector<std::string>& arguments) {
     const auto next = std::find_if(flag + 1, arguments.end(), is_flag);
     const std::string values = fmt::format("{}", fmt::join(flag + 1, next, ", "));
     const auto count = next - flag - 1;
-    file.set(flag->substr(2), count == 0 ? "true" : count == 1 ? values : '[' + values + ']');
+    // TRL leaves a lone name as text, whose letters peft would take for the names.
+    const bool list = count > 1 || *flag == "--lora_modules_to_save";
+    file.set(flag->substr(2), count == 0 ? "true" : list ? '[' + values + ']' : values);
     flag = next;
   }
 }

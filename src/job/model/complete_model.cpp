@@ -189,6 +189,7 @@ void complete_dense(Model& model) {
           {"expert_latent", model.expert_latent}},
          "experts");
   model.expert_norms = model.router_scales_inputs = model.router_in_fp32 = false;
+  model.peft_skips_experts = false;
   require({{"ffn_hidden", model.ffn_hidden}}, "it has no default");
 }
 

@@ -97,6 +97,7 @@ def facts_of(job, layout):
     stage_layers = job["model"]["layers"] / layout.get("pp", 1)
     lora = training.get("lora") or {}
     targets = lora.get("targets", "all-linear")
+    experts = ("gate_proj", "up_proj", "down_proj") if lora.get("target_experts") else ()
     return {
         **{key: training[key] for key in ("global_batch", "seq_len", "precision")},
         **{key: layout.get(key, 1) for key in ("tp", "pp", "cp", "ep", "etp", "vpp")},
@@ -112,7 +113,9 @@ def facts_of(job, layout):
         "fp32_base": lora.get("fp32_base", False),
         "lora_rank": lora.get("rank") or None,
         "dora": lora.get("dora", False),
-        "lora_targets": PROJECTIONS if targets == "all-linear" else sorted(targets.split(",")),
+        "lora_targets": PROJECTIONS
+        if targets == "all-linear"
+        else sorted({*targets.split(","), *experts}),
         "lora_bits": "4, twice"
         if lora.get("double_quant")
         else BITS.get(lora.get("base_precision")),

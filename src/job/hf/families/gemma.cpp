@@ -84,6 +84,7 @@ void read_gemma4(const Config& config, Model& model) {
   if (config.find("final_logit_softcapping")) model.soft_cap = SoftCap::logits;
   if (config.is_on("enable_moe_block")) read_gemma4_experts(config, model);
   read_gemma4_layers(config, model);
+  model.peft_skips_experts = true;
 }
 
 constexpr std::string_view kGemma3Defaults =

@@ -68,6 +68,7 @@ void read_granite(const Config& config, Model& model) {
 void read_granite_moe(const Config& config, Model& model) {
   read_granite(config, model);
   read_experts(config, "num_local_experts");
+  model.peft_skips_experts = true;
 }
 
 void read_glm4(const Config& config, Model& model) {

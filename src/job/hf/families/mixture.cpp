@@ -148,6 +148,7 @@ void read_mimo_v2(const Config& config, Model& model) {
   model.norm_in_fp32 = false;
   model.router_in_fp32 = true;
   keep_in_config("attention_value_scale", model);
+  model.peft_skips_experts = true;
 }
 
 // Its checkpoints list them in one text, with commas.
@@ -202,6 +203,7 @@ void read_step(const Config& config, Model& model) {
   model.router_score = RouterScore::sigmoid;
   model.router_balance_bias = model.norm_zero_centered = true;
   model.norm_in_fp32 = true;
+  model.peft_skips_experts = true;
 }
 
 constexpr std::string_view kLlama4Defaults =

@@ -77,6 +77,7 @@ void read_nemotron_h(const Config& config, Model& model) {
   config.require("moe_intermediate_size", "expert_ffn_hidden");
   config.require("moe_shared_expert_intermediate_size", "shared_expert_ffn_hidden");
   read_grouped_router(config, model);
+  model.peft_skips_experts = true;
 }
 
 // One of a searched layer's two blocks; none if the search has removed it.

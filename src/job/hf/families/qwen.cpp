@@ -101,11 +101,13 @@ void read_qwen3_5_moe(const Config& config, Model& model) {
   text.drop({"decoder_sparse_step", "mlp_only_layers"});
   read_qwen3_next(text, model);
   model.router_normalize = true;
+  model.peft_skips_experts = true;
 }
 
 void read_qwen3_vl_moe(const Config& config, Model& model) {
   read_qwen3_moe(config, model);
   model.router_normalize = true;
+  model.peft_skips_experts = true;
 }
 
 constexpr std::string_view kQwen2Defaults =
