@@ -144,6 +144,10 @@ bool mixes_trained_widths(const Training& training) {
          training.precision == Precision::bf16;
 }
 
+bool copies_tied_tables(const Model& model, const Training& training) {
+  return model.tied_embeddings && training.lora.modules_to_save != 0;
+}
+
 void limit_accelerate(Limits& limits) {
   const Layout& layout = limits.layout;
   limits.require(layout.ep == 1, "layout.ep", "it has no expert parallelism; set it to 1",
@@ -159,6 +163,11 @@ void limit_accelerate(Limits& limits) {
                  "FSDP refuses the mixed types of TRL's DoRA over quantised weights; use 0, or "
                  "framework: deepspeed",
                  &Keys::zero_stage);
+  limits.require(
+      layout.zero_stage == 0 || !copies_tied_tables(limits.model, limits.training),
+      "layout.zero_stage",
+      "its FSDP fails on lora.modules_to_save with tied embeddings; use 0, or framework: deepspeed",
+      &Keys::zero_stage);
   if (layout.cp > 1) limit_torch_cp(limits);
   if (layout.tp > 1) limit_transformers_tp(limits);
   if (layout.zero_stage == 0) {

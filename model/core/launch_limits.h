@@ -25,6 +25,8 @@ std::optional<LaunchLimit> launch_limit(const Training& training,
 
 // Over quantised weights, TRL narrows DoRA's adapters and not its lengths. FSDP refuses that mix.
 bool mixes_trained_widths(const Training& training);
+// Under peft's copies of them, Accelerate's FSDP 2 does not see that two tables are one.
+bool copies_tied_tables(const Model& model, const Training& training);
 
 // Of the dp ranks, those that PyTorch's FSDP shards over.
 int dp_shards(const Layout& layout);

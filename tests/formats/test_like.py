@@ -189,6 +189,20 @@ def test_trls_dora_over_four_bits_is_kept_off_fsdp(tmp_path):
             autotune.export(file, to="trl", zero_stage=3, **CLUSTER | {"lora.fp32_adapters": wide})
 
 
+def test_a_file_with_copies_of_tied_tables_is_kept_off_fsdp(tmp_path):
+    file = saved(tmp_path, {"a.yaml": TRL + "use_peft: true\nlora_modules_to_save: [lm_head]\n"})
+    for tied in (False, True):
+        plans = autotune.search(file, **CLUSTER | {"model.tied_embeddings": tied}).plans
+        assert any(plan.layout.zero_stage > 0 for plan in plans) != tied
+
+
+def test_bf16_weights_beside_fp32_routers_are_refused_under_fsdp(tmp_path):
+    file = saved(tmp_path, {"a.yaml": TRL})
+    keys = CLUSTER | {"model": "deepseek-v3", "model.layers": 4, "model.mtp_layers": 0}
+    with pytest.raises(autotune.Error, match="routers in fp32"):
+        autotune.export(file, to="trl", zero_stage=3, master_weights=False, **keys)
+
+
 def test_evaluation_gets_no_larger_batch_than_the_plans(tmp_path):
     file = saved(tmp_path, {"a.yaml": TRL + "eval_strategy: epoch\n"})
     text = autotune.export(file, **CLUSTER, tp=1, pp=1, micro_batch=1).text

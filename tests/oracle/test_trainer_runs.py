@@ -69,13 +69,11 @@ CASES = {
 QUICK = ("FSDP", "ZeRO-2")
 
 
-@pytest.fixture(scope="module")
-def inputs(tmp_path_factory):
+def write_inputs(folder, **settings):
     """A checkpoint with its tokenizer, and copies of a text that is longer than a sequence."""
-    folder = tmp_path_factory.mktemp("inputs")
     torch.manual_seed(0)
     config = transformers.LlamaConfig(
-        vocab_size=len(WORDS), initializer_range=0.2, **SIZES, **HEADS
+        vocab_size=len(WORDS), initializer_range=0.2, **SIZES, **HEADS, **settings
     )
     transformers.LlamaForCausalLM(config).bfloat16().save_pretrained(folder / "model")
     vocabulary = {word: number for number, word in enumerate(WORDS)}
@@ -87,6 +85,11 @@ def inputs(tmp_path_factory):
     row = json.dumps({"text": " ".join(WORDS[word] for word in TEXT)})
     (folder / "data/train.jsonl").write_text(f"{row}\n" * 32)
     return folder
+
+
+@pytest.fixture(scope="module")
+def inputs(tmp_path_factory):
+    return write_inputs(tmp_path_factory.mktemp("inputs"))
 
 
 @pytest.fixture(scope="module")
@@ -200,3 +203,27 @@ def test_the_live_trainer_runs_the_plan(target, keys, inputs, first_loss, tmp_pa
         close = 0.05 if "int4" in str(training["lora"]) else 0.005
         assert seen["losses"][0] == pytest.approx(first_loss, rel=close)
         assert seen["losses"][1] < seen["losses"][0]
+
+
+@pytest.mark.long
+def test_copies_of_tied_tables_train_under_deepspeed_and_are_refused_under_fsdp(tmp_path):
+    inputs = write_inputs(tmp_path, tie_word_embeddings=True)
+    keys = f"attention=cudnn zero_stage=3 {TRL} {LORA} {TABLES}".split()
+    assert "tied embeddings" in run("export --to trl", job_on(inputs), *keys).stderr
+    keys += DEEPSPEED.split()
+    plan = ask("estimate", job_on(inputs), *keys)
+    export = run("export --to trl", job_on(inputs), *keys)
+    for seen in train("trl", export.stdout, plan, inputs, tmp_path):
+        check_state(seen, plan)
+        assert seen["losses"][1] < seen["losses"][0]
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("stage", [2, 3])
+def test_deepspeeds_muon_trains(stage, inputs, first_loss, tmp_path):
+    keys = f"attention=cudnn {DEEPSPEED} zero_stage={stage} {TRL} optimizer=muon".split()
+    plan = ask("estimate", job_on(inputs), *keys)
+    export = run("export --to trl", job_on(inputs), *keys)
+    for seen in train("trl", export.stdout, plan, inputs, tmp_path):
+        check_passes(seen, plan)
+        assert first_loss * 1.005 > seen["losses"][0] > seen["losses"][1]

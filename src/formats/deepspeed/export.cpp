@@ -113,6 +113,8 @@ Settings deepspeed_config(const ExportRequest& request) {
   set_data_types(file, job.training, layout);
   set_ds_optimizer(file, job.training.optimizer);
   set_zero(file, request.plan);
+  if (job.training.optimizer == Optimizer::muon && layout.zero_stage == 3)
+    file.set("zero_optimization.reduce_scatter", false);  // which its Muon refuses
   set_ds_parallelism(file, job, layout);
   return file;
 }

@@ -146,9 +146,10 @@ std::vector<Edit> trainer_edits(const Run& run, const Job& job, const Layout& la
   const Training& training = job.training;
   const bool chunked = training.loss == Loss::chunked;
   const bool fused = training.fused_kernels == true;
-  const bool lists = run.tool->lists_linears && job.model.experts > 0 && finds_experts(job.model);
-  // The file may then run, without the experts' adapters that the plan counts.
-  if (!lists || training.lora.target_experts || !may_have_linear_mlps(job.model))
+  const bool lists = run.tool->lists_linears && job.model.experts > 0;
+  const bool has_mlps = may_have_linear_mlps(job.model);
+  // With those, the file may run without the experts' adapters that the plan counts.
+  if (!lists || !has_mlps || training.lora.target_experts)
     Refusals{run.tool->name}.refuse(experts_limit(job));
   std::vector<Edit> edits{
       {"seq_len", {stated(run, {{"seq_len", training.seq_len}})}},
@@ -160,7 +161,9 @@ std::vector<Edit> trainer_edits(const Run& run, const Job& job, const Layout& la
   const auto append = [&edits](const std::vector<Edit>& more) {
     edits.insert(edits.end(), more.begin(), more.end());
   };
-  append(adapter_edits(run, job, target_names(job.model, training.lora.targets, lists)));
+  append(adapter_edits(run, job,
+                       target_names(job.model, training.lora.targets,
+                                    lists && (finds_experts(job.model) || !has_mlps))));
   append(sharding_edits(run, job, layout));
   append(
       {{"precision master_weights", precision_ways(run, training)},

@@ -79,6 +79,12 @@ void add_loading_options(Flags& flags, const Job& job, const Layout& layout) {
   flags.add_if(!options.empty(), "--model_init_kwargs", options.json_value());
 }
 
+// Whatever dtype is asked for, as in DeepSeek-V3.
+bool loads_router_in_fp32(const Model& model) {
+  return model.router_balance_bias &&
+         (model.router_in_fp32 || model.kv_lora_rank > 0 || !model.block_pattern.empty());
+}
+
 void add_adapters(Flags& flags, const Job& job, const Layout& layout) {
   const Lora& lora = job.training.lora;
   if (lora.rank == 0) return;
@@ -186,8 +192,8 @@ std::optional<LaunchLimit> argument_limit(const Job& job, const Layout& layout) 
   if (const std::optional<LaunchLimit> limit = experts_limit(job)) return limit;
   Training in_trl = training;
   in_trl.lora.fp32_adapters = false;
-  if (training.framework == Framework::transformers && layout.zero_stage > 0 &&
-      mixes_trained_widths(in_trl))
+  const bool fsdp = training.framework == Framework::transformers && layout.zero_stage > 0;
+  if (fsdp && mixes_trained_widths(in_trl))
     return LaunchLimit{"training.lora.fp32_adapters",
                        "TRL narrows them, and FSDP then refuses DoRA's fp32 lengths; use "
                        "zero_stage 0, or bring the trainer"};
@@ -201,6 +207,11 @@ std::optional<LaunchLimit> argument_limit(const Job& job, const Layout& layout) 
     return LaunchLimit{"training.master_weights",
                        "TRL leaves the adapters in fp32; leave it out, or pass "
                        "autocast_adapter_dtype=False to peft"};
+  if (fsdp && !training.master_weights && training.lora.rank == 0 &&
+      training.precision != Precision::fp32 && loads_router_in_fp32(job.model))
+    return LaunchLimit{"training.master_weights",
+                       "transformers loads this model's routers in fp32, and FSDP refuses mixed "
+                       "types; leave it out, or cast the model to bf16 yourself"};
   if (layout.recompute == Recompute::selective)
     return LaunchLimit{"layout.recompute",
                        "the Trainer recomputes whole layers; use full, or wrap the modules in "

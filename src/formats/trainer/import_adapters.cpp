@@ -66,10 +66,10 @@ void import_targets(Arguments& common, Draft& draft, bool lists_linears) {
     known = known && each != 0;
     listed = listed || each == targets::all_linear;
   }
-  if (listed && model.experts > 0 && finds_experts(model) && lists_linears) {
+  if (listed && model.experts > 0 && lists_linears) {
     if (!may_have_linear_mlps(model)) {
       set = kFusedTargets[0] | kFusedTargets[1] | named;
-    } else {
+    } else if (finds_experts(model)) {
       draft.leave_out("Routed experts may get no adapters from this tool",
                       "they are priced with them");
     }

@@ -106,6 +106,8 @@ std::vector<Edit> zero_edits(const Run& run, const Job& job, const Layout& layou
   // The Trainer saves no weights without it.
   if (layout.zero_stage == 3 && zero.find("gather_16bit_weights_on_model_save") == nullptr)
     stage.push_back(zero.change("stage3_gather_16bit_weights_on_model_save", true));
+  if (layout.zero_stage == 3 && job.training.optimizer == Optimizer::muon)
+    stage.push_back(zero.change("reduce_scatter", false));  // which its Muon refuses
   Changes offload;
   for (const auto& [key, wanted] :
        {std::pair{"offload_optimizer", offloads_optimizer(layout.offload)},
@@ -283,8 +285,10 @@ std::vector<LayoutChoices> fsdp_ways(const Run& run, const Job& job, LayoutChoic
   // quantised cannot be sharded.
   const bool must_shard = sharded && job.training.lora.rank == 0 && job.training.master_weights &&
                           run.tool->fsdp_form == FsdpForm::keys;
-  const bool may_shard = fsdp || (job.cluster.gpus > 1 && job.model.quantization.method.empty() &&
-                                  !mixes_trained_widths(job.training));
+  const bool fails =
+      mixes_trained_widths(job.training) || copies_tied_tables(job.model, job.training);
+  const bool may_shard =
+      fsdp || (job.cluster.gpus > 1 && job.model.quantization.method.empty() && !fails);
   std::vector<LayoutChoices> ways;
   if (!must_shard && base.tp == std::vector{1} && base.cp == std::vector{1})
     ways.push_back(

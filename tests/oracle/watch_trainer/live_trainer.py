@@ -49,6 +49,7 @@ def state_of(trainer):
     optimizer = engine.basic_optimizer if engine else trainer.optimizer.optimizer
     states = optimizer.state.values()
     moments = [local(state.get("exp_avg", state.get("state1"))) for state in states]
+    moments = [each for each in moments if each is not None]  # Muon has none
     return {
         "steps": trainer.state.global_step,
         "losses": [row["loss"] for row in trainer.state.log_history if "loss" in row],
