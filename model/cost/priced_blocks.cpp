@@ -299,7 +299,7 @@ Parameters parameters_of(const Problem& problem, const Operator& op) {
   double& trained = op.expert ? held.expert : held.dense;
   const bool whole = problem.training.lora.rank == 0 && op.frozen_bytes == 0;
   trained = whole ? op.parameters : op.adapter_parameters;
-  if (op.role == Role::lookup) held.embedding = trained;
+  if (op.role == Role::lookup) held.embedding = trained + (whole ? op.padding : 0);
   if (op.role == Role::lookup || op.role == Role::head) held.tables = trained;
   if (whole) {
     held.padding = op.padding;

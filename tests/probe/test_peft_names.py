@@ -32,7 +32,7 @@ CLASSES = {
 JOB = {
     "cluster": {"gpu": "b300", "gpus": 16},
     "training": {"framework": "transformers", "seq_len": 64, "global_batch": 16, "loss": "chunked"},
-    "layout": {"tp": 1, "pp": 1, "micro_batch": 1, "zero_stage": 3},
+    "layout": {"tp": 1, "pp": 1, "micro_batch": 1, "zero_stage": 0},
 }
 
 

@@ -8,7 +8,7 @@ from same_job import assert_same_job, model_of
 
 CAPABILITIES = {"a100": 8, "h100": 9, "h800": 9, "gb200": 10}
 PRESETS = {path.stem: path for path in ROOT.glob("data/models/*/*.yaml")}
-UNTRAINED = {"aliases", "context_length", "quantization", "vision"}
+UNTRAINED = {"aliases", "context_length", "quantization", "vision", "peft_skips_experts"}
 
 
 def preset(name):
