@@ -246,7 +246,7 @@ def test_what_a_tool_holds_beyond_trl_in_16_bits_is_read(text, flags, tmp_path):
 @pytest.mark.parametrize("text", [QLORA_OF_AXOLOTL, TRL + "use_peft: true\nlora_dropout: 0\n"])
 def test_experts_that_a_file_names_as_parameters_get_adapters(text, tmp_path):
     text += "lora_target_modules: [q_proj]\n"
-    named = "lora_target_parameters: [mlp.experts.gate_up_proj, mlp.experts.down_proj]\n"
+    named = "lora_target_parameters: [gate_up_proj, mlp.experts.down_proj]\n"
     counts = []
     for more in ("", named):
         file = saved(tmp_path, {"a.yaml": text + more})

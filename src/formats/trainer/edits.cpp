@@ -148,7 +148,7 @@ std::vector<Edit> trainer_edits(const Run& run, const Job& job, const Layout& la
   const bool fused = training.fused_kernels == true;
   const bool lists = run.tool->lists_linears && job.model.experts > 0;
   const bool has_mlps = may_have_linear_mlps(job.model);
-  // With those, the file may run without the experts' adapters that the plan counts.
+  // Beside such MLPs, a file may run without the experts' adapters that the plan counts.
   if (!lists || !has_mlps || training.lora.target_experts)
     Refusals{run.tool->name}.refuse(experts_limit(job));
   std::vector<Edit> edits{

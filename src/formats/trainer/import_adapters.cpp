@@ -74,8 +74,8 @@ void import_targets(Arguments& common, Draft& draft, bool lists_linears) {
                       "they are priced with them");
     }
   }
-  // No other bare parameter is large.
-  if (common.text("lora_parameters").find("experts") != std::string::npos && model.experts > 0)
+  // A name may leave out "experts", and no other parameter needs this setting.
+  if (!words_of(common.text("lora_parameters"), " ,[]").empty() && model.experts > 0)
     draft.set("training.lora.target_experts", true, common.place("lora_parameters"));
   if (!known && !listed)
     return draft.leave_out(common, "lora_targets", "every linear layer is priced with an adapter");
